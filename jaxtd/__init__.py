@@ -1,0 +1,8 @@
+"""Temporal-difference learning as a transformed gradient flow.
+
+The public names are listed in `__init__.pyi` and load on first use, since importing JAX is slow.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,1 @@
+"""Analysis: equilibria, and what stands in the way of a transformation."""

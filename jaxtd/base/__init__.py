@@ -1,0 +1,1 @@
+"""What every layer needs: input checks, safe writes and progress bars."""

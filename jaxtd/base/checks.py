@@ -1,0 +1,68 @@
+"""Checks that turn bad input into an error naming its cause, before anything compiles."""
+
+import operator
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+
+def require_float64() -> None:
+    """Fail unless JAX computes in float64."""
+    if jax.dtypes.canonicalize_dtype(np.float64) != np.float64:
+        raise RuntimeError(
+            "jaxtd needs float64, which is off: the effect it measures is O(h²), and float32 "
+            "rounding hides it. Put this line before any array or model is made:\n"
+            '    jax.config.update("jax_enable_x64", True)'
+        )
+
+
+def is_traced(tree: Any) -> bool:
+    """Whether any leaf is being traced by `jit`, `vmap` or a derivative, so has no value yet."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def real_array(name: str, value: Any) -> Array:
+    """`value` as a float64 array, refused if it holds anything but finite real numbers.
+
+    The numbers in a traced value can't be seen, so only its type is converted.
+    """
+    require_float64()
+    if is_traced(value):
+        return jax.numpy.asarray(value, dtype=np.float64)
+    with jax.ensure_compile_time_eval():
+        return jax.device_put(real_numpy(name, value))
+
+
+def real_numpy(name: str, value: Any) -> np.ndarray:
+    """`value` as a new NumPy float64 array, refused if it holds anything but finite reals."""
+    try:
+        array = np.asarray(value).astype(np.float64, casting="same_kind")
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be a rectangular array of real numbers: {error}") from None
+    if not np.isfinite(array).all():
+        index = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
+        where = f"{name}{list(index)}" if index else name
+        found = "NaN" if np.isnan(array[index]) else array[index]
+        raise ValueError(f"{where} is {found}: every entry of {name} must be finite.")
+    return array
+
+
+def positive_number(name: str, value: Any) -> float:
+    """`value` as a float, refused unless it is one finite number above 0."""
+    number = real_numpy(name, value)
+    if number.ndim or number <= 0:
+        raise ValueError(f"{name} must be one positive number, not {value!r}.")
+    return float(number)
+
+
+def count(name: str, value: Any, least: int = 1) -> int:
+    """`value` as an int, refused unless it is a whole number of at least `least`."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be a whole number, not {value!r}.") from None
+    if number < least:
+        raise ValueError(f"{name} must be at least {least}, not {number}.")
+    return number

@@ -1,0 +1,1 @@
+"""Processes: where the matrix A and the true values V* come from."""

@@ -1,0 +1,1 @@
+"""Simulation: batches of starts, their outcomes, and comparisons of the flows."""

@@ -1,0 +1,1 @@
+"""diffrax solvers for ODEs whose term offers a low-rank approximate Jacobian."""

@@ -1,0 +1,1 @@
+"""Transformations T, exact and learned."""

@@ -1,0 +1,1 @@
+"""Value functions: maps from a flat θ to the values of all states."""
