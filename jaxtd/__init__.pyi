@@ -4,3 +4,8 @@ from .values.linear import Linear as Linear
 from .values.linear import Tabular as Tabular
 from .values.network import Network as Network
 from .values.value import Value as Value
+from .dynamics.bracket import bracket as bracket
+from .dynamics.bracket import leading_remainder as leading_remainder
+from .dynamics.bracket import remainder as remainder
+from .values.starts import fresh_starts as fresh_starts
+from .values.starts import nearby_starts as nearby_starts

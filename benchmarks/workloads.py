@@ -1,0 +1,52 @@
+"""The benchmark problems, each made from a seed."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxtd
+
+
+def mlp(inputs, width, depth):
+    return lambda key: eqx.nn.MLP(inputs, "scalar", width, depth, jnp.tanh, key=key)
+
+
+def saved_times(horizon):
+    return np.r_[0, np.geomspace(horizon / 1000, horizon, 31)]
+
+
+def network_problem(seed, states, make_model, inputs):
+    """TD for an MLP on Garnet(states, 3), the MLP's initial θ, and a spare key."""
+    chain, features, model, spare = jax.random.split(jax.random.key(seed), 4)
+    initial = make_model(model)
+    value = jaxtd.Network(initial, jax.random.normal(features, (states, inputs)))
+    return jaxtd.TD(jaxtd.garnet(states, 3, key=chain), value), value.flatten(initial), spare
+
+
+def stiff(seed, count):
+    td, _, key = network_problem(seed, 32, mlp(8, 32, 2), 8)
+    return td, jaxtd.fresh_starts(td.value, mlp(8, 32, 2), count, key=key)
+
+
+def local(seed, count=4096):
+    td, theta, key = network_problem(seed, 8, mlp(4, 16, 1), 4)
+    return td, jaxtd.nearby_starts(theta, count, key=key)
+
+
+def wide(seed, count=1024):
+    td, theta, key = network_problem(seed, 32, mlp(8, 32, 2), 8)
+    return td, jaxtd.nearby_starts(theta, count, key=key)
+
+
+def fresh(seed, count=16384):
+    td, _, key = network_problem(seed, 8, mlp(4, 16, 1), 4)
+    return td, jaxtd.fresh_starts(td.value, mlp(4, 16, 1), count, key=key)
+
+
+def narrow(seed, count=2048):
+    td, theta, key = network_problem(seed, 32, mlp(2, 2, 1), 2)
+    chain, values = td.process, td.value(3 * theta)
+    rewards = values - chain.discount * chain.transitions @ values
+    td = jaxtd.TD(jaxtd.MRP(chain.transitions, rewards, chain.discount), td.value)
+    return td, jaxtd.nearby_starts(3 * theta, count, key=key)

@@ -1,0 +1,48 @@
+"""A value function written as a formula."""
+
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from ..base.checks import count, require_float64
+from ..base.wrapped import Wrapped
+from .smoothness import continuous_derivatives
+from .value import Value
+
+
+class Formula(Value):
+    """V(θ) = function(θ), for a JAX function from `size` parameters to all states' values.
+
+    Example:
+        >>> value = Formula(lambda theta: theta.sum() ** 2 + theta, 2)
+    """
+
+    function: Wrapped
+    size: int = eqx.field(static=True)
+    state_count: int = eqx.field(static=True)
+    smoothness: int = eqx.field(static=True)
+
+    def __init__(self, function: Callable[[Array], Array], size: int) -> None:
+        require_float64()
+        self.function = Wrapped(function)
+        self.size = count("size", size)
+        origin = np.zeros(self.size)
+
+        def values(theta: Array) -> Array:
+            return jnp.asarray(function(theta))
+
+        output = jax.eval_shape(values, origin)
+        if output.ndim != 1 or output.dtype != np.float64:
+            raise ValueError(
+                f"function returns {output.dtype} of shape {output.shape}: it must return a "
+                "float64 vector with one value for each state."
+            )
+        self.state_count = output.size
+        self.smoothness = continuous_derivatives(values, origin)
+
+    def __call__(self, theta: Float[Array, " m"]) -> Float[Array, " n"]:
+        return jnp.asarray(self.function.unwrap()(theta))

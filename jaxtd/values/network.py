@@ -1,0 +1,123 @@
+"""Any equinox module as a value function."""
+
+import math
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from ..base.checks import is_traced, real_array
+from ..base.wrapped import Wrapped
+from .smoothness import continuous_derivatives
+from .value import Value
+
+_PROBED_STATES = 8
+
+
+class Network(Value):
+    """V(θ)[s] = model(features[s]), with the model's inexact arrays read from θ.
+
+    The model maps one state's features to a number, of shape () or (1,). θ lists its inexact
+    arrays in the order of `jax.flatten_util.ravel_pytree`. Integer features stay integers, for
+    models with an embedding.
+
+    Example:
+        >>> model = eqx.nn.MLP(2, "scalar", 16, 1, jnp.tanh, key=jax.random.key(0))
+        >>> value = Network(model, np.eye(2))
+        >>> values = value(value.flatten(model))
+    """
+
+    features: Array
+    template: Wrapped
+    size: int = eqx.field(static=True)
+    state_count: int = eqx.field(static=True)
+    smoothness: int = eqx.field(static=True)
+
+    def __init__(self, model: Any, features: Any) -> None:
+        self.features = _checked_features(features)
+        self.template = Wrapped(model)
+        self.state_count = len(self.features)
+        theta = _flatten(model)
+        self.size = theta.size
+        _check_output(model, self.features)
+        # Every state runs the same model, so a few of them show its kinks.
+        probed = np.linspace(0, self.state_count - 1, _PROBED_STATES).astype(int)
+        few = (self.features if is_traced(self.features) else np.asarray(self.features))[probed]
+        self.smoothness = continuous_derivatives(
+            lambda theta: jax.vmap(_unflatten(model, theta))(few), theta
+        )
+
+    def __call__(self, theta: Float[Array, " m"]) -> Float[Array, " n"]:
+        return jax.vmap(self._one_state, (None, 0))(theta, self.features)
+
+    def jacobian(self, theta: Float[Array, " m"]) -> Float[Array, "n m"]:
+        # Each row involves one state only, so this costs one pass where `jacfwd` costs m.
+        return jax.vmap(jax.grad(self._one_state), (None, 0))(theta, self.features)
+
+    def flatten(self, model: Any) -> Float[Array, " m"]:
+        """The θ of a model shaped like this one."""
+        found, expected = _shapes(model), _shapes(self.template.unwrap())
+        if found != expected:
+            raise ValueError(f"model has arrays of shapes {found}, but this one needs {expected}.")
+        return real_array("model", _flatten(model))
+
+    def unflatten(self, theta: Float[Array, " m"]) -> Any:
+        """The model whose parameters are θ."""
+        if np.shape(theta) != (self.size,):
+            raise ValueError(f"theta has shape {np.shape(theta)}, but must be ({self.size},).")
+        return _unflatten(self.template.unwrap(), jnp.asarray(theta))
+
+    def _one_state(self, theta: Float[Array, " m"], features: Array) -> Float[Array, ""]:
+        return jnp.reshape(self.unflatten(theta)(features), ())
+
+
+def _parameters(model: Any) -> list[Array]:
+    return jax.tree.leaves(eqx.filter(model, eqx.is_inexact_array))
+
+
+def _shapes(model: Any) -> list[tuple[int, ...]]:
+    return [leaf.shape for leaf in _parameters(model)]
+
+
+def _flatten(model: Any) -> Any:
+    leaves = _parameters(model)
+    if not callable(model) or not leaves:
+        raise TypeError("model must be a callable equinox module with floating-point arrays.")
+    numpy = jnp if is_traced(leaves) else np
+    return numpy.concatenate([numpy.asarray(leaf, np.float64).ravel() for leaf in leaves])
+
+
+def _unflatten(model: Any, theta: Float[Array, " m"]) -> Any:
+    parameters, rest = eqx.partition(model, eqx.is_inexact_array)
+    shapes = _shapes(model)
+    pieces = jax.lax.split(theta, [math.prod(shape) for shape in shapes])
+    leaves = map(jnp.reshape, pieces, shapes)
+    return eqx.combine(jax.tree.unflatten(jax.tree.structure(parameters), leaves), rest)
+
+
+def _checked_features(features: Any) -> Array:
+    array = real_array("features", features)
+    if array.ndim == 0 or array.size == 0:
+        raise ValueError(f"features has shape {array.shape}: it needs a row for each state.")
+    given = features if is_traced(features) else np.asarray(features)
+    return jax.device_put(given) if np.issubdtype(given.dtype, np.integer) else array
+
+
+def _check_output(model: Any, features: Array) -> None:
+    one_state = jax.ShapeDtypeStruct(features.shape[1:], features.dtype)
+    try:
+        output = eqx.filter_eval_shape(model, one_state)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ValueError(
+            f"model can't be applied to one row of features, of shape {one_state.shape}: {error}"
+        ) from error
+    shape = getattr(output, "shape", None)
+    if shape not in ((), (1,)):
+        found = f"a {type(output).__name__}" if shape is None else f"outputs of shape {shape}"
+        raise ValueError(
+            f"model gives {found} for one state, but a value is one number: it needs a single "
+            'output, of shape () or (1,). For an MLP, use out_size="scalar".'
+        )
