@@ -9,3 +9,10 @@ from .dynamics.bracket import leading_remainder as leading_remainder
 from .dynamics.bracket import remainder as remainder
 from .values.starts import fresh_starts as fresh_starts
 from .values.starts import nearby_starts as nearby_starts
+from .processes.chains import garnet as garnet
+from .processes.chains import random_walk as random_walk
+from .processes.chains import ring as ring
+from .processes.gym import from_gymnasium as from_gymnasium
+from .processes.mrp import MRP as MRP
+from .processes.process import Process as Process
+from .processes.raw import RawProcess as RawProcess

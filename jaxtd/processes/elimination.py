@@ -1,0 +1,88 @@
+"""Dense elimination without subtraction (Grassmann, Taksar and Heyman, 1985).
+
+Every system here is M = diag(slack + Q1) − Q, with rates Q ≥ 0 off the diagonal and slack ≥ 0.
+Each pivot is found as a sum of what leaves its state, so nothing cancels, and every entry of the
+factors is accurate relatively, however weak the links.
+"""
+
+import numpy as np
+import scipy.linalg
+
+_BLOCK = 32
+_SMALLEST_PIVOT = 1e-290
+
+
+class PivotUnderflow(ValueError):
+    """The chance of leaving some state for the ones after it is too small for float64."""
+
+    def __init__(self, state: int) -> None:
+        super().__init__(
+            "transitions has states so hard to leave (a chance under 1e-290) that float64 can't "
+            "solve the chain. Model each such group of states as a chain of its own."
+        )
+        self.state = state
+
+
+def dense_solve(rates: np.ndarray, slack: np.ndarray, rhs: np.ndarray, trans: bool) -> np.ndarray:
+    """M⁻¹·rhs, or M⁻ᵀ·rhs if `trans`."""
+    factors = -rates
+    _factor(factors, slack, 0, -1)
+    return scipy.linalg.lu_solve((factors, np.arange(slack.size)), rhs, int(trans))
+
+
+def dense_stationary(rates: np.ndarray) -> np.ndarray:
+    """The x with xᵀM = 0 and largest entry near 1, for an irreducible chain without slack."""
+    size = len(rates)
+    order, moved = np.arange(size), set()
+    while True:
+        factors = -rates[np.ix_(order, order)]
+        try:
+            _factor(factors, np.zeros(size), 0, size - 1)
+            return _masses(factors)[np.argsort(order)]
+        except PivotUnderflow as error:
+            # A state that is all but absorbing belongs last, where it needs no pivot.
+            state = order[error.state]
+            if state in moved or len(moved) == 8:
+                raise
+            moved.add(state)
+            order = np.append(np.delete(order, error.state), state)
+
+
+def _factor(block: np.ndarray, slack: np.ndarray, offset: int, root: int) -> None:
+    """Overwrite −Q with the LU factors of M. The pivot of state `root` may be 0."""
+    size = slack.size
+    if size <= _BLOCK:
+        slack = slack.copy()
+        for k in range(size):
+            rest = slice(k + 1, None)
+            block[k, k] = slack[k] - block[k, rest].sum()
+            if block[k, k] < _SMALLEST_PIVOT and offset + k != root:
+                raise PivotUnderflow(offset + k)
+            block[rest, k] /= block[k, k]
+            block[rest, rest] -= np.outer(block[rest, k], block[k, rest])
+            slack[rest] -= block[rest, k] * slack[k]
+        return
+    half = size // 2
+    head, right = block[:half, :half], block[:half, half:]
+    below, tail = block[half:, :half], block[half:, half:]
+    _factor(head, slack[:half] - right.sum(axis=1), offset, root)
+    solved = scipy.linalg.solve_triangular(
+        head, np.column_stack([right, slack[:half]]), lower=True, unit_diagonal=True
+    )
+    right[:] = solved[:, :-1]
+    below[:] = scipy.linalg.solve_triangular(head, below.T, trans=1).T
+    tail -= below @ right
+    _factor(tail, slack[half:] - below @ solved[:, -1], offset + half, root)
+
+
+def _masses(factors: np.ndarray) -> np.ndarray:
+    """Solve xᵀL = eₙᵀ, keeping exponents apart, since masses can span more than float64's range."""
+    size = len(factors)
+    mantissa, exponent = np.ones(size), np.zeros(size, int)
+    for k in reversed(range(size - 1)):
+        terms, powers = np.frexp(-factors[k + 1 :, k] * mantissa[k + 1 :])
+        powers = powers + exponent[k + 1 :]
+        top = powers.max(where=terms > 0, initial=powers.min())
+        mantissa[k], shift = np.frexp(np.ldexp(terms, powers - top).sum())
+        exponent[k] = top + shift
+    return np.ldexp(mantissa, exponent - exponent[mantissa > 0].max())

@@ -1,0 +1,135 @@
+"""The arguments that describe a chain, checked and put in one form."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse import csr_array
+
+from ..base.checks import is_traced, real_numpy
+
+Labels = Sequence[Hashable]
+
+
+def require_concrete(name: str, value: Any) -> None:
+    """Fail if `value` is being traced."""
+    if is_traced(value):
+        raise TypeError(
+            f"{name} is being traced by jit, vmap or grad, but a process is set up in NumPy from "
+            "its numbers. Do this outside the traced function and pass the process in. Only "
+            "rewards (or a RawProcess's true_values) may be traced."
+        )
+
+
+def square_matrix(name: str, value: Any) -> np.ndarray | csr_array:
+    """`value` as a new finite float64 n×n matrix, sparse if it was."""
+    require_concrete(name, value)
+    matrix = value if scipy.sparse.issparse(value) else real_numpy(name, value)
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.shape[0]:
+        raise ValueError(f"{name} must be square, of shape [n, n] with n ≥ 1, not {matrix.shape}.")
+    if isinstance(matrix, np.ndarray):
+        return matrix
+    matrix = csr_array(matrix, copy=True)
+    matrix.sum_duplicates()
+    if (bad := np.flatnonzero(~np.isfinite(matrix.data))).size:
+        row, column = (index[bad[0]] for index in matrix.tocoo().coords)
+        real_numpy(f"{name}[{row}, {column}]", matrix.data[bad[0]])
+    matrix.data = real_numpy(name, matrix.data)
+    return matrix
+
+
+def rounding_of(value: Any) -> float:
+    """The relative rounding of the type that `value` came in."""
+    dtype = value.dtype if hasattr(value, "dtype") else np.asarray(value).dtype
+    return float(np.finfo(dtype if dtype in (np.float16, np.float32) else np.float64).eps)
+
+
+def misses_one(sums: np.ndarray, terms: np.ndarray | int, rounding: float) -> np.ndarray:
+    """Which sums are further from 1 than the rounding of their terms, and of adding, explains."""
+    return np.abs(sums - 1) > rounding * (2 + np.sqrt(terms)) + np.finfo(float).eps * terms
+
+
+def fraction(name: str, value: Any) -> float:
+    """`value` as a float, refused unless it is one number in [0, 1]."""
+    require_concrete(name, value)
+    number = real_numpy(name, value)
+    if number.ndim or not 0 <= number <= 1:
+        raise ValueError(f"{name} must be one number from 0 to 1, not {value!r}.")
+    return float(number)
+
+
+def check_labels(states: Any, size: int) -> Labels:
+    """One distinct label for each state, 0 to n − 1 by default."""
+    if states is None:
+        return range(size)
+    labels = tuple(_as_list(states))
+    if len(labels) != size:
+        raise ValueError(f"states has {len(labels)} labels, but the chain has {size} states.")
+    label, uses = Counter(labels).most_common(1)[0]
+    if uses > 1:
+        raise ValueError(f"states holds {label!r} {uses} times: give each state its own label.")
+    return labels
+
+
+def terminal_mask(terminal: Any, labels: Labels) -> np.ndarray:
+    """Which states `terminal` names: by label, by a mask, or by index if no label is an integer."""
+    require_concrete("terminal", terminal)
+    mask = np.zeros(len(labels), bool)
+    names = [] if terminal is None else _as_list(terminal)
+    if not names:
+        return mask
+    if all(isinstance(name, bool) for name in names):
+        if len(names) != mask.size:
+            raise ValueError(f"terminal is a mask of {len(names)} flags for {mask.size} states.")
+        return np.array(names)
+    index = {label: i for i, label in enumerate(labels)}
+    if not any(isinstance(label, int) for label in labels):
+        index |= {i: i for i in range(mask.size)}
+    for name in names:
+        if not isinstance(name, Hashable) or name not in index:
+            raise ValueError(
+                f"terminal names {name!r}, which is not one of the {mask.size} states "
+                f"{listed(range(mask.size), labels)}."
+            )
+        mask[index[name]] = True
+    return mask
+
+
+def start_distribution(start: Any, terminal: np.ndarray, labels: Labels) -> np.ndarray:
+    """`start` scaled to sum to 1. By default, uniform over the states that are not terminal."""
+    require_concrete("start", start)
+    if terminal.all():
+        raise ValueError(
+            "Every state is terminal (named in terminal, or absorbing without reward), so no "
+            "episode can start. Check transitions and terminal."
+        )
+    weights = real_numpy("start", ~terminal if start is None else start)
+    if weights.shape != terminal.shape:
+        raise ValueError(
+            f"start must hold one weight for each state, of shape {terminal.shape}, "
+            f"not {weights.shape}."
+        )
+    if weights.min() < 0:
+        raise ValueError(
+            f"start[{weights.argmin()}] is {weights.min()}: no weight may be negative."
+        )
+    if (bad := np.flatnonzero(weights * terminal)).size:
+        raise ValueError(f"start has weight on terminal states {listed(bad, labels)}: set it to 0.")
+    if not weights.any():
+        raise ValueError("start is 0 everywhere: give some state a positive weight.")
+    return weights / weights.sum()
+
+
+def listed(indices: Sequence[int] | np.ndarray, labels: Labels) -> str:
+    """Some states, for a message."""
+    shown = ", ".join(repr(labels[i]) for i in indices[:8])
+    return f"[{shown}]" if len(indices) <= 8 else f"[{shown}, … {len(indices)} in all]"
+
+
+def _as_list(value: Any) -> list[Any]:
+    """The items of `value` as Python objects. A lone label is one item."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    items = [value] if isinstance(value, str | int | float) else value
+    return [item.item() if isinstance(item, np.generic) else item for item in items]

@@ -1,0 +1,207 @@
+"""A Markov reward process, continuing or episodic."""
+
+from collections.abc import Hashable
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import numpy as np
+import scipy.sparse
+from jaxtyping import Array, Bool, Float
+from scipy.sparse import csr_array
+
+from ..base.checks import is_traced, real_numpy, require_float64
+from . import inputs, structure
+from .bellman import bellman_matrix, bellman_system, rewards_for, values_for
+from .moves import Moves
+from .operator import Dense
+from .process import Process
+from .reversal import mix_with_reversal
+from .splitting import Split, on_device, split_matrix
+from .stationary import stationary
+
+
+class MRP(Process):
+    """A Markov chain with rewards: A = D_μ(I − γP) and V* = (I − γP)⁻¹R.
+
+    `transitions` is [n, n], dense or SciPy sparse, and its rows sum to 1. `rewards` is [n], paid
+    on leaving a state, or [n, n], paid on a move.
+    An episode ends at the states in `terminal` and at absorbing states without reward, and
+    restarts from the weights `start`. P then loses the mass that ends, and μ is the share of
+    visits. `states` gives the states labels. `transitions` can also be `Moves`, which say
+    themselves where episodes end, with one reward for each.
+
+    >>> MRP([[0.5, 0.5], [0, 1]], [-1, 0], discount=1).true_values.tolist()
+    [-2.0, 0.0]
+    """
+
+    true_values: Float[Array, " n"]
+    rewards: Float[Array, " n"]
+    discount: Float[Array, ""]
+    terminal: Bool[Array, " n"]
+    start: Float[Array, " n"]
+    moves: Moves
+    move_rewards: Float[Array, " moves"]
+    _stationary: Float[Array, " n"]
+    _split: Split
+    _labels: inputs.Labels = eqx.field(static=True)
+
+    def __init__(
+        self,
+        transitions: Any,
+        rewards: Any,
+        discount: Any,
+        terminal: Any = None,
+        start: Any = None,
+        states: Any = None,
+    ) -> None:
+        require_float64()
+        discount = inputs.fraction("discount", discount)
+        given_moves = isinstance(transitions, Moves)
+        moves = transitions if given_moves else Moves.from_matrix(transitions)
+        labels = inputs.check_labels(states, moves.size)
+        ended = inputs.terminal_mask(terminal, labels)
+        rounding = inputs.rounding_of(moves.probability if given_moves else transitions)
+        moves = moves.normalised(rounding, ended)
+        if given_moves:
+            paid = real_numpy("rewards", rewards)
+        else:
+            paid = moves.rewards_from(rewards)
+            ended |= moves.resting(paid, named=terminal is not None, labels=labels)
+        moves = moves.ending_at(ended)
+        start = inputs.start_distribution(start, ended, labels)
+
+        graph = structure.with_restarts(moves, start)
+        if discount == 1 and (stuck := structure.never_ending(graph, ended)).size:
+            raise ValueError(
+                f"With discount 1 every state must be able to end, but states "
+                f"{inputs.listed(stuck, labels)} cannot reach a terminal state. Lower the "
+                "discount, or name the states that end an episode in terminal."
+            )
+        rates, slack = bellman_system(moves, discount, ended)
+        expected = moves.by_source(paid * moves.probability)
+        values = values_for(rates, slack, expected)
+
+        dense = not (given_moves or scipy.sparse.issparse(transitions))
+        classes = structure.closed_classes(graph)
+        masses = np.zeros(moves.size + 1)
+        masses[classes[0]], noise = stationary(graph[classes[0]][:, classes[0]])
+        masses = masses[:-1] / masses[:-1].sum()
+        weighted = csr_array(bellman_matrix(rates, slack) * masses[:, None])
+        symmetric, skew, h = split_matrix(weighted, noise, dense)
+        if len(classes) > 1:
+            # NaN, not a static flag, so that the structure of the pytree stays the same.
+            masses, h = masses * np.nan, np.float64(np.nan)
+
+        self._labels = labels
+        self._stationary, self._split = on_device((masses, (symmetric, skew, h)))
+        self.discount, self.terminal, self.start = on_device((np.float64(discount), ended, start))
+        self.moves = on_device(moves)
+        self.true_values, self.rewards, self.move_rewards = on_device((values, expected, paid))
+
+    @property
+    def states(self) -> tuple[Hashable, ...]:
+        """The label of each state."""
+        return tuple(self._labels)
+
+    @property
+    def stationary(self) -> Float[Array, " n"]:
+        """μ, the long-run share of visits. It is 0 on terminal and transient states."""
+        self._require_one_class()
+        return self._stationary
+
+    def split(self) -> Split:
+        self._require_one_class()
+        return self._split
+
+    @property
+    def transitions(self) -> np.ndarray | csr_array:
+        """The chance of each next state, with terminal states absorbing. Rows sum to 1."""
+        resting = scipy.sparse.diags_array(np.asarray(self.terminal, float))
+        return self._in_own_form(self._host_moves().matrix() + resting)
+
+    @property
+    def continuing(self) -> np.ndarray | csr_array:
+        """The P of A and V*: `transitions` without the moves that end an episode."""
+        moves = self._host_moves()
+        return self._in_own_form(moves.matrix(~moves.ends))
+
+    @property
+    def closed_classes(self) -> list[list[Hashable]]:
+        """The groups of states that the chain, with its restarts, never leaves once inside."""
+        return [[self._labels[i] for i in states] for states in self._classes()]
+
+    @property
+    def transient_states(self) -> list[Hashable]:
+        """The states that are neither terminal nor in a closed class."""
+        transient = ~np.asarray(self.terminal)
+        transient[np.concatenate(self._classes())] = False
+        return [self._labels[i] for i in np.flatnonzero(transient)]
+
+    @property
+    def period(self) -> int:
+        """The period of the closed class, restarts included. It is 1 for an aperiodic chain."""
+        self._require_one_class()
+        graph = self._graph()
+        return structure.period(graph, structure.closed_classes(graph)[0])
+
+    def with_h(self, h: Any) -> Self:
+        """The chain with the same μ, S, Ω and V* and irreversibility `h`, from 0 up to its own.
+
+        Its transitions are Pₛ = ½(P + P*) + ½s(P − P*), with P* the time reversal and s the ratio
+        of the new h to the old. Its rewards are (I − γPₛ)V*, paid on leaving a state.
+        """
+        inputs.require_concrete("with_h's chain or h", (self, h))
+        symmetric, skew, own = self.split()
+        h, own = real_numpy("h", h), float(own)
+        if h.ndim or not 0 <= h <= own * (1 + 1e-12):
+            raise ValueError(
+                f"h must be one number from 0 to this chain's own h = {own:.15g}, not {h}: beyond "
+                "that, probabilities can turn negative. For the flow alone, use TD.with_h."
+            )
+        terminal, share = np.asarray(self.terminal), max(0.5 - 0.5 * h / own, 0) if own else 0.0
+        moves, start = mix_with_reversal(
+            self._host_moves(), np.asarray(self.stationary), np.asarray(self.start), terminal, share
+        )
+        system = bellman_system(moves, float(self.discount), terminal)
+        rewards = rewards_for(*system, np.asarray(self.true_values))
+        if not h:
+            skew = eqx.tree_at(lambda part: part.entries, skew, np.zeros(skew.entries.shape))
+        return eqx.tree_at(
+            lambda mrp: (mrp.moves, mrp.start, mrp.rewards, mrp.move_rewards, mrp._split),
+            self,
+            on_device((moves, start, rewards, rewards[moves.source], (symmetric, skew, h))),
+        )
+
+    def __repr__(self) -> str:
+        size = f"{self.moves.size} states"
+        if is_traced(self):
+            return f"MRP({size}, traced)"
+        kind = "episodic" if self._host_moves().rates()[1].any() else "continuing"
+        h = float(self._split[2])
+        last = f"{len(self._classes())} closed classes" if np.isnan(h) else f"h={h:.3g}"
+        return f"MRP({size}, {kind}, discount={float(self.discount):.12g}, {last})"
+
+    def _host_moves(self) -> Moves:
+        inputs.require_concrete("This MRP", self.moves)
+        return jax.tree.map(np.asarray, self.moves)
+
+    def _graph(self) -> csr_array:
+        return structure.with_restarts(self._host_moves(), np.asarray(self.start))
+
+    def _classes(self) -> list[np.ndarray]:
+        classes = structure.closed_classes(self._graph())
+        return [states[states < self.moves.size] for states in classes]
+
+    def _in_own_form(self, matrix: csr_array) -> np.ndarray | csr_array:
+        return matrix.toarray() if isinstance(self._split[0], Dense) else matrix
+
+    def _require_one_class(self) -> None:
+        if not is_traced(self._split[2]) and np.isnan(np.asarray(self._split[2])):
+            classes = self._classes()
+            shown = " and ".join(inputs.listed(states, self._labels) for states in classes[:5])
+            raise ValueError(
+                f"The stationary distribution is not unique: transitions has {len(classes)} closed "
+                f"classes, {'among them ' * (len(classes) > 5)}{shown}. true_values is still "
+                "defined. For μ, A or h, build an MRP from one class, or link the classes."
+            )

@@ -1,0 +1,101 @@
+"""A = S + hΩ: the two parts of a matrix, and the size of the skew one."""
+
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.linalg
+from jaxtyping import Array, Float
+from scipy.sparse import csr_array
+
+from .operator import Dense, Operator, Sparse
+
+Split = tuple[Operator, Operator, Float[Array, ""]]
+
+DENSE_SIZE = 512  # Up to here sparse input is stored whole, which XLA multiplies faster.
+SCALE_FREE_SIZE = 4096
+NEGLIGIBLE = 1e-300  # Below this, underflow has taken a number's last digits.
+
+
+def on_device(tree: Any) -> Any:
+    """`tree` with JAX arrays for leaves. Compiles nothing, and keeps them concrete under `jit`."""
+    with jax.ensure_compile_time_eval():
+        return jax.device_put(tree)
+
+
+def split_matrix(matrix: csr_array, noise: float, dense: bool) -> Split:
+    """S, Ω and h, taking A[i, j] and A[j, i] as equal if they differ relatively by `noise`.
+
+    Each pair is judged alone, since a real h can lie far below the rounding of larger entries.
+    """
+    size = matrix.shape[0]
+    # One complex matrix holds A and Aᵀ on the union of their patterns.
+    both = csr_array(matrix + 1j * matrix.T)
+    both.sort_indices()
+    forward, backward = both.data.real / 2, both.data.imag / 2
+    symmetric, skew = forward + backward, forward - backward
+    skew[np.abs(skew) <= noise * np.abs(symmetric) + NEGLIGIBLE] = 0
+
+    def patterned(entries: np.ndarray) -> csr_array:
+        return csr_array((entries, both.indices, both.indptr), shape=both.shape)
+
+    h = np.abs(skew).max(initial=0.0)
+    if h:
+        h *= _skew_norm(patterned(skew / h))
+        skew /= h
+    if dense or size <= DENSE_SIZE:
+        parts = [Dense(on_device(patterned(part).toarray())) for part in (symmetric, skew)]
+    else:
+        rows, columns = on_device([index.astype(np.int32) for index in both.tocoo().coords])
+        parts = [Sparse(on_device(part), rows, columns, size) for part in (symmetric, skew)]
+    return parts[0], parts[1], on_device(np.float64(h))
+
+
+def _skew_norm(skew: csr_array) -> float:
+    """‖K‖₂ of a skew matrix. If large, by Lanczos: Kvⱼ = βⱼvⱼ₊₁ − βⱼ₋₁vⱼ₋₁.
+
+    ARPACK waits for a singular vector, which never settles in the clustered spectrum of a long
+    ring. The value does: after k steps it is low by about 1/k² at worst.
+    """
+    size = skew.shape[0]
+    if size <= DENSE_SIZE:
+        return float(np.linalg.norm(skew.toarray(), 2))
+    vector = np.random.default_rng(0).standard_normal(size)
+    vector, previous = vector / np.linalg.norm(vector), np.zeros(size)
+    betas, norm, check = [0.0], 0.0, 16
+    limit = min(2 * size, max(300, 300_000_000 // skew.nnz))
+    for step in range(1, limit + 1):
+        following = skew @ vector + betas[-1] * previous
+        betas.append(float(np.linalg.norm(following)))
+        spent = betas[-1] < 1e-14 or step == limit
+        if spent or step == check:
+            ritz = scipy.linalg.eigvalsh_tridiagonal(
+                np.zeros(step + 1), betas[1:], select="i", select_range=(step, step)
+            )[0]
+            rise, norm, check = ritz - norm, float(ritz), check + check // 3
+            if spent or rise <= 1e-14 * norm:
+                break
+        vector, previous = following / betas[-1], vector
+    return norm
+
+
+def scale_free_norm(symmetric: np.ndarray | csr_array, skew: np.ndarray | csr_array) -> float:
+    """‖S^(−½)KS^(−½)‖₂ = ‖L⁻¹KL⁻ᵀ‖₂ with S = LLᵀ, over the states that S or K touches."""
+    support = np.flatnonzero((abs(symmetric) + abs(skew)).sum(axis=1) > NEGLIGIBLE)
+    if support.size > SCALE_FREE_SIZE:
+        raise ValueError(
+            f"scale_free_irreversibility factors S whole, so it takes up to {SCALE_FREE_SIZE} "
+            f"states, not {support.size}. Use irreversibility, which has no such limit."
+        )
+    symmetric, skew = (csr_array(part)[support][:, support].toarray() for part in (symmetric, skew))
+    try:
+        lower = scipy.linalg.cholesky(symmetric, lower=True)
+    except np.linalg.LinAlgError:
+        raise ValueError(
+            "scale_free_irreversibility needs S^(−½), but S = ½(A + Aᵀ) is not positive definite "
+            "on its support. Use irreversibility, which is defined for any A."
+        ) from None
+    for _ in range(2):
+        skew = scipy.linalg.solve_triangular(lower, skew, lower=True).T
+    largest = np.abs(skew).max()
+    return float(largest * _skew_norm(csr_array((skew - skew.T) / (2 * largest))))

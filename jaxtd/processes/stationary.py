@@ -1,0 +1,92 @@
+"""The stationary distribution of an irreducible chain, accurate entry by entry."""
+
+import numpy as np
+from scipy.sparse import csgraph, csr_array
+
+from .elimination import dense_stationary
+from .reduction import ELIMINATION_SIZE, off_diagonal, reductions
+
+_AGREEMENT = 1e-12
+_SWEEPS = 20
+
+
+def stationary(chain: csr_array) -> tuple[np.ndarray, float]:
+    """μ up to a factor, and the relative noise in the balance of two neighbouring entries."""
+    for rounds, rates, _, dense in reductions(off_diagonal(chain), np.zeros(chain.shape[0])):
+        masses = dense_stationary(rates.toarray()) if dense else _iterate(rates)
+        if masses is not None:
+            for step in reversed(rounds):
+                masses = step.expand(masses / masses.max(), np.zeros(step.gone.size), trans=True)
+            return masses, 2e-14 if dense else 10 * _AGREEMENT
+    raise ValueError(
+        f"transitions: the stationary distribution over {chain.shape[0]} states can't be found "
+        "reliably. The chain mixes too slowly for iteration, which would give its parts the wrong "
+        "mass, and fills in too much for sparse elimination. Merge states, or split the chain."
+    )
+
+
+def _iterate(rates: csr_array) -> np.ndarray | None:
+    """μ by power iteration, corrected block by block if it stalls. None if that stalls too."""
+    leaving = rates.sum(axis=1)
+    if not leaving.all():
+        return None
+    # On the chain of jumps, a state that is merely slow to leave does not slow the iteration.
+    jumps = csr_array(rates / leaving[:, None])
+    rng = np.random.default_rng(0)
+    flow = _settle(jumps, None, rng)
+    if flow is None:
+        blocks = _blocks(jumps, rng)
+        flow = _settle(jumps, blocks, rng) if 0 < blocks.max() < ELIMINATION_SIZE else None
+    return None if flow is None else flow * (leaving.min() / leaving)
+
+
+def _settle(
+    jumps: csr_array, blocks: np.ndarray | None, rng: np.random.Generator
+) -> np.ndarray | None:
+    """Iterate from two starts until they agree in every entry, or stop getting closer.
+
+    A small defect proves nothing: weakly linked blocks keep whatever mass they start with. The
+    second start is heavy-tailed, so it gives any block a very different mass from the first.
+    """
+    size = jumps.shape[0]
+    flows = np.column_stack([np.ones(size), rng.pareto(0.5, size) + 1e-3])
+    backward, gaps = csr_array(jumps.T), []
+    while len(gaps) < 5 or gaps[-1] < 0.5 * gaps[-5]:
+        if blocks is not None and gaps:
+            flows = np.column_stack([_rebalance(jumps, blocks, flow) for flow in flows.T])
+        flows = _smooth(backward, flows)
+        flows = np.maximum(flows / flows.sum(axis=0), 1e-305)
+        gaps.append(np.ptp(np.log(flows[:, 0] / flows[:, 1])))
+        if gaps[-1] < _AGREEMENT:
+            return flows[:, 0]
+    return None
+
+
+def _smooth(matrix: csr_array, vectors: np.ndarray) -> np.ndarray:
+    """Some steps of a lazy chain, which converges even if the chain is periodic."""
+    for _ in range(_SWEEPS):
+        vectors = 0.75 * (matrix @ vectors) + 0.25 * vectors
+    return vectors
+
+
+def _blocks(jumps: csr_array, rng: np.random.Generator) -> np.ndarray:
+    """Number the groups of states that mix fast among themselves.
+
+    Pᵏf becomes flat on each group, whether rare moves or just a few moves lead out of it.
+    """
+    probes = rng.standard_normal((jumps.shape[0], 4))
+    for _ in range(5):
+        probes = _smooth(jumps, probes)
+    links = jumps.tocoo(copy=True)
+    for probe in probes.T:
+        links.data[np.abs(probe[links.row] - probe[links.col]) > 0.02 * np.ptp(probe)] = 0
+    links.eliminate_zeros()
+    return csgraph.connected_components(links, directed=False)[1]
+
+
+def _rebalance(jumps: csr_array, blocks: np.ndarray, flow: np.ndarray) -> np.ndarray:
+    """Give each block the mass that the chain between blocks assigns it, found by elimination."""
+    shares = flow / np.bincount(blocks, flow)[blocks]
+    links = jumps.tocoo()
+    between = csr_array((shares[links.row] * links.data, (blocks[links.row], blocks[links.col])))
+    return shares * dense_stationary(between.toarray())[blocks]
