@@ -8,7 +8,7 @@ from jaxtyping import PRNGKeyArray
 from scipy.sparse import csr_array
 
 from ..base.checks import count, real_numpy
-from .inputs import require_concrete
+from .inputs import fraction, require_concrete
 from .mrp import MRP
 
 
@@ -45,7 +45,7 @@ def ring(
     μ is uniform, and h = γ|forward − backward|·maxₖ sin(2πk/n)/n. By default only state 0 pays, 1.
     """
     n = count("n", n)
-    forward, backward = _probability("forward", forward), _probability("backward", backward)
+    forward, backward = fraction("forward", forward), fraction("backward", backward)
     if forward + backward > 1:
         raise ValueError(f"forward + backward must be at most 1, not {forward + backward}.")
     targets = (np.arange(n)[:, None] + [1, -1, 0]) % n
@@ -61,7 +61,7 @@ def random_walk(
     It starts in the middle and steps `right` with that probability, or else left. Only leaving
     pays: `payoffs[0]` on the left and `payoffs[1]` on the right.
     """
-    n, right = count("n", n), _probability("right", right)
+    n, right = count("n", n), fraction("right", right)
     paid = real_numpy("payoffs", payoffs)
     if paid.shape != (2,):
         raise ValueError(f"payoffs must be two numbers, left and right, not {payoffs!r}.")
@@ -75,13 +75,6 @@ def _from_successors(targets: np.ndarray, probabilities: Any) -> csr_array:
     size, width = targets.shape
     entries = np.broadcast_to(probabilities, targets.shape).ravel()
     return csr_array((entries, (np.arange(size).repeat(width), targets.ravel())), (size, size))
-
-
-def _probability(name: str, value: Any) -> float:
-    number = real_numpy(name, value)
-    if number.ndim or not 0 <= number <= 1:
-        raise ValueError(f"{name} must be one number from 0 to 1, not {value!r}.")
-    return float(number)
 
 
 def _generator(key: PRNGKeyArray) -> np.random.Generator:

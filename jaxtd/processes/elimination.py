@@ -8,6 +8,10 @@ factors is accurate relatively, however weak the links.
 import numpy as np
 import scipy.linalg
 
+OUT_OF_RANGE = (
+    "transitions has a group of states so hard to leave (a chance under about 1e-250) that "
+    "float64 can't solve the chain. Model each such group as a chain of its own."
+)
 _BLOCK = 32
 _SMALLEST_PIVOT = 1e-290
 
@@ -16,10 +20,7 @@ class PivotUnderflow(ValueError):
     """The chance of leaving some state for the ones after it is too small for float64."""
 
     def __init__(self, state: int) -> None:
-        super().__init__(
-            "transitions has states so hard to leave (a chance under 1e-290) that float64 can't "
-            "solve the chain. Model each such group of states as a chain of its own."
-        )
+        super().__init__(OUT_OF_RANGE)
         self.state = state
 
 
@@ -27,7 +28,9 @@ def dense_solve(rates: np.ndarray, slack: np.ndarray, rhs: np.ndarray, trans: bo
     """M⁻¹·rhs, or M⁻ᵀ·rhs if `trans`."""
     factors = -rates
     _factor(factors, slack, 0, -1)
-    return scipy.linalg.lu_solve((factors, np.arange(slack.size)), rhs, int(trans))
+    return scipy.linalg.lu_solve(
+        (factors, np.arange(slack.size)), rhs, int(trans), check_finite=False
+    )
 
 
 def dense_stationary(rates: np.ndarray) -> np.ndarray:

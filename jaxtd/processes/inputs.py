@@ -40,6 +40,11 @@ def square_matrix(name: str, value: Any) -> np.ndarray | csr_array:
     return matrix
 
 
+def size_of(matrix: Any) -> int:
+    """The n of an n×n matrix. SciPy types the shape of a sparse one as optional."""
+    return matrix.shape[0]
+
+
 def rounding_of(value: Any) -> float:
     """The relative rounding of the type that `value` came in."""
     dtype = value.dtype if hasattr(value, "dtype") else np.asarray(value).dtype

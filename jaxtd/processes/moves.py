@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from scipy.sparse import csr_array
 
 from ..base.checks import is_traced, real_array, real_numpy
-from .inputs import Labels, listed, misses_one, square_matrix
+from .inputs import Labels, listed, misses_one, size_of, square_matrix
 
 
 class Moves(eqx.Module):
@@ -35,7 +35,7 @@ class Moves(eqx.Module):
         else:
             where, probability = np.array(matrix.tocoo().coords, np.int32), matrix.data
         ends = np.zeros(probability.size, bool)
-        return cls(where[0], where[1], probability, ends, matrix.shape[0])
+        return cls(where[0], where[1], probability, ends, size_of(matrix))
 
     def by_source(self, terms: Any) -> Any:
         """The sum of `terms` over the moves out of each state."""

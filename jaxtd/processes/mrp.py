@@ -83,18 +83,10 @@ class MRP(Process):
         values = values_for(rates, slack, expected)
 
         dense = not (given_moves or scipy.sparse.issparse(transitions))
-        classes = structure.closed_classes(graph)
-        masses = np.zeros(moves.size + 1)
-        masses[classes[0]], noise = stationary(graph[classes[0]][:, classes[0]])
-        masses = masses[:-1] / masses[:-1].sum()
-        weighted = csr_array(bellman_matrix(rates, slack) * masses[:, None])
-        symmetric, skew, h = split_matrix(weighted, noise, dense)
-        if len(classes) > 1:
-            # NaN, not a static flag, so that the structure of the pytree stays the same.
-            masses, h = masses * np.nan, np.float64(np.nan)
+        masses, split = _weigh(graph, bellman_matrix(rates, slack), dense)
 
         self._labels = labels
-        self._stationary, self._split = on_device((masses, (symmetric, skew, h)))
+        self._stationary, self._split = on_device((masses, split))
         self.discount, self.terminal, self.start = on_device((np.float64(discount), ended, start))
         self.moves = on_device(moves)
         self.true_values, self.rewards, self.move_rewards = on_device((values, expected, paid))
@@ -136,7 +128,7 @@ class MRP(Process):
         """The states that are neither terminal nor in a closed class."""
         transient = ~np.asarray(self.terminal)
         transient[np.concatenate(self._classes())] = False
-        return [self._labels[i] for i in np.flatnonzero(transient)]
+        return [self._labels[i] for i in np.flatnonzero(transient).tolist()]
 
     @property
     def period(self) -> int:
@@ -205,3 +197,21 @@ class MRP(Process):
                 f"classes, {'among them ' * (len(classes) > 5)}{shown}. true_values is still "
                 "defined. For μ, A or h, build an MRP from one class, or link the classes."
             )
+
+
+def _weigh(graph: csr_array, bellman: csr_array, dense: bool) -> tuple[np.ndarray, Split]:
+    """μ, and the parts of A = D_μ(I − γP). They are NaN if there are several closed classes.
+
+    NaN, not a static flag, keeps the structure of the pytree the same whatever the numbers.
+    """
+    states, *others = structure.closed_classes(graph)
+    masses = np.zeros(inputs.size_of(graph))
+    if others:
+        undefined = jax.tree.map(
+            lambda leaf: np.full(leaf.shape, np.nan) if leaf.dtype == float else leaf,
+            split_matrix(bellman, 1.0, dense),
+        )
+        return masses[:-1] * np.nan, undefined
+    masses[states], noise = stationary(graph[states][:, states])
+    masses = masses[:-1] / masses[:-1].sum()
+    return masses, split_matrix(csr_array(bellman * masses[:, None]), noise, dense)

@@ -7,7 +7,7 @@ import scipy.sparse
 from jaxtyping import Array, Float
 
 from ..base.checks import real_array
-from .inputs import square_matrix
+from .inputs import size_of, square_matrix
 from .process import Process
 from .splitting import Split, split_matrix
 
@@ -25,7 +25,7 @@ class RawProcess(Process):
     def __init__(self, matrix: Any, true_values: Any) -> None:
         self.true_values = real_array("true_values", true_values)
         entries = scipy.sparse.csr_array(square_matrix("matrix", matrix))
-        if self.true_values.shape != entries.shape[:1]:
+        if self.true_values.shape != (size_of(entries),):
             raise ValueError(
                 f"true_values has shape {self.true_values.shape}, but matrix has shape "
                 f"{entries.shape}: give one value for each row."

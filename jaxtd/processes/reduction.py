@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from .inputs import size_of
+
 ELIMINATION_SIZE = 2048
 LAST_RESORT_SIZE = 6000
 
@@ -47,7 +49,8 @@ class Reduced(NamedTuple):
 
 def suits_dense(rates: csr_array) -> bool:
     """Whether a system is small or full enough to eliminate whole."""
-    return rates.shape[0] <= ELIMINATION_SIZE or 10 * rates.nnz > rates.shape[0] ** 2
+    size = size_of(rates)
+    return size <= ELIMINATION_SIZE or 10 * rates.nnz > size**2
 
 
 def off_diagonal(matrix: csr_array) -> csr_array:

@@ -8,6 +8,8 @@ import scipy.linalg
 from jaxtyping import Array, Float
 from scipy.sparse import csr_array
 
+from ..base.checks import is_traced
+from .inputs import size_of
 from .operator import Dense, Operator, Sparse
 
 Split = tuple[Operator, Operator, Float[Array, ""]]
@@ -20,7 +22,7 @@ NEGLIGIBLE = 1e-300  # Below this, underflow has taken a number's last digits.
 def on_device(tree: Any) -> Any:
     """`tree` with JAX arrays for leaves. Compiles nothing, and keeps them concrete under `jit`."""
     with jax.ensure_compile_time_eval():
-        return jax.device_put(tree)
+        return jax.tree.map(lambda leaf: leaf if is_traced(leaf) else jax.device_put(leaf), tree)
 
 
 def split_matrix(matrix: csr_array, noise: float, dense: bool) -> Split:
@@ -28,11 +30,11 @@ def split_matrix(matrix: csr_array, noise: float, dense: bool) -> Split:
 
     Each pair is judged alone, since a real h can lie far below the rounding of larger entries.
     """
-    size = matrix.shape[0]
+    size = size_of(matrix)
     # One complex matrix holds A and Aᵀ on the union of their patterns.
     both = csr_array(matrix + 1j * matrix.T)
     both.sort_indices()
-    forward, backward = both.data.real / 2, both.data.imag / 2
+    forward, backward = np.real(both.data) / 2, np.imag(both.data) / 2
     symmetric, skew = forward + backward, forward - backward
     skew[np.abs(skew) <= noise * np.abs(symmetric) + NEGLIGIBLE] = 0
 
@@ -57,7 +59,7 @@ def _skew_norm(skew: csr_array) -> float:
     ARPACK waits for a singular vector, which never settles in the clustered spectrum of a long
     ring. The value does: after k steps it is low by about 1/k² at worst.
     """
-    size = skew.shape[0]
+    size = size_of(skew)
     if size <= DENSE_SIZE:
         return float(np.linalg.norm(skew.toarray(), 2))
     vector = np.random.default_rng(0).standard_normal(size)
@@ -87,15 +89,17 @@ def scale_free_norm(symmetric: np.ndarray | csr_array, skew: np.ndarray | csr_ar
             f"scale_free_irreversibility factors S whole, so it takes up to {SCALE_FREE_SIZE} "
             f"states, not {support.size}. Use irreversibility, which has no such limit."
         )
-    symmetric, skew = (csr_array(part)[support][:, support].toarray() for part in (symmetric, skew))
+    definite, scaled = (
+        csr_array(part)[support][:, support].toarray() for part in (symmetric, skew)
+    )
     try:
-        lower = scipy.linalg.cholesky(symmetric, lower=True)
+        lower = scipy.linalg.cholesky(definite, lower=True)
     except np.linalg.LinAlgError:
         raise ValueError(
             "scale_free_irreversibility needs S^(−½), but S = ½(A + Aᵀ) is not positive definite "
             "on its support. Use irreversibility, which is defined for any A."
         ) from None
     for _ in range(2):
-        skew = scipy.linalg.solve_triangular(lower, skew, lower=True).T
-    largest = np.abs(skew).max()
-    return float(largest * _skew_norm(csr_array((skew - skew.T) / (2 * largest))))
+        scaled = scipy.linalg.solve_triangular(lower, scaled, lower=True).T
+    largest = np.linalg.norm(np.ravel(scaled), np.inf)
+    return float(largest * _skew_norm(csr_array((scaled - scaled.T) / (2 * largest))))

@@ -3,7 +3,9 @@
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 
-from .elimination import dense_stationary
+from .bellman import values_for
+from .elimination import OUT_OF_RANGE, dense_stationary
+from .inputs import size_of
 from .reduction import ELIMINATION_SIZE, off_diagonal, reductions
 
 _AGREEMENT = 1e-12
@@ -12,17 +14,35 @@ _SWEEPS = 20
 
 def stationary(chain: csr_array) -> tuple[np.ndarray, float]:
     """μ up to a factor, and the relative noise in the balance of two neighbouring entries."""
-    for rounds, rates, _, dense in reductions(off_diagonal(chain), np.zeros(chain.shape[0])):
+    size = size_of(chain)
+    for rounds, rates, _, dense in reductions(off_diagonal(chain), np.zeros(size)):
         masses = dense_stationary(rates.toarray()) if dense else _iterate(rates)
         if masses is not None:
             for step in reversed(rounds):
                 masses = step.expand(masses / masses.max(), np.zeros(step.gone.size), trans=True)
+            _rule_out_lost_wells(chain, masses / masses.max())
             return masses, 2e-14 if dense else 10 * _AGREEMENT
     raise ValueError(
-        f"transitions: the stationary distribution over {chain.shape[0]} states can't be found "
+        f"transitions: the stationary distribution over {size} states can't be found "
         "reliably. The chain mixes too slowly for iteration, which would give its parts the wrong "
         "mass, and fills in too much for sparse elimination. Merge states, or split the chain."
     )
+
+
+def _rule_out_lost_wells(chain: csr_array, masses: np.ndarray) -> None:
+    """Fail if underflow could have cut off a heavy group of states behind a barrier.
+
+    Losing a rate of 1e-308 moves μ by about that much times the longest expected time to reach
+    the heaviest state. So tiny masses are harmless if that time is far below 1e308.
+    """
+    if masses.min() > 1e-100:
+        return
+    others = np.arange(masses.size) != masses.argmax()
+    rates = off_diagonal(chain)[others]
+    with np.errstate(over="ignore", invalid="ignore"):
+        times = values_for(rates[:, others], rates @ ~others, np.ones(masses.size - 1))
+    if not times.max() < 1e250:
+        raise ValueError(OUT_OF_RANGE)
 
 
 def _iterate(rates: csr_array) -> np.ndarray | None:
@@ -48,7 +68,7 @@ def _settle(
     A small defect proves nothing: weakly linked blocks keep whatever mass they start with. The
     second start is heavy-tailed, so it gives any block a very different mass from the first.
     """
-    size = jumps.shape[0]
+    size = size_of(jumps)
     flows = np.column_stack([np.ones(size), rng.pareto(0.5, size) + 1e-3])
     backward, gaps = csr_array(jumps.T), []
     while len(gaps) < 5 or gaps[-1] < 0.5 * gaps[-5]:
@@ -74,7 +94,7 @@ def _blocks(jumps: csr_array, rng: np.random.Generator) -> np.ndarray:
 
     Pᵏf becomes flat on each group, whether rare moves or just a few moves lead out of it.
     """
-    probes = rng.standard_normal((jumps.shape[0], 4))
+    probes = rng.standard_normal((size_of(jumps), 4))
     for _ in range(5):
         probes = _smooth(jumps, probes)
     links = jumps.tocoo(copy=True)

@@ -4,6 +4,7 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse import csgraph, csr_array
 
+from .inputs import size_of
 from .moves import Moves
 
 
@@ -19,7 +20,7 @@ def with_restarts(moves: Moves, start: np.ndarray) -> csr_array:
 
 def closed_classes(graph: csr_array) -> list[np.ndarray]:
     """The closed classes of a `with_restarts` graph. If episodic, only those a start can reach."""
-    restart = graph.shape[0] - 1
+    restart = size_of(graph) - 1
     number, component = csgraph.connected_components(graph, connection="strong")
     source, target = graph.tocoo().coords
     closed = np.ones(number, bool)
@@ -43,13 +44,13 @@ def period(graph: csr_array, states: np.ndarray) -> int:
     edges = graph[states][:, states].tocoo()
     source, target = edges.coords
     # Lengths count half steps, since a restart takes two edges but only one step.
-    restart = states == graph.shape[0] - 1
+    restart = states == size_of(graph) - 1
     edges.data = np.where(restart[source] | restart[target], 1.0, 2.0)
     depth = csgraph.dijkstra(edges.tocsr(), indices=0)
     return int(np.gcd.reduce((depth[source] + edges.data - depth[target]).astype(int))) // 2
 
 
 def _reached(graph: csr_array, origin: int) -> np.ndarray:
-    reached = np.zeros(graph.shape[0], bool)
+    reached = np.zeros(size_of(graph), bool)
     reached[csgraph.breadth_first_order(graph, origin, return_predecessors=False)] = True
     return reached

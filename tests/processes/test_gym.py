@@ -1,0 +1,124 @@
+import gymnasium
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from jaxtd import from_gymnasium
+
+LAKE_VALUES = [
+    0.0123561373251632,
+    0.0104244609548139,
+    0.0193384358808873,
+    0.0094777482782566,
+    0.0147870515672362,
+    0.0,
+    0.0388944493542735,
+    0.0,
+    0.0326024740055248,
+    0.084337642126329,
+    0.1378108544394099,
+    0.0,
+    0.0,
+    0.1703448215604348,
+    0.4335794416079224,
+    0.0,
+]
+LAKE_STATIONARY = [
+    0.4251151033673377,
+    0.1668923595437995,
+    0.07556197526406067,
+    0.03778098763203035,
+    0.16200234720592216,
+    0.0,
+    0.0220125786163522,
+    0.0,
+    0.060891938250428816,
+    0.02067346754536427,
+    0.01248833920134814,
+    0.0,
+    0.0,
+    0.009313592729680116,
+    0.0072673106436760854,
+    0.0,
+]
+
+
+def table_values(env, policy, discount):
+    table = env.unwrapped.P
+    onward, rewards = np.zeros((len(table),) * 2), np.zeros(len(table))
+    for (state, action), chance in np.ndenumerate(policy):
+        for probability, target, reward, done in table[state][action]:
+            onward[state, target] += chance * probability * (not done)
+            rewards[state] += chance * probability * reward
+    return np.linalg.solve(np.eye(len(table)) - discount * onward, rewards)
+
+
+def test_frozen_lake():
+    mrp = from_gymnasium(gymnasium.make("FrozenLake-v1"))
+    assert_allclose(mrp.true_values, LAKE_VALUES, rtol=1e-12)
+    assert_allclose(mrp.stationary, LAKE_STATIONARY, rtol=1e-12)
+    assert np.flatnonzero(mrp.terminal).tolist() == [5, 7, 11, 12, 15]
+
+
+@pytest.mark.parametrize(
+    ("name", "start_value", "length"),
+    [
+        ("FrozenLake-v1", 0.012356137325163215, 7.672602383907184),
+        ("CliffWalking-v1", -1072.2360266829362, 6453.123030589952),
+        ("Taxi-v4", -384.804036835819, 2479.12700803177),
+    ],
+)
+def test_start_value_and_episode_length(name, start_value, length):
+    mrp = from_gymnasium(name)
+    assert np.dot(mrp.start, mrp.true_values) == pytest.approx(start_value, rel=1e-11)
+    ending = 1 - mrp.continuing.sum(axis=1)
+    assert 1 / np.dot(mrp.stationary, ending) == pytest.approx(length, rel=1e-10)
+
+
+@pytest.mark.parametrize("name", ["CliffWalking-v1", "Taxi-v4"])
+def test_done_belongs_to_the_transition(name):
+    env = gymnasium.make(name)
+    shape = len(env.unwrapped.P), len(env.unwrapped.P[0])
+    policy = np.random.default_rng(0).dirichlet(np.ones(shape[1]), shape[0])
+    mrp = from_gymnasium(env, 0.95, policy)
+    assert_allclose(mrp.true_values, table_values(env, policy, 0.95), rtol=1e-11)
+
+
+def test_one_action_for_each_state():
+    env, actions = gymnasium.make("FrozenLake-v1"), np.arange(16) % 3
+    expected = table_values(env, np.eye(4)[actions], 0.99)
+    assert_allclose(from_gymnasium(env, policy=actions).true_values, expected, atol=1e-14)
+
+
+def test_pushing_at_a_wall_does_not_end_an_episode():
+    mrp = from_gymnasium(gymnasium.make("FrozenLake-v1", is_slippery=False), policy=[0] * 16)
+    assert mrp.closed_classes == [[0]]
+    assert mrp.stationary[0] == 1
+
+
+def test_outcomes_between_the_same_states_keep_their_own_rewards():
+    mrp = from_gymnasium("CliffWalking-v1")
+    stays = (np.asarray(mrp.moves.source) == 36) & (np.asarray(mrp.moves.target) == 36)
+    assert sorted(np.asarray(mrp.move_rewards)[stays]) == [-100, -1, -1]
+
+
+@pytest.mark.parametrize(
+    ("policy", "message"),
+    [
+        (np.ones((4, 16)) / 16, r"policy has shape \(4, 16\)"),
+        (np.ones((16, 4)), "policy row 0"),
+        ([[2, -1, 0, 0]] * 16, "policy row 0"),
+        ([0] * 15 + [4], r"policy\[15\] is 4"),
+        ([0.5] * 16, r"policy\[0\] is 0.5"),
+    ],
+)
+def test_bad_policies(policy, message):
+    with pytest.raises(ValueError, match=message):
+        from_gymnasium("FrozenLake-v1", policy=policy)
+
+
+def test_environments_that_no_table_describes():
+    with pytest.raises(ValueError, match="CartPoleEnv has no transition table"):
+        from_gymnasium("CartPole-v1")
+    with pytest.raises(ValueError, match="fickle_passenger"):
+        from_gymnasium(gymnasium.make("Taxi-v4", fickle_passenger=True))
