@@ -16,3 +16,12 @@ from .processes.gym import from_gymnasium as from_gymnasium
 from .processes.mrp import MRP as MRP
 from .processes.process import Process as Process
 from .processes.raw import RawProcess as RawProcess
+from .simulation.compare import compare as compare
+from .simulation.comparison import Comparison as Comparison
+from .simulation.run import Run as Run
+from .simulation.simulate import simulate as simulate
+from .simulation.term import ode_term as ode_term
+from .solvers.bdf import LowRankBDF as LowRankBDF
+from .solvers.low_rank import LowRank as LowRank
+from .solvers.low_rank import LowRankTerm as LowRankTerm
+from .solvers.outcome import Outcome as Outcome

@@ -1,0 +1,138 @@
+"""`compare`: does z = θ + T(θ) follow the gradient flow more closely than θ does?"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from ..base.checks import is_traced
+from ..base.machine import require_memory
+from ..base.wrapped import Wrapped
+from ..dynamics.bracket import Field
+from ..dynamics.td import TD
+from ..solvers.outcome import Outcome
+from .blocks import layout
+from .comparison import Comparison
+from .problems import checked_problems, checked_starts, checked_times
+from .pull_back import pull_back
+from .run import Run
+from .simulate import simulate
+
+_NOISE = 100  # a distance within this many tolerances may be the solver's error
+
+
+def compare(
+    td: TD | Sequence[TD],
+    transform: Field | Sequence[Field],
+    starts: Any,
+    ts: Any,
+    rtol: Any = 1e-8,
+    atol: Any = 1e-10,
+    *,
+    remainder: bool = True,
+    **options: Any,
+) -> Comparison:
+    """Solve TD from each θ₀, and the gradient flow from θ₀ and from z₀ = θ₀ + T(θ₀).
+
+    z(t) is the image of the TD solution, so it needs no solve of its own.
+
+    Args:
+        td, starts, ts, rtol, atol: as in `simulate`.
+        transform: T, any JAX function of θ. For a list of problems, one T or a list of them.
+        remainder: whether to evaluate R^h along the trajectories.
+        options: `method`, `max_steps` and `progress`, as in `simulate`.
+    """
+    problems, axes = checked_problems(td)
+    transforms = _checked_transforms(problems, transform)
+    starts, ts = checked_starts(problems[0], axes, starts), checked_times(ts)
+    if unknown := options.keys() - {"method", "max_steps", "progress"}:
+        raise TypeError(f"compare got an unexpected argument {unknown.pop()!r}.")
+    if starts.shape[1] == 0:
+        raise ValueError("starts is empty: a comparison needs at least one start.")
+    require_memory("The comparison", 7 * 8 * starts.size * len(ts), "Save fewer times or starts.")
+    reasons = [problem.why_no_remainder() for problem in problems]
+    reason = (reasons[0] if all(reasons) else None) if remainder else "it was not asked for."
+
+    solve = functools.partial(simulate, problems, ts=ts, rtol=rtol, atol=atol, **options)
+    moved = [_moved(*pair) for pair in zip(transforms, starts, strict=True)]
+    moved = jnp.stack(moved)
+    # A start where T is not finite is an outcome, so it must get past the check of the input.
+    runs = (
+        solve(starts, flow="td"),
+        solve(starts, flow="gradient"),
+        solve(jnp.where(jnp.isfinite(moved), moved, starts), flow="gradient"),
+    )
+    numpy: Any = jnp if is_traced(runs) else np
+    errors = None if runs[0].error is None else numpy.stack([run.error for run in runs]).max(0)
+    measure = _measure if reason else _measure_with_remainder
+    parts = []
+    for i, pair in enumerate(zip(problems, transforms, strict=True)):
+        members = _members(runs, errors, i, numpy)
+        shared = (*pair, runs[0].rtol, runs[0].atol)
+        count, m = starts.shape[1:]
+        cut = layout((shared, members), count, max(1, 256 // len(ts)), 2**12 * len(ts) * (m + 256))
+        work = functools.partial(cut.apply, measure, shared)
+        parts.append(cut.run(work, members, "Comparing", options.get("progress")))
+    fields = jax.tree.map(lambda *each: numpy.stack(each), *parts)
+    names = ("td", "gradient", "gradient_from_z")
+    fields |= {name: run.theta for name, run in zip(names, runs, strict=True)} | {"error": errors}
+    fields = jax.tree.map(lambda x: jax.device_put(x if axes else numpy.asarray(x)[0]), fields)
+    return Comparison(ts=ts, why_no_remainder=reason, **fields)
+
+
+def _checked_transforms(problems: list[TD], transform: Any) -> list[Wrapped]:
+    several = isinstance(transform, list | tuple)
+    each = transform if several else [transform] * len(problems)
+    if len(each) != len(problems):
+        raise ValueError(f"There are {len(each)} transformations for {len(problems)} problems.")
+    return [Wrapped(td.checked_transform(one)) for td, one in zip(problems, each, strict=True)]
+
+
+@jax.jit
+def _moved(transform: Wrapped, starts: Float[Array, "start m"]) -> Float[Array, "start m"]:
+    return starts + jax.lax.map(transform.unwrap(), starts, batch_size=min(len(starts), 256))
+
+
+def _members(runs: Sequence[Run], errors: Any, problem: int, numpy: Any) -> tuple[Any, ...]:
+    outcomes = numpy.stack([numpy.asarray(run.outcome)[problem] for run in runs], axis=-1)
+    error = numpy.zeros(len(outcomes)) if errors is None else errors[problem]
+    return *(numpy.asarray(run.theta)[problem] for run in runs), outcomes, error
+
+
+def _measure(shared: tuple[TD, Wrapped, Any, Any], member: tuple[Array, ...]) -> dict[str, Any]:
+    _, wrapped, rtol, atol = shared
+    theta, gradient, gradient_from_z, outcomes, error = member
+    transform = wrapped.unwrap()
+    z = theta + jax.vmap(transform)(theta)
+    pulled = jax.vmap(functools.partial(pull_back, transform))(theta, z - gradient_from_z)
+    before, after, in_theta = (
+        jnp.linalg.norm(gap, axis=-1) for gap in (theta - gradient, z - gradient_from_z, pulled)
+    )
+    outcome = outcomes[jnp.argmax(outcomes != Outcome.FINISHED)]
+    broken = (outcome == Outcome.FINISHED) & ~jnp.isfinite(z).all()
+    outcome = jnp.where(broken, jnp.int32(Outcome.NOT_FINITE), outcome)
+    size = jnp.linalg.norm(theta, axis=-1).max()
+    noise = _NOISE * (rtol * size + atol * theta.shape[-1] ** 0.5) + error * jnp.maximum(size, 1)
+    resolved = (outcome == Outcome.FINISHED) & (before.max() > noise) & (after.max() > noise)
+    return {
+        "transformed": z,
+        "distance": before,
+        "transformed_distance": after,
+        "distance_in_theta": in_theta,
+        "gain": jnp.where(resolved, before.max() / after.max(), jnp.nan),
+        "gain_in_theta": jnp.where(resolved, before.max() / in_theta.max(), jnp.nan),
+        "outcome": outcome,
+    } | dict.fromkeys(("remainder", "defect", "second_order"))
+
+
+def _measure_with_remainder(
+    shared: tuple[TD, Wrapped, Any, Any], member: tuple[Array, ...]
+) -> dict[str, Any]:
+    td, transform, theta = shared[0], shared[1].unwrap(), member[0]
+    whole, defect = td.remainder(transform, theta), -td.residual(transform, theta) / td.h**2
+    parts = {"remainder": whole, "defect": defect, "second_order": whole - defect}
+    return _measure(shared, member) | parts

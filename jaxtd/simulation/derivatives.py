@@ -1,0 +1,69 @@
+"""Derivatives of a solve, in forward and reverse mode, from diffrax's differentiable loop."""
+
+from collections.abc import Callable
+from typing import Any
+
+import diffrax
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from ..dynamics.flow import Flow
+from ..solvers.outcome import Outcome
+from .stepping import Job, Member, Solved
+
+_MAX_STEPS = 16**5
+
+
+def differentiable(solve: Callable[[Job, Member], Solved], job: Job, members: Member) -> Solved:
+    """`solve(job, members)`, with derivatives of θ in the starts, the flows and the times."""
+    solved = solve(*jax.lax.stop_gradient((job, members)))
+    finished = solved.outcome == Outcome.FINISHED
+    return solved._replace(theta=_with_derivative(solved.theta, job, members, finished))
+
+
+@eqx.filter_custom_jvp
+def _with_derivative(theta: Array, job: Job, members: Member, finished: Array) -> Array:
+    return theta
+
+
+@_with_derivative.def_jvp
+def _jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    def again(job: Job, members: Member) -> Array:
+        return jax.vmap(_solve_again, (None, 0, 0))(job, members, primals[3])
+
+    # Returning the decorated function's value keeps higher derivatives right.
+    return _with_derivative(*primals), eqx.filter_jvp(again, primals[1:3], tangents[1:3])[1]
+
+
+def _solve_again(job: Job, member: Member, finished: Array) -> Float[Array, "time m"]:
+    """A failed start stays at one harmless point, so it adds nothing to any derivative."""
+    flow = jax.tree.map(
+        lambda x: jnp.where(finished, x, jax.lax.stop_gradient(x)), job.flows[member.problem]
+    )
+    start = jnp.where(finished, member.start, 0)
+    ts = jnp.where(finished, job.ts, 0)
+    solution = diffrax.diffeqsolve(
+        diffrax.ODETerm(_with_probe),
+        diffrax.Tsit5(),
+        0.0,
+        ts[-1],
+        None,
+        (start, jnp.asarray(np.random.default_rng(0).normal(size=start.shape))),
+        flow,
+        saveat=diffrax.SaveAt(ts=ts),
+        stepsize_controller=diffrax.PIDController(*jax.lax.stop_gradient((job.rtol, job.atol))),
+        adjoint=diffrax.DirectAdjoint(),
+        max_steps=_MAX_STEPS,
+        throw=False,
+    )
+    assert solution.ys is not None
+    return solution.ys[0] * jnp.where(solution.result == diffrax.RESULTS.successful, 1, jnp.nan)
+
+
+def _with_probe(t: Any, state: Any, flow: Any) -> tuple[Array, Array]:
+    """θ and a small change of it. Alone, θ at rest would allow steps too long for a derivative."""
+    assert isinstance(flow, Flow)
+    return jax.jvp(flow, state[:1], state[1:])

@@ -1,0 +1,68 @@
+"""The result of `simulate`."""
+
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from ..base.checks import is_traced
+from ..solvers.outcome import Outcome
+
+
+class Run(eqx.Module):
+    """Trajectories of one flow. With a list of problems, a problem axis comes before `start`.
+
+    Attributes:
+        ts: the saved times.
+        theta: θ at those times, NaN after a start has failed. None if `summary` was given.
+        summary: the value of `summary` for each start, or None.
+        outcome: the `Outcome` of each start.
+        stop_time: how far each start got.
+        steps: the steps tried, 0 for a closed form.
+        stiff: whether BDF took over from Tsit5.
+        rtol, atol: the tolerances used, which a value function with kinks loosens.
+        error: for such a function, the measured accuracy: the worst ‖Δθ‖ / max(‖θ‖, 1) against a
+            second solve at ten times the tolerances. Otherwise None.
+    """
+
+    ts: Float[Array, " time"]
+    theta: Float[Array, "*problem start time m"]
+    summary: Any
+    outcome: Int[Array, "*problem start"]
+    stop_time: Float[Array, "*problem start"]
+    steps: Int[Array, "*problem start"]
+    stiff: Bool[Array, "*problem start"]
+    rtol: Float[Array, ""]
+    atol: Float[Array, ""]
+    error: Float[Array, "*problem start"] | None
+
+    @property
+    def ok(self) -> Bool[Array, "*problem start"]:
+        """Whether each start reached the last time."""
+        return self.outcome == Outcome.FINISHED
+
+    def __repr__(self) -> str:
+        if is_traced(self):
+            return eqx.tree_pformat(self)
+        lines = [
+            f"Run to t = {float(np.asarray(self.ts)[-1]):g}: {tally(self.outcome)}",
+            f"  tolerances: rtol {float(np.max(self.rtol)):g}, atol {float(np.max(self.atol)):g}",
+        ]
+        if self.error is not None:
+            lines.append(f"  {kinks(self.error)}")
+        return "\n".join(lines)
+
+
+def tally(outcome: Any) -> str:
+    """A count such as "8 starts, 7 finished, 1 diverged"."""
+    codes = np.asarray(outcome)
+    counts = [(np.sum(codes == kind), kind.name.lower().replace("_", " ")) for kind in Outcome]
+    total = f"{codes.size:,} start{'' if codes.size == 1 else 's'}"
+    return ", ".join([total, *(f"{count:,} {name}" for count, name in counts if count)])
+
+
+def kinks(error: Any) -> str:
+    """The accuracy reached for a value function with kinks."""
+    worst = np.fmax.reduce(np.asarray(error), axis=None, initial=0)
+    return f"the value function has kinks, which limit the accuracy: error about {worst:.1e}"
