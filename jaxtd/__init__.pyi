@@ -25,3 +25,5 @@ from .solvers.bdf import LowRankBDF as LowRankBDF
 from .solvers.low_rank import LowRank as LowRank
 from .solvers.low_rank import LowRankTerm as LowRankTerm
 from .solvers.outcome import Outcome as Outcome
+from .dynamics.regions import Box as Box
+from .dynamics.regions import Trajectories as Trajectories

@@ -1,0 +1,1 @@
+"""Readers: a chain from a matrix file or a log."""

@@ -1,0 +1,1 @@
+"""Sampled TD: the algorithm itself, one transition at a time."""
