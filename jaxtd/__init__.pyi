@@ -27,3 +27,5 @@ from .solvers.low_rank import LowRankTerm as LowRankTerm
 from .solvers.outcome import Outcome as Outcome
 from .dynamics.regions import Box as Box
 from .dynamics.regions import Trajectories as Trajectories
+from .analysis.claims import Assumption as Assumption
+from .analysis.claims import Claim as Claim
