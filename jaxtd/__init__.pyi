@@ -29,3 +29,6 @@ from .dynamics.regions import Box as Box
 from .dynamics.regions import Trajectories as Trajectories
 from .analysis.claims import Assumption as Assumption
 from .analysis.claims import Claim as Claim
+from .transforms.report import Report as Report
+from .transforms.transform import Transform as Transform
+from .transforms.transform import load_transform as load_transform

@@ -1,0 +1,127 @@
+"""What is known about one transformation."""
+
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Float
+
+from ..base.checks import is_traced
+
+CHECKPOINTS = 48
+_COLLAPSE = 0.25
+_MEANINGS = {
+    "exact": "solves the PDE L(T) = 𝒜 exactly",
+    "least squares": "is the affine T nearest to solving the PDE L(T) = 𝒜",
+    "residual": "minimises ‖L(T) − 𝒜‖²",
+    "pde": "approximates a solution of the PDE L(T) = 𝒜",
+    "trajectories": "fits trajectories at this h, and does not solve the PDE",
+}
+
+
+def _number(default: float = np.nan) -> Any:
+    return eqx.field(default=default, converter=np.float64)
+
+
+def _curve() -> Any:
+    return eqx.field(default_factory=lambda: np.full(CHECKPOINTS, np.nan))
+
+
+class History(eqx.Module):
+    """The relative error on training and validation data at each checkpoint, padded with NaN."""
+
+    step: Float[np.ndarray, " checkpoint"] = _curve()
+    training: Float[np.ndarray, " checkpoint"] = _curve()
+    validation: Float[np.ndarray, " checkpoint"] = _curve()
+
+
+class Report(eqx.Module):
+    """Figures for one T, from data used neither to train nor to select it. NaN means unknown.
+
+    Attributes:
+        objective: what T was made to do.
+        h: the h that it was made for.
+        residual: ‖L(T) − 𝒜‖ / ‖𝒜‖ over the held-out points.
+        gain, gain_in_theta: medians over the held-out starts that give a figure, as in `compare`.
+        horizon: the time up to which those were followed.
+        held_out, failed: how many starts were held out, and how many of them did not finish.
+        smallest_stretch, largest_stretch: the extreme singular values of I + DT that were seen.
+        folds: whether det(I + DT) was seen to be negative.
+        separation: the least factor by which a distance between two held-out starts changes.
+        slope, h_limit: for an affine T, ‖K₁‖ and the h below which I + K₁ is surely invertible.
+        obstruction: why no smooth solution of the PDE exists on the region, if that is so.
+        history: the course of training.
+        interrupted, met_nan: whether Ctrl-C or a NaN ended training early.
+    """
+
+    objective: str = eqx.field(static=True)
+    h: float = _number()
+    residual: float = _number()
+    gain: float = _number()
+    gain_in_theta: float = _number()
+    horizon: float = _number()
+    held_out: int = eqx.field(default=0, converter=np.int64)
+    failed: int = eqx.field(default=0, converter=np.int64)
+    smallest_stretch: float = _number()
+    largest_stretch: float = _number()
+    folds: bool = eqx.field(default=False, converter=np.bool_)
+    separation: float = _number()
+    slope: float = _number()
+    h_limit: float = _number()
+    obstruction: str | None = eqx.field(default=None, static=True)
+    history: History = eqx.field(default_factory=History)
+    interrupted: bool = eqx.field(default=False, converter=np.bool_)
+    met_nan: bool = eqx.field(default=False, converter=np.bool_)
+
+    @property
+    def invertible(self) -> bool:
+        """Whether I + DT was invertible at every point examined."""
+        return bool(self.smallest_stretch > 1e-3 and not self.folds)
+
+    @property
+    def helps(self) -> bool:
+        """Whether both gains exceed 1, and not because θ + T(θ) shrinks the starts together."""
+        return bool(self.gain > 1 and self.gain_in_theta > 1 and not self.separation < _COLLAPSE)
+
+    @property
+    def verdict(self) -> str:
+        """The report's first line: whatever is wrong with T, or else what it achieves."""
+        least = np.minimum(self.gain, self.gain_in_theta)
+        faults = {
+            f"No smooth T exists here: {self.obstruction}": self.obstruction is not None,
+            "θ + T(θ) is not invertible everywhere on the region.": (
+                not self.invertible and not np.isnan(self.smallest_stretch)
+            ),
+            "θ + T(θ) collapses the starts together.": self.separation < _COLLAPSE,
+            "T does not help: z is no closer to the gradient flow than θ is.": least <= 1,
+        }
+        if found := [fault for fault, holds in faults.items() if holds]:
+            return " ".join(found)
+        if self.helps:
+            return f"T helps: z is {least:.3g} times closer to the gradient flow than θ is."
+        if self.held_out:
+            return "No gain can be given: no start finished with distances above solver error."
+        return f"T {_MEANINGS[self.objective]}."
+
+    def __repr__(self) -> str:
+        if is_traced(self):
+            return eqx.tree_pformat(self)
+        rows = {
+            f"objective: {self.objective} (T {_MEANINGS[self.objective]}), h = {self.h:.3g}": 0,
+            f"relative residual: {self.residual:.3g}": self.residual,
+            f"median gain: {self.gain:.3g}, in θ: {self.gain_in_theta:.3g}": self.gain,
+            f"held out: {self.held_out} starts to t = {self.horizon:.3g}, {self.failed} failed": (
+                self.horizon
+            ),
+            f"singular values of I + DT: {self.smallest_stretch:.3g} to "
+            f"{self.largest_stretch:.3g}": self.smallest_stretch,
+            f"distances between starts: at least {self.separation:.3g} of what they were": (
+                self.separation
+            ),
+            f"‖K₁‖ = {self.slope:.3g}: good for h well below {self.h_limit:.3g}": self.slope,
+        }
+        lines = [row for row, figure in rows.items() if not np.isnan(figure)]
+        if self.interrupted or self.met_nan:
+            cause = "was interrupted" if self.interrupted else "met a NaN"
+            lines.append(f"training {cause}: this is its best validated state")
+        return "\n  ".join([self.verdict, *lines])

@@ -1,0 +1,109 @@
+"""The file of a saved transformation: a NumPy archive of arrays and one JSON description.
+
+Only the classes in `_classes` are rebuilt from it, so loading runs no code from the file.
+"""
+
+import dataclasses
+import json
+import os
+import zipfile
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from ..base.checks import require_float64
+from ..base.files import replacing
+from ..values.value import Value
+from . import shifts
+from .report import History, Report
+
+FORMAT, VERSION = "jaxtd transform", 1
+_MAX_BYTES = 2**32
+
+Path = str | os.PathLike[str]
+
+
+def write(path: Path, parts: dict[str, Any]) -> None:
+    """Store `parts`, which may hold arrays, JSON values, jaxtd's forms of T and one of a user's."""
+    arrays: dict[str, Any] = {}
+
+    def describe(part: Any) -> Any:
+        if eqx.is_array(part):
+            name = f"array_{len(arrays)}"
+            arrays[name] = np.asarray(part)
+            return {"array": name}
+        if isinstance(part, Value):
+            return {"value": None}
+        if type(part) in _classes().values():
+            fields = {f.name: describe(getattr(part, f.name)) for f in dataclasses.fields(part)}
+            return {"class": type(part).__name__, "fields": fields}
+        if isinstance(part, tuple):
+            return [describe(item) for item in part]
+        if part is None or isinstance(part, str | int | float):
+            return part
+        return {"network": describe(tuple(jax.tree.leaves(eqx.filter(part, eqx.is_array))))}
+
+    described = {name: describe(part) for name, part in parts.items()}
+    header = {"format": FORMAT, "version": VERSION, "dtype": "float64", "parts": described}
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        np.savez(file, description=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+
+
+def read(path: Path, value: Value, like: Any) -> dict[str, Any]:
+    """The parts that `write` stored, around the value function `value` and the network `like`."""
+    require_float64()
+    header, arrays = _contents(path)
+
+    def build(part: Any) -> Any:
+        match part:
+            case {"array": name}:
+                return jax.device_put(arrays[name])
+            case {"value": None}:
+                return value
+            case {"class": name, "fields": fields}:
+                return _classes()[name](**{key: build(field) for key, field in fields.items()})
+            case {"network": leaves}:
+                return _filled(path, like, build(leaves))
+            case list():
+                return tuple(map(build, part))
+        return part
+
+    try:
+        return {name: build(part) for name, part in header["parts"].items()}
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"{path} is damaged: {error!r}") from error
+
+
+def _classes() -> dict[str, type]:
+    return {kind.__name__: kind for kind in (Report, History, shifts.Affine)}
+
+
+def _contents(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > _MAX_BYTES:
+                raise ValueError("it unpacks to more than 4 GiB")
+        with np.load(path, allow_pickle=False) as archive:
+            arrays = dict(archive)
+        header = json.loads(arrays["description"].tobytes())
+        kind, version = header["format"], header["version"]
+    except (zipfile.BadZipFile, KeyError, ValueError, EOFError, MemoryError) as error:
+        raise ValueError(f"{path} is not a saved transformation, or is damaged: {error}") from error
+    if (kind, version) != (FORMAT, VERSION):
+        raise ValueError(
+            f"{path} holds a {kind!r} of format version {version}, and this jaxtd reads "
+            f"{FORMAT!r} version {VERSION}. Upgrade jaxtd to open it."
+        )
+    return header, arrays
+
+
+def _filled(path: Path, like: Any, leaves: tuple[jax.Array, ...]) -> Any:
+    if like is None:
+        raise ValueError(f"{path} holds your own network's weights. Pass such a network as like=.")
+    template, rest = eqx.partition(like, eqx.is_array)
+    found, stored = ([leaf.shape for leaf in jax.tree.leaves(tree)] for tree in (template, leaves))
+    if found != stored:
+        raise ValueError(f"like has arrays of shapes {found}, but {path} holds {stored}.")
+    return eqx.combine(jax.tree.unflatten(jax.tree.structure(template), leaves), rest)

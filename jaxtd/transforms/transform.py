@@ -1,0 +1,163 @@
+"""A transformation made by jaxtd: a function of θ, with its report."""
+
+import dataclasses
+import os
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from ..base.checks import is_traced, real_array, real_numpy
+from ..base.wrapped import Wrapped
+from ..dynamics.bracket import Field
+from ..dynamics.td import TD
+from ..simulation.pull_back import pull_back
+from . import storage
+from .report import Report
+
+_ONLY_AT_ITS_H = (
+    "gain gain_in_theta horizon smallest_stretch largest_stretch separation"  # Report's fields
+)
+
+
+class Transform(eqx.Module):
+    """T, which takes one θ or an array of them. z = θ + T(θ) should follow the gradient flow.
+
+    Attributes:
+        report: how well it does.
+    """
+
+    function: Wrapped
+    factor: Float[Array, ""]
+    report: Report
+    # A θ, with 𝒮 and 𝒜 there. They identify the problem that T was made for.
+    signature: Float[Array, "3 m"]
+
+    @classmethod
+    def made_for(cls, td: TD, function: Field, report: Report, point: Any = None) -> Self:
+        """`function` as a transformation of `td`. `point` is a θ at which td's fields are finite."""
+        if point is None:
+            point = np.random.default_rng(0).normal(size=td.value.size)
+        return cls(Wrapped(function), jax.device_put(np.float64(1)), report, _signature(td, point))
+
+    def __call__(self, theta: Any) -> Float[Array, "*batch m"]:
+        return _shifts(self.function, self.factor, self._checked("theta", theta))
+
+    def inverse(self, z: Any) -> Float[Array, "*batch m"]:
+        """The θ with θ + T(θ) = z, by Newton's method. Inside `jit`, a failure gives NaN."""
+        theta = _inverses(self.function, self.factor, self._checked("z", z))
+        if not is_traced(theta) and (failed := np.isnan(np.asarray(theta)).any(axis=-1)).any():
+            raise ValueError(
+                f"No θ with θ + T(θ) = z was found for {failed.sum()} of the {failed.size} values "
+                "of z. The map is not invertible near them, or they are far outside its region."
+            )
+        return theta
+
+    def with_h(self, h: Any) -> Self:
+        """T for `td.with_h(h)`. Only solutions of the PDE, which are linear in h, have one."""
+        old, h = self.report, real_numpy("h", h)
+        if old.objective == "trajectories":
+            raise ValueError(
+                'This T was fitted to trajectories at one h (objective="trajectories"), so it is '
+                'not linear in h. Learn one for the new h, or use objective="pde".'
+            )
+        if h.ndim or h < 0 or old.h == 0:
+            raise ValueError(f"T can't be scaled from h = {old.h:g} to h = {h}.")
+        ratio = float(h / old.h)
+        unknown = dict.fromkeys(_ONLY_AT_ITS_H.split(), np.nan)
+        report = dataclasses.replace(
+            old, h=h, slope=ratio * old.slope, held_out=0, failed=0, folds=False, **unknown
+        )
+        signature = self.signature * np.array([[1], [1], [ratio]])
+        return type(self)(self.function, ratio * self.factor, report, signature)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write T and its report to `path`, for `load_transform`."""
+        parts = {"factor": self.factor, "report": self.report, "signature": self.signature}
+        storage.write(path, parts | {"function": self.function.unwrap()})
+
+    def _checked(self, name: str, points: Any) -> Array:
+        array, size = real_array(name, points), self.signature.shape[-1]
+        if array.shape[-1:] != (size,):
+            raise ValueError(f"{name} has shape {array.shape}, but T takes {size} parameters.")
+        return array
+
+    def __repr__(self) -> str:
+        return repr(self.report)
+
+
+def load_transform(path: str | os.PathLike[str], td: TD, like: Any = None) -> Transform:
+    """The transformation saved at `path`, refused unless it was made for `td`.
+
+    A file holds numbers and no code, so a T learned with your own `network` needs a network of
+    the same shape as `like`.
+    """
+    parts = storage.read(path, td.value, like)
+    stored = np.asarray(parts["signature"])
+    if stored.shape[1] != td.value.size:
+        raise ValueError(
+            f"{path} was made for a value function with {stored.shape[1]} parameters, and this "
+            f"one has {td.value.size}."
+        )
+    misses = np.linalg.norm(np.asarray(_signature(td, stored[0])) - stored, axis=1)
+    _, same_gradient, same_skew = misses <= 1e-9 * np.linalg.norm(stored[1:])
+    if not same_gradient:
+        raise ValueError(f"{path} was made for another process or value function than this one.")
+    if not same_skew:
+        raise ValueError(
+            f"{path} was made for another skew part: its h is {parts['report'].h:.9g}, and this "
+            f"problem's is {float(td.h):.9g}. Load it with the problem that it was made for."
+        )
+    return Transform(**parts | {"function": Wrapped(parts["function"])})
+
+
+def _signature(td: TD, point: Any) -> Float[Array, "3 m"]:
+    return jax.device_put(np.stack([point, td.gradient(point), td.skew(point)]))
+
+
+def _each(function: Field, points: Array) -> Array:
+    if points.ndim == 1:
+        return function(points)
+    flat = points.reshape(-1, points.shape[-1])
+    lanes = min(len(flat), 512) or None
+    return jax.lax.map(function, flat, batch_size=lanes).reshape(points.shape)
+
+
+@jax.jit
+def _shifts(function: Wrapped, factor: Array, theta: Array) -> Array:
+    return factor * _each(function.unwrap(), theta)
+
+
+@jax.jit
+def _inverses(function: Wrapped, factor: Array, zs: Array) -> Array:
+    return _each(lambda z: _inverse(lambda theta: factor * function.unwrap()(theta), z), zs)
+
+
+def _inverse(shift: Field, z: Float[Array, " m"]) -> Float[Array, " m"]:
+    lengths = 0.5 ** np.arange(8)
+
+    def miss(theta: Array) -> Array:
+        return theta + shift(theta) - z
+
+    def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        theta, missed, _, count = state
+        trials = theta - lengths[:, None] * pull_back(shift, theta, missed)
+        misses = jax.vmap(miss)(trials)
+        sizes = jnp.linalg.norm(misses, axis=1)
+        best = jnp.nanargmin(sizes)
+        better = sizes[best] < jnp.linalg.norm(missed)
+        theta, missed = (
+            jnp.where(better, trials[best], theta),
+            jnp.where(better, misses[best], missed),
+        )
+        return theta, missed, better & (sizes[best] > 1e-15 * scale), count + 1
+
+    first = miss(z)
+    scale = jnp.linalg.norm(z) + jnp.linalg.norm(first)
+    theta, missed, _, _ = jax.lax.while_loop(
+        lambda state: state[2] & (state[3] < 100), improve, (z, first, True, 0)
+    )
+    return jnp.where(jnp.linalg.norm(missed) <= 1e-9 * scale, theta, jnp.nan)
