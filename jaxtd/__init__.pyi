@@ -32,3 +32,5 @@ from .analysis.claims import Claim as Claim
 from .transforms.report import Report as Report
 from .transforms.transform import Transform as Transform
 from .transforms.transform import load_transform as load_transform
+from .processes.algorithm import Algorithm as Algorithm
+from . import plots as plots

@@ -1,0 +1,14 @@
+from .bounds import bound as bound
+from .canvas import panels as panels
+from .canvas import save as save
+from .chain import currents as currents
+from .histories import distance as distance
+from .histories import energy as energy
+from .histories import remainder as remainder
+from .learning import residual as residual
+from .portraits import figure_1 as figure_1
+from .portraits import phase_portrait as phase_portrait
+from .portraits import projection as projection
+from .sweeps import distance_against_h as distance_against_h
+from .sweeps import gain_against_h as gain_against_h
+from .sweeps import gains as gains

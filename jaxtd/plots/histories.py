@@ -1,0 +1,74 @@
+"""Distance, energy and remainder against time, with bands over the starts."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from ..dynamics.td import TD
+from . import marks
+from .canvas import prepared
+from .results import Starts, counted, finished_only, has, named
+
+
+def distance(
+    result: Any, *, in_theta: bool = False, problem: int | None = None, ax: Axes | None = None
+) -> Axes:
+    """‖θ − g(θ₀)‖ and ‖z − g(z₀)‖ against time, with g the gradient flow.
+
+    `result` is a comparison, or a dict of them by name for several T on the same starts. With
+    `in_theta`, z's distance is pulled back through (I + DT)⁻¹.
+    """
+    each = {name: Starts(one, problem) for name, one in named(result).items()}
+    first, field = (
+        next(iter(each.values())),
+        "distance_in_theta" if in_theta else "transformed_distance",
+    )
+    ax = _over_time(ax, "distance to the gradient flow" + r", in $\theta$" * in_theta)
+    marks.band(ax, first.ts, first.finished("distance"), marks.TD, r"TD, $\theta$")
+    for i, (name, starts) in enumerate(each.items()):
+        marks.band(ax, starts.ts, starts.finished(field), marks.nth(i), f"transformed, $z${name}")
+    return _finish(ax, {name: starts.ok for name, starts in each.items()})
+
+
+def energy(result: Any, td: TD, *, problem: int | None = None, ax: Axes | None = None) -> Axes:
+    """E = ½‖V − V*‖²_S against time, along a run or along the three flows of a comparison."""
+    starts = Starts(result, problem)
+    curves = [
+        ("td", marks.TD, r"TD, $\theta$"),
+        ("transformed", marks.TRANSFORMED, "transformed, $z$"),
+        ("gradient", marks.GRADIENT, "gradient flow"),
+    ]
+    ax = _over_time(ax, "energy $E$")
+    for name, style, label in (
+        [("theta", marks.TD, r"$\theta$")] if has(result, "theta") else curves
+    ):
+        paths = np.nan_to_num(starts.finished(name))
+        # One start at a time, so that only [time, n] values exist at once.
+        energies = finished_only(np.stack([td.energy(path) for path in paths]), starts.ok)
+        if (energies < 0).any():  # S is indefinite, as it can be off-policy
+            ax.set_yscale("linear")
+        marks.band(ax, starts.ts, energies, style, label)
+    return _finish(ax, {"": starts.ok})
+
+
+def remainder(result: Any, *, problem: int | None = None, ax: Axes | None = None) -> Axes:
+    """‖R^h‖ against time, beside its two parts: T's defect and the second-order term."""
+    starts = Starts(result, problem)
+    parts = {"remainder": "whole", "second_order": "second-order part", "defect": "defect of $T$"}
+    ax = _over_time(ax, r"remainder $\|R^h\|$")
+    for i, (name, label) in enumerate(parts.items()):
+        sizes = np.linalg.norm(starts.finished(name), axis=-1)
+        marks.band(ax, starts.ts, sizes, marks.nth(i), label)
+    return _finish(ax, {"": starts.ok})
+
+
+def _over_time(ax: Axes | None, quantity: str) -> Axes:
+    ax = prepared(ax, "time $t$", quantity)
+    ax.set_yscale("log")
+    return ax
+
+
+def _finish(ax: Axes, oks: dict[str, np.ndarray]) -> Axes:
+    marks.legend(ax, counted(oks))
+    return ax

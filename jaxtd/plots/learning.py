@@ -1,0 +1,42 @@
+"""How well a transformation was learned."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+
+from ..base.checks import count
+from ..dynamics.bracket import Field
+from ..dynamics.regions import Box
+from ..dynamics.td import TD
+from . import marks
+from .canvas import prepared
+
+
+def residual(
+    td: TD, transform: Field, box: Box, *, points: int = 101, ax: Axes | None = None
+) -> Axes:
+    """‖L(T) − 𝒜‖ over a box of two parameters, relative to the root mean square of ‖𝒜‖ there."""
+    if td.value.size != 2:
+        raise ValueError(
+            f"This map needs 2 parameters, but td's value function has {td.value.size}."
+        )
+    if not isinstance(box, Box):
+        raise TypeError(f"box must be a jaxtd.Box(low, high), not {type(box).__name__}.")
+    sides = np.linspace(*box.bounds(2), count("points", points, 2)).T
+    grid = np.stack(np.meshgrid(*sides), axis=-1)
+    scale = np.sqrt(2 * np.nanmean(np.square(np.asarray(td.skew(grid)))))
+    if not scale > 0:
+        raise ValueError("𝒜 vanishes on the box, as it does for h = 0: there is no PDE to solve.")
+    sizes = np.linalg.norm(td.residual(transform, grid), axis=-1) / scale
+    sizes = np.ma.masked_invalid(np.maximum(sizes, np.finfo(float).eps))
+    ax = prepared(ax, r"$\theta_1$", r"$\theta_2$")
+    top = sizes.max() if sizes.count() else 1
+    # A residual passes through zero, and those dips would use up the colours.
+    norm = LogNorm(min(np.quantile(np.r_[sizes.compressed(), top], 0.01), top / 10), top)
+    mesh = ax.pcolormesh(*sides, sizes, norm=norm, cmap="cividis", rasterized=True)
+    label = r"$\|L(T) - \mathcal{A}\| \, / \, \mathrm{rms}\,\|\mathcal{A}\|$"
+    ax.figure.colorbar(mesh, ax=ax, label=label, extend="min")
+    broken = sizes.size - sizes.count()
+    whole = f"not finite at {broken:,} points, left blank"
+    marks.legend(ax, whole if broken else f"relative residual {np.sqrt(np.mean(sizes**2)):.2g}")
+    return ax

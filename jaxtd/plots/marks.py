@@ -1,0 +1,76 @@
+"""How curves look. Each differs in dashes and marker as well as in its Okabe–Ito colour."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+
+
+class Style(NamedTuple):
+    color: str
+    dashes: Any
+    marker: str
+
+    def line(self, **changes: Any) -> dict[str, Any]:
+        """Keywords for `Axes.plot`."""
+        return {"color": self.color, "linestyle": self.dashes, "linewidth": 1.6} | changes
+
+
+TD = Style("#D55E00", (0, (4, 1.6)), "o")
+GRADIENT = Style("#000000", (0, (1, 1.4)), "x")
+GRADIENT_FROM_Z = Style("#000000", (0, (5, 1.4, 1, 1.4)), "+")
+_OTHERS = (
+    Style("#0072B2", "-", "s"),
+    Style("#009E73", (0, (5, 1.4, 1, 1.4)), "^"),
+    Style("#CC79A7", (0, (1, 1)), "D"),
+    Style("#E69F00", (0, (8, 2)), "v"),
+    Style("#56B4E9", (0, (4, 1, 1, 1, 1, 1)), "P"),
+    Style("#555555", (0, (2, 2.5)), "*"),
+)
+TRANSFORMED = _OTHERS[0]
+
+
+def nth(index: int) -> Style:
+    """The style of one of several like curves. Past six, colours and dashes pair up anew."""
+    rounds, place = divmod(index, len(_OTHERS))
+    return _OTHERS[(place + rounds) % len(_OTHERS)]._replace(color=_OTHERS[place].color)
+
+
+def plain(text: Any) -> str:
+    """A user's text, such that in a legend `$` starts no formula and `_` hides no entry."""
+    escaped = str(text).replace("$", r"\$")
+    return " " * escaped.startswith("_") + escaped
+
+
+def band(
+    ax: Axes, x: np.ndarray, rows: np.ndarray, style: Style, label: str, marked: bool = False
+) -> np.ndarray:
+    """Draw and return the median of `rows` [start, x], in a band from the least to the greatest.
+
+    NaN stands for a start without a value, which the caller counts in the legend.
+    """
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "All-NaN|Mean of empty", RuntimeWarning)
+        low, middle, high = (f(rows, axis=0) for f in (np.nanmin, np.nanmedian, np.nanmax))
+    marks = {"marker": style.marker, "markersize": 5} if marked or len(x) == 1 else {}
+    ax.plot(x, _visible(ax, middle), label=label, **style.line(**marks))
+    if len(rows) > 1:
+        low, high = _visible(ax, low), _visible(ax, high)
+        ax.fill_between(x, low, high, color=style.color, alpha=0.13, linewidth=0)
+        # The edges tell overlapping bands apart in greyscale.
+        ax.plot(x, np.column_stack([low, high]), **style.line(linewidth=0.5, alpha=0.7))
+    return middle
+
+
+def legend(ax: Axes, note: str | None = None) -> None:
+    """A legend in the emptiest corner, and `note` above the axes, where it hides no data."""
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(loc="best", fontsize="small", handlelength=3, edgecolor="none", framealpha=0.85)
+    if note:
+        ax.set_title(note, loc="right", fontsize="x-small", color="0.25")
+
+
+def _visible(ax: Axes, values: np.ndarray) -> np.ndarray:
+    """On a log axis a zero, such as the distance at time 0, is a gap and not a plunge."""
+    return np.where(values > 0, values, np.nan) if ax.get_yscale() == "log" else values

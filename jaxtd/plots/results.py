@@ -1,0 +1,77 @@
+"""The fields of a result as NumPy arrays, from jaxtd's own objects or a stored dataset."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .marks import plain
+
+
+def has(result: Any, name: str) -> bool:
+    return getattr(result, name, None) is not None
+
+
+def field(result: Any, name: str) -> np.ndarray:
+    """One field. A list of results gives it a first axis."""
+    if isinstance(result, list | tuple):
+        return np.stack([field(one, name) for one in result])
+    if not has(result, name):
+        reason = getattr(result, "why_no_remainder", None)
+        raise ValueError(
+            f"This plot needs the field {name!r}, which this {type(result).__name__} lacks. "
+            + (f"It has no remainder: {reason}" if reason else "See which result the plot takes.")
+        )
+    return np.asarray(getattr(result, name))
+
+
+def named(results: Any) -> dict[str, Any]:
+    """Each result under the ending for its legend entry. A dict names several transformations."""
+    if not isinstance(results, Mapping) or has(results, "data_vars"):
+        return {"": results}
+    if not results:
+        raise ValueError("result is an empty dict: give at least one comparison.")
+    return {f", {plain(name)}": result for name, result in results.items()}
+
+
+def finished_only(values: np.ndarray, ok: np.ndarray) -> np.ndarray:
+    """`values` with NaN throughout each start that failed."""
+    return np.where(ok.reshape(ok.shape + (1,) * (values.ndim - ok.ndim)), values, np.nan)
+
+
+class Starts:
+    """The starts of one problem in a result."""
+
+    def __init__(self, result: Any, problem: int | None = None) -> None:
+        self.result, self.ts, ok = result, field(result, "ts"), field(result, "ok") == 1
+        if ok.ndim == 1 and problem is None:
+            self._index = ()
+        elif ok.ndim == 2 and (problem in range(len(ok)) or (problem is None and len(ok) == 1)):
+            self._index = (problem or 0,)
+        else:
+            raise ValueError(
+                f"This plot shows one problem, but result.ok has shape {ok.shape} and problem is "
+                f"{problem!r}. From [problem, start] choose one with problem=INDEX, and from a "
+                "dataset with .sel or .isel. For [start] alone, leave problem out."
+            )
+        self.ok = ok[self._index]
+
+    def raw(self, name: str) -> np.ndarray:
+        """A field, [start, ...], failed starts included as far as they got."""
+        return field(self.result, name)[self._index]
+
+    def finished(self, name: str) -> np.ndarray:
+        """A field, [start, ...], with NaN for the starts that failed."""
+        return finished_only(self.raw(name), self.ok)
+
+
+def counted(oks: Mapping[str, np.ndarray], what: str = "median and range") -> str:
+    """What a band is over, and how many starts failed, for each result that `named` gave."""
+    sizes = " and ".join(f"{size:,}" for size in dict.fromkeys(ok.shape[-1] for ok in oks.values()))
+    lines = [] if sizes == "1" else [f"{what} over {sizes} starts"]
+    lines += [
+        f"{np.sum(~ok):,} of {ok.size:,} failed and left out{name}"
+        for name, ok in oks.items()
+        if not ok.all()
+    ]
+    return "\n".join(lines)

@@ -1,0 +1,127 @@
+"""Gain over the starts, and distance and gain against h."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+
+from ..base.checks import real_numpy
+from . import marks
+from .canvas import prepared
+from .results import Starts, counted, field, finished_only, has, named
+
+_GAINS = {"gain": "gain", "gain_in_theta": r"gain in $\theta$"}
+
+
+def distance_against_h(result: Any, hs: Any = None, *, ax: Axes | None = None) -> Axes:
+    """The largest distance to the gradient flow against h on log axes, with fitted slopes.
+
+    A T that solves the PDE turns TD's slope 1 into 2. `result` is a comparison whose first axis
+    runs over `hs`, a list of comparisons, or a dict of either by name. A dataset brings its own h.
+    """
+    each = {name: _Sweep(one, hs) for name, one in named(result).items()}
+    curves = [(next(iter(each.values())), "distance", marks.TD, r"TD, $\theta$")]
+    for i, (name, sweep) in enumerate(each.items()):
+        curves.append((sweep, "transformed_distance", marks.nth(i), f"transformed, $z${name}"))
+    ax = _against_h(ax, "largest distance to the gradient flow")
+    for sweep, name, style, label in curves:
+        drawn = len(ax.lines)
+        middle = marks.band(ax, sweep.hs, sweep.rows(name).max(axis=-1), style, label, marked=True)
+        if np.unique(sweep.hs[known := middle > 0]).size > 1:
+            slope = np.polyfit(np.log(sweep.hs[known]), np.log(middle[known]), 1)[0]
+            ax.lines[drawn].set_label(f"{label}: slope {slope:.2f}")
+    marks.legend(ax, _note(each, []))
+    return ax
+
+
+def gain_against_h(result: Any, hs: Any = None, *, ax: Axes | None = None) -> Axes:
+    """Gain and gain in θ against h. The arguments are those of `distance_against_h`."""
+    each = {name: _Sweep(one, hs) for name, one in named(result).items()}
+    ax, unresolved = _against_h(ax, "gain"), []
+    for i, (name, sweep) in enumerate(each.items()):
+        for j, (kind, label) in enumerate(_GAINS.items()):
+            marks.band(ax, sweep.hs, sweep.rows(kind), marks.nth(2 * i + j), label + name, True)
+        unresolved += _unresolved(sweep.rows("gain"), sweep.ok.T, name)
+    ax.axhline(1, color="0.5", linewidth=0.8, label="no gain")
+    marks.legend(ax, _note(each, unresolved))
+    return ax
+
+
+def gains(result: Any, *, problem: int | None = None, ax: Axes | None = None) -> Axes:
+    """The share of starts that reach each gain, for a comparison or a dict of them by name.
+
+    The share is of all starts, so those that failed or give no gain keep a curve below 100%.
+    """
+    each = {name: Starts(one, problem) for name, one in named(result).items()}
+    ax, notes = prepared(ax, "gain", "starts with at least this gain"), []
+    ax.set(xscale="log", ylim=(0, 1.03))
+    ax.yaxis.set_major_formatter(ticker.PercentFormatter(1))
+    for i, (name, starts) in enumerate(each.items()):
+        for j, (kind, label) in enumerate(_GAINS.items()):
+            values = starts.finished(kind)
+            known = np.sort(values[np.isfinite(values)])
+            shares = np.arange(known.size, -1, -1) / values.size
+            style = marks.nth(2 * i + j).line(label=label + name)
+            ax.step(np.r_[known.min(initial=1), known], shares, where="post", **style)
+        notes += _unresolved(starts.finished("gain"), starts.ok, name)
+    ax.axvline(1, color="0.5", linewidth=0.8)
+    _plain_ticks(ax.xaxis)
+    failures = counted({name: starts.ok for name, starts in each.items()}, "shares")
+    marks.legend(ax, "\n".join([failures, *notes]).strip())
+    return ax
+
+
+class _Sweep:
+    """A result whose first axis runs over h. Other axes before `start`, such as seeds, are pooled."""
+
+    def __init__(self, result: Any, hs: Any) -> None:
+        if "h" in getattr(result, "dims", ()):
+            result = result.transpose("h", ...)
+        if hs is None and not has(result, "h"):
+            raise ValueError("hs is missing: give the h of each problem in result.")
+        hs = real_numpy("hs", field(result, "h") if hs is None else hs)
+        ok = field(result, "ok") == 1
+        if ok.ndim < 2 or hs.shape != ok.shape[:1] or (hs < 0).any():
+            raise ValueError(
+                f"hs is {hs.tolist()}, but result.ok has shape {ok.shape}: it must be [h, start], "
+                "from a list of problems, with one h of 0 or more for each."
+            )
+        self._result, self._ok = result, ok
+        self._order = np.argsort(hs)[np.sum(hs == 0) :]
+        self.hs, self.has_zero = hs[self._order], bool((hs == 0).any())
+        self.ok = ok.reshape(len(hs), -1)[self._order]
+
+    def rows(self, name: str) -> np.ndarray:
+        """A field as [start, h, ...], with NaN for the starts that failed."""
+        values = finished_only(field(self._result, name), self._ok)
+        pooled = values.reshape(len(values), -1, *values.shape[self._ok.ndim :])
+        return pooled[self._order].swapaxes(0, 1)
+
+
+def _against_h(ax: Axes | None, quantity: str) -> Axes:
+    ax = prepared(ax, "irreversibility $h$", quantity)
+    ax.set(xscale="log", yscale="log")
+    _plain_ticks(ax.xaxis)
+    return ax
+
+
+def _plain_ticks(axis: Any) -> None:
+    """Label a short log axis 0.02, 0.05, 0.1, since its labels in powers of ten would collide."""
+
+    def minor(value: float, _: Any) -> str:
+        decades = np.ptp(np.log10(axis.get_view_interval()))
+        return f"{value:g}" if decades < 0.6 or (decades < 2.2 and f"{value:e}"[0] in "25") else ""
+
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(minor)
+
+
+def _unresolved(values: np.ndarray, ok: np.ndarray, name: str) -> list[str]:
+    missing = np.sum(ok & np.isnan(values))
+    return [f"{missing:,} give no gain, being within the solver's error{name}"] if missing else []
+
+
+def _note(each: dict[str, _Sweep], more: list[str]) -> str:
+    zero = ["$h = 0$ has no place on a log axis"] * any(sweep.has_zero for sweep in each.values())
+    return "\n".join([counted({name: s.ok for name, s in each.items()}), *more, *zero]).strip()
