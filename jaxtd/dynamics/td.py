@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..base.checks import is_traced, real_array, require_float64
+from ..base.checks import count, is_traced, real_array, require_float64
+from ..processes.algorithm import Algorithm
+from ..processes.inputs import fraction
 from ..processes.operator import Operator
 from ..processes.process import Process
 from ..values.value import Value
@@ -19,12 +21,16 @@ from .flow import Flow
 
 
 class TD(eqx.Module):
-    """θ̇ = −𝒮(θ) + 𝒜(θ), the mean flow of TD(0).
+    """θ̇ = −𝒮(θ) + 𝒜(θ), the mean flow of TD.
+
+    It is on-policy TD(0) by default. With an `MRP`, `steps=n` gives n-step TD, `trace=λ` gives
+    TD(λ), and `weights` [n] updates the states in those proportions instead of by μ (off-policy).
 
     Every method takes one θ, or any array of them with the parameters on its last axis.
 
     Attributes:
-        process: the `MRP` or `RawProcess` it was made from.
+        process: the `MRP` or `RawProcess` it was made from. For another algorithm it is an
+            `Algorithm`, which holds that algorithm's A, and the `MRP` as `chain`.
         value: the value function V.
         h: the size of the skew part. It is the process's, unless `with_h` changed it.
 
@@ -39,7 +45,14 @@ class TD(eqx.Module):
     symmetric: Operator
     rotation: Operator
 
-    def __init__(self, process: Process, value: Value) -> None:
+    def __init__(
+        self,
+        process: Process,
+        value: Value,
+        steps: int = 1,
+        trace: float = 0.0,
+        weights: Any = None,
+    ) -> None:
         require_float64()
         if not isinstance(process, Process):
             raise TypeError(f"process must be an MRP or RawProcess, not {type(process).__name__}.")
@@ -53,6 +66,8 @@ class TD(eqx.Module):
                 f"The value function gives values for {value.state_count} states, but the process "
                 f"has {len(process.true_values)}. Features need one row for each state."
             )
+        if count("steps", steps) > 1 or fraction("trace", trace) or weights is not None:
+            process = Algorithm(process, steps, trace, weights)
         self.process, self.value = process, value
         self.symmetric, self.rotation, self.h = process.split()
 

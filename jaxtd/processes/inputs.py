@@ -104,26 +104,33 @@ def terminal_mask(terminal: Any, labels: Labels) -> np.ndarray:
 
 def start_distribution(start: Any, terminal: np.ndarray, labels: Labels) -> np.ndarray:
     """`start` scaled to sum to 1. By default, uniform over the states that are not terminal."""
-    require_concrete("start", start)
     if terminal.all():
         raise ValueError(
             "Every state is terminal (named in terminal, or absorbing without reward), so no "
             "episode can start. Check transitions and terminal."
         )
-    weights = real_numpy("start", ~terminal if start is None else start)
+    return distribution("start", ~terminal if start is None else start, terminal, labels)
+
+
+def distribution(name: str, value: Any, terminal: np.ndarray, labels: Labels) -> np.ndarray:
+    """A weight for each state, scaled to sum to 1. Terminal states can have none."""
+    require_concrete(name, value)
+    weights = real_numpy(name, value)
     if weights.shape != terminal.shape:
         raise ValueError(
-            f"start must hold one weight for each state, of shape {terminal.shape}, "
+            f"{name} must hold one weight for each state, of shape {terminal.shape}, "
             f"not {weights.shape}."
         )
     if weights.min() < 0:
         raise ValueError(
-            f"start[{weights.argmin()}] is {weights.min()}: no weight may be negative."
+            f"{name}[{weights.argmin()}] is {weights.min()}: no weight may be negative."
         )
     if (bad := np.flatnonzero(weights * terminal)).size:
-        raise ValueError(f"start has weight on terminal states {listed(bad, labels)}: set it to 0.")
+        raise ValueError(
+            f"{name} has weight on terminal states {listed(bad, labels)}: set it to 0."
+        )
     if not weights.any():
-        raise ValueError("start is 0 everywhere: give some state a positive weight.")
+        raise ValueError(f"{name} is 0 everywhere: give some state a positive weight.")
     return weights / weights.sum()
 
 

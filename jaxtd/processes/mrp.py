@@ -110,12 +110,12 @@ class MRP(Process):
     def transitions(self) -> np.ndarray | csr_array:
         """The chance of each next state, with terminal states absorbing. Rows sum to 1."""
         resting = scipy.sparse.diags_array(np.asarray(self.terminal, float))
-        return self._in_own_form(self._host_moves().matrix() + resting)
+        return self._in_own_form(self.host_moves().matrix() + resting)
 
     @property
     def continuing(self) -> np.ndarray | csr_array:
         """The P of A and V*: `transitions` without the moves that end an episode."""
-        moves = self._host_moves()
+        moves = self.host_moves()
         return self._in_own_form(moves.matrix(~moves.ends))
 
     @property
@@ -153,7 +153,7 @@ class MRP(Process):
             )
         terminal, share = np.asarray(self.terminal), max(0.5 - 0.5 * h / own, 0) if own else 0.0
         moves, start = mix_with_reversal(
-            self._host_moves(), np.asarray(self.stationary), np.asarray(self.start), terminal, share
+            self.host_moves(), np.asarray(self.stationary), np.asarray(self.start), terminal, share
         )
         system = bellman_system(moves, float(self.discount), terminal)
         rewards = rewards_for(*system, np.asarray(self.true_values))
@@ -169,17 +169,18 @@ class MRP(Process):
         size = f"{self.moves.size} states"
         if is_traced(self):
             return f"MRP({size}, traced)"
-        kind = "episodic" if self._host_moves().rates()[1].any() else "continuing"
+        kind = "episodic" if self.host_moves().rates()[1].any() else "continuing"
         h = float(self._split[2])
         last = f"{len(self._classes())} closed classes" if np.isnan(h) else f"h={h:.3g}"
         return f"MRP({size}, {kind}, discount={float(self.discount):.12g}, {last})"
 
-    def _host_moves(self) -> Moves:
+    def host_moves(self) -> Moves:
+        """`moves` as NumPy arrays."""
         inputs.require_concrete("This MRP", self.moves)
         return jax.tree.map(np.asarray, self.moves)
 
     def _graph(self) -> csr_array:
-        return structure.with_restarts(self._host_moves(), np.asarray(self.start))
+        return structure.with_restarts(self.host_moves(), np.asarray(self.start))
 
     def _classes(self) -> list[np.ndarray]:
         classes = structure.closed_classes(self._graph())

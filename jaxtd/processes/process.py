@@ -12,7 +12,7 @@ from .splitting import scale_free_norm
 
 
 class Process(eqx.Module):
-    """A source of A = S + hΩ and V*. `MRP` and `RawProcess` are the two kinds.
+    """A source of A = S + hΩ and V*. `MRP`, `Algorithm` and `RawProcess` are the kinds.
 
     The matrices are NumPy arrays, or SciPy ones if large and sparse. Inside `jit`, use `split`.
     """
