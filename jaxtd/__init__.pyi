@@ -34,3 +34,4 @@ from .transforms.transform import Transform as Transform
 from .transforms.transform import load_transform as load_transform
 from .processes.algorithm import Algorithm as Algorithm
 from . import plots as plots
+from . import problems as problems
