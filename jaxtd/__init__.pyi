@@ -35,3 +35,17 @@ from .transforms.transform import load_transform as load_transform
 from .processes.algorithm import Algorithm as Algorithm
 from . import plots as plots
 from . import problems as problems
+from .sampling.log import Transitions as Transitions
+from .sampling.run import SampledRun as SampledRun
+from .sampling.sample import sample as sample
+from .analysis.characteristics import characteristic_transform as characteristic_transform
+from .analysis.diagnose import diagnose as diagnose
+from .analysis.diagnosis import Diagnosis as Diagnosis
+from .analysis.equilibria import Equilibria as Equilibria
+from .analysis.equilibria import equilibria as equilibria
+from .transforms.affine import affine_transform as affine_transform
+from .processes.description import describe as describe
+from .processes.description import mixing_time as mixing_time
+from .readers.read import ReadingNote as ReadingNote
+from .readers.read import read_log as read_log
+from .readers.read import read_matrix as read_matrix

@@ -1,1 +1,1 @@
-"""Readers: a chain from a matrix file or a log."""
+"""Readers: a chain from a matrix file or a log. Only `read` imports JAX."""

@@ -1,0 +1,107 @@
+"""A matrix from a NumPy or Matrix Market file. Declared sizes are checked before any is loaded."""
+
+import io
+import math
+import re
+import zipfile
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import scipy.io
+import scipy.sparse
+
+from . import limits
+from .chain import Chain
+from .labels import shown
+
+ARRAYS = (".npy", ".npz", ".mtx")
+
+
+def read_array(path: Path, notes: list[str], name: str | None = None) -> Chain:
+    """The matrix in a file. `name` picks one of the arrays in an npz file."""
+    limits.require_file(path)
+    states = None
+    if path.suffix.lower() == ".mtx":
+        matrix = _matrix_market(path)
+    elif path.suffix.lower() == ".npz":
+        matrix, states = _archive(path, notes, name)
+    else:
+        with limits.parsing("a NumPy file of numbers"), path.open("rb") as file:
+            _declared_shape(file, path.stat().st_size)
+            matrix = np.load(path, allow_pickle=False)
+    size = _side(matrix.shape)
+    if matrix.dtype.kind not in "biuf":
+        raise ValueError(f"it holds entries of type {matrix.dtype}, and not real numbers.")
+    if states is not None and states.shape != (size,):
+        raise ValueError(f"its array 'states' has shape {states.shape}, for {size} states.")
+    matrix = matrix.astype(float)
+    matrix = scipy.sparse.csr_array(matrix) if scipy.sparse.issparse(matrix) else matrix
+    return Chain(matrix, range(size) if states is None else states.tolist())
+
+
+def _side(shape: tuple[int, ...]) -> int:
+    if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
+        raise ValueError(f"it holds an array of shape {shape}, but the matrix must be [n, n].")
+    limits.require_at_most(shape[0], limits.STATES, "states")
+    return shape[0]
+
+
+def _declared_shape(file: IO[bytes], size: int) -> tuple[int, ...]:
+    form = np.lib.format
+    old = form.read_magic(file) == (1, 0)
+    shape, _, dtype = (form.read_array_header_1_0 if old else form.read_array_header_2_0)(file)
+    if dtype.hasobject:
+        raise ValueError("it holds pickled Python objects, which are never loaded")
+    limits.require_at_most(math.prod(shape), limits.CELLS, "entries")
+    if math.prod(shape) * dtype.itemsize > size:
+        raise ValueError(f"it declares shape {shape}, but has only {size:,} bytes")
+    return shape
+
+
+def _archive(path: Path, notes: list[str], name: str | None) -> tuple[Any, np.ndarray | None]:
+    shapes = {}
+    with limits.parsing("a NumPy file of numbers"):
+        limits.require_small_archive(path, limits.BYTES)
+        with zipfile.ZipFile(path) as archive:
+            for member in archive.infolist():
+                with archive.open(member) as file:
+                    shape = _declared_shape(file, member.file_size)
+                shapes[member.filename.removesuffix(".npy")] = shape
+        if {"format", "shape", "data"} <= shapes.keys():
+            return _sparse(path), None
+    square = [key for key, shape in shapes.items() if len(shape) == 2 and shape[0] == shape[1]]
+    if name is None:
+        name = square[0] if len(square) == 1 else "transitions"
+    if name not in square:
+        raise ValueError(
+            f"it holds the arrays {shown(shapes.items())}. Name a square one with sheet=."
+        )
+    if unused := [key for key in shapes if key not in (name, "states")]:
+        notes.append(f"read the array {name!r}, and ignored {shown(unused)}.")
+    with limits.parsing("a NumPy file of numbers"), np.load(path, allow_pickle=False) as arrays:
+        return arrays[name], arrays.get("states")
+
+
+def _sparse(path: Path) -> Any:
+    matrix: Any = scipy.sparse.load_npz(path)
+    # SciPy's compiled routines trust the indices, and loading checks only those of COO.
+    if hasattr(matrix, "check_format"):
+        matrix.check_format(full_check=True)
+        if (np.diff(matrix.indptr) < 0).any():
+            raise ValueError("its rows overlap")
+    return matrix
+
+
+def _matrix_market(path: Path) -> Any:
+    content = path.read_bytes() + b"\n"
+    with limits.parsing("a Matrix Market file"):
+        # SciPy reads as much of a number as it can, so it would take 1,5 for 1.
+        if stray := re.search(rb"(?m)^(?![ \t]*%)[-+.\deE \t\r]*+[^\n]", content):
+            line = content.count(b"\n", 0, stray.start()) + 1
+            raise ValueError(f"line {line} holds something other than numbers such as 0.25")
+        rows, columns, entries, *_ = scipy.io.mminfo(io.BytesIO(content))
+    _side((rows, columns))
+    limits.require_at_most(entries, limits.CELLS, "entries")
+    with limits.parsing("a Matrix Market file"):
+        return scipy.io.mmread(io.BytesIO(content), spmatrix=False)

@@ -1,0 +1,176 @@
+"""Where in a table the matrix is: its title, its labels and the order of its columns."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from .chain import Chain, distance_from_one
+from .labels import find, finder, is_total, loose, shown, typed
+from .numbers import is_number, is_text, numbers
+from .table import PREAMBLE, Table
+
+
+def matrix_in(
+    table: Table,
+    notes: list[str],
+    *,
+    terminal: Sequence[Hashable] = (),
+    reward: str | None = None,
+    decimal: str | None = None,
+    counts: bool = False,
+) -> Chain:
+    """The matrix in a table. `reward` names a column, and `terminal` states that need no row."""
+    table = _without_footnotes(table, notes)
+    if (labelled := _labelled(table)) is None:
+        if reward is not None:
+            raise ValueError(f"rewards={reward!r} needs a table with labelled rows and columns.")
+        body, states = _by_position(table, notes)
+        return Chain(_entries(body, notes, decimal, counts), states)
+
+    header, names, body = labelled
+    places = finder(header)
+    if len(names) > 1 and is_total(names[-1]) and _is_margin(names, header, body, counts):
+        notes.append(f"ignored row {body.rows[-1]}, {names[-1]!r}.")
+        names, body = names[:-1], body.part(slice(-1))
+    if "" in names:
+        raise ValueError(f"row {body.rows[names.index('')]} has no label. Add one, or remove it.")
+    known = {loose(name) for name in names}
+    rowless = [str(end) for end in terminal if loose(str(end)) not in known]
+    names += [header[find(end, places)[0]] for end in rowless if find(end, places)]
+    states = _distinct(typed(names))
+    order = [_column_of(name, places, header) for name in names]
+    _distinct([header[column] for column in order])
+
+    matrix = _entries(body.part(columns=order), notes, decimal, counts)
+    chain = Chain(np.pad(matrix, ((0, len(names) - len(matrix)), (0, 0))), states)
+    if reward is not None:
+        order.append(_column_of(reward, places, header))
+        paid = numbers(body.part(columns=order[-1:]), "a reward", decimal)[:, 0]
+        chain.rewards = np.pad(paid, (0, len(names) - len(matrix)))
+    if extra := np.setdiff1d(np.arange(len(header)), order).tolist():
+        for column in extra:
+            _refuse_lost_state(header[column], body.part(columns=[column]), matrix, counts)
+        notes.append(f"ignored the columns {shown(header[i] for i in extra)}, which have no row.")
+    return chain
+
+
+def _without_footnotes(table: Table, notes: list[str]) -> Table:
+    end = len(table.cells)
+    while end > 1 and [is_text(cell) for cell in table.cells[end - 1] if cell] == [True]:
+        end -= 1
+    if end < len(table.cells):
+        notes.append(f"ignored the text from row {table.rows[end]} on, below the matrix.")
+    return table.part(slice(end)).trimmed()
+
+
+def _labelled(table: Table) -> tuple[list[str], list[str], Table] | None:
+    """Column labels, row labels and body, if a row and a column name mostly the same states."""
+    for top in range(min(PREAMBLE, len(table.cells) - 1)):
+        if np.sum(table.cells[top] != "") < 2:
+            continue
+        part = table.part(slice(top, None))
+        part = part.part(columns=(part.cells != "").any(axis=0))
+        header, width = part.cells[0].tolist(), len(part.columns)
+        # R writes no cell above the row labels, so its header is one short.
+        short = bool(header[0]) and not header[-1]
+        for side in (0, width - 1, 1):
+            names = part.cells[1:, side].tolist()
+            others = np.delete(np.arange(width), side)
+            rows = {loose(name) for name in names if name}
+            if shifted := short and side == 0 and loose(header[0]) in rows:
+                shifted = is_text(header[0]) or "" not in part.cells[1:, -1]
+            heads = header[:-1] if shifted else [header[i] for i in others]
+            shared = len(rows & {loose(head) for head in heads})
+            if (shifted or not is_number(header[side])) and shared >= max(2, len(rows) / 2):
+                return heads, names, part.part(slice(1, None), others)
+    return None
+
+
+def _is_margin(names: list[str], header: list[str], body: Table, counts: bool) -> bool:
+    """Whether a last row named like a total is one, and not a state that happens to be so named."""
+    if not (own := find(names[-1], finder(header))):
+        return True
+    column = body.part(slice(-1), own[:1])
+    if not all(map(is_number, column.cells[:, 0])):
+        return False
+    return counts or bool((distance_from_one(numbers(column, "", None, True)) < 0.05).all())
+
+
+def _by_position(table: Table, notes: list[str]) -> tuple[Table, Sequence[Hashable]]:
+    """The body and states of a table that has labels on one side at most."""
+    filled = (table.cells != "").sum(axis=1)
+    top = 0
+    while filled[top] < min(filled[top:].max(), len(filled) - top - 1) and top < PREAMBLE:
+        if not any(map(is_text, table.cells[top])):
+            break
+        top += 1
+    table = table.part(slice(top, None)).trimmed()
+    (height, width), cells = table.cells.shape, table.cells
+    if height == width + 1 and _could_be_labels(cells[0]):
+        names, body, where = cells[0], table.part(slice(1, None)), f"row {table.rows[0]}"
+    elif width == height + 1 and _could_be_labels(cells[:, 0]):
+        names, body = cells[:, 0], table.part(columns=slice(1, None))
+        where = f"column {table.columns[0]}"
+    elif min(height, width) > 1 and is_text(cells[0, -1]) and is_text(cells[-1, 0]):
+        raise ValueError(
+            f"its rows are labelled {shown(cells[1:, 0])} and its columns {shown(cells[0, 1:])}. "
+            "Give both the same labels. For a list of transitions, use read_log."
+        )
+    elif height != width:
+        raise ValueError(
+            f"from row {table.rows[0]} on it has {height:,} rows and {width:,} columns, but a "
+            "matrix is square, with or without labels. For a list of transitions, use read_log."
+        )
+    else:
+        return table, range(width)
+    if all(map(is_number, names)):
+        notes.append(f"took the numbers in {where} as the states' labels.")
+    return body, _distinct(typed([names[0].removeprefix("# "), *names[1:]]))
+
+
+def _could_be_labels(cells: np.ndarray) -> bool:
+    """Text, or distinct whole numbers that aren't percentages: not a line of a damaged matrix."""
+    labels = typed(cells)
+    if whole := [label for label in labels if isinstance(label, int)]:
+        return len(set(whole)) == len(whole) and sum(whole) != 100
+    return "" not in labels and 2 * sum(map(is_text, cells)) >= len(cells)
+
+
+def _distinct(labels: Sequence[Hashable]) -> Sequence[Hashable]:
+    label, uses = Counter(labels).most_common(1)[0]
+    if uses > 1:
+        raise ValueError(f"the label {label!r} stands for {uses} states. Give each its own.")
+    return labels
+
+
+def _column_of(name: str, places: dict[str, list[int]], header: list[str]) -> int:
+    if len(found := find(name, places)) != 1:
+        raise ValueError(
+            f"it needs one column labelled {name!r} and has {len(found)}. Its columns are "
+            f"{shown(header)}: give the rows and columns the same labels."
+        )
+    return found[0]
+
+
+def _entries(body: Table, notes: list[str], decimal: str | None, counts: bool) -> np.ndarray:
+    blank = (body.cells == "") | (body.cells == "-") | (body.cells == "–")
+    if blank.any():
+        notes.append(f"took {blank.sum():,} cells without a number as 0: {body.first(blank)}.")
+    body = replace(body, cells=np.where(blank, "0", body.cells))
+    return numbers(body, "an entry of the matrix", decimal, small=not counts)
+
+
+def _refuse_lost_state(name: str, column: Table, matrix: np.ndarray, counts: bool) -> None:
+    """Fail if a column without a row holds moves: dropping them could pass for rounding."""
+    cells = column.cells[:, 0]
+    if is_total(name) or not any(map(is_number, cells)):
+        return
+    column = replace(column, cells=np.where([[is_number(c)] for c in cells], column.cells, "0"))
+    sums, more = matrix.sum(axis=1), numbers(column, "an entry", None, True)[:, 0]
+    if counts or distance_from_one(sums + more).sum() <= distance_from_one(sums).sum():
+        raise ValueError(
+            f"column {column.columns[0]}, {name!r}, has no row. Add the row, name the state in "
+            "terminal= if it ends an episode, or remove the column."
+        )

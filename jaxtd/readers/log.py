@@ -1,0 +1,184 @@
+"""A chain estimated from logged moves: P[s, t] is the share of the moves out of s that reach t."""
+
+import difflib
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from . import limits
+from .chain import Chain
+from .labels import find, finder, is_total, loose, shown, typed
+from .numbers import numbers
+from .table import PREAMBLE, Table
+
+_MISSING = ("na", "n/a", "nan", "null", "none", "#n/a", "?", "-")
+
+
+def moves_in(
+    table: Table,
+    notes: list[str],
+    names: Mapping[str, str],
+    *,
+    terminal: Sequence[Hashable] = (),
+    reward_on: str | None = None,
+    rare: float = 10,
+    decimal: str | None = None,
+) -> Chain:
+    """Total weight and mean reward of each move. `names` maps `read_log`'s options to columns."""
+    body, columns = _columns(table, notes, names)
+    pairs = "next_state" in columns
+    codes, states = _coded([columns[key] for key in ("state", "next_state") if key in columns])
+    limits.require_at_most(size := len(states), limits.STATES, "states")
+    _note_doubtful(states, notes)
+    if pairs:
+        leaving = arriving = np.arange(len(body.cells))
+    else:
+        leaving, arriving = _steps(body, columns.get("episode"), notes)
+    ends = {str(end) for end in terminal}
+    ended = np.array([str(state) in ends for state in states])
+    within = ~ended[codes[leaving, 0]]
+    leaving, arriving = leaving[within], arriving[within]
+    if not leaving.size:
+        raise ValueError("it holds no move from one state to a next, other than out of terminal.")
+    where = codes[leaving, 0], codes[arriving, -1]
+
+    weights = np.ones(leaving.size)
+    for kind in columns.keys() & {"count", "probability"}:
+        column = columns[kind].part(leaving)
+        weights = numbers(column, f"a {kind}", decimal, small=kind == "probability")[:, 0]
+        if (weights < 0).any():
+            raise ValueError(f"{column.first(weights < 0)}, but a {kind} can't be negative.")
+    chain = Chain(csr_array((weights, where), shape=(size, size)), states)
+    chain.matrix.eliminate_zeros()
+    if "reward" in columns:
+        if not pairs and reward_on is None:
+            notes.append(
+                "took each reward as paid on arriving at its row's state. Confirm that with "
+                'reward_on="arriving", or pass reward_on="leaving".'
+            )
+        column = columns["reward"].part(leaving if reward_on == "leaving" else arriving)
+        paid = numbers(column, "a reward", decimal)[:, 0]
+        totals = csr_array((weights * paid, where), shape=(size, size))
+        chain.rewards = totals * chain.matrix.power(-1)
+    _note_evidence(chain, ended, 0 if "probability" in columns else rare, notes)
+    return chain
+
+
+def _columns(
+    table: Table, notes: list[str], names: Mapping[str, str]
+) -> tuple[Table, dict[str, Table]]:
+    """The rows below the header, and the column for each option."""
+    heads = [finder(row) for row in table.cells[:PREAMBLE]]
+    found = [sum(bool(find(name, head)) for name in names.values()) for head in heads]
+    filled = (table.cells[:PREAMBLE] != "").sum(axis=1)
+    # A title can repeat a column's name, but is shorter than the header.
+    top = max(range(len(heads)), key=lambda row: (found[row], filled[row]))
+    header, body, places = table.cells[top].tolist(), table.part(slice(top + 1, None)), {}
+    for option, name in names.items():
+        if len(matches := find(name, heads[top])) != 1:
+            near = difflib.get_close_matches(name, header, 1) if not matches else []
+            raise ValueError(
+                f"{option}={name!r} must name one column, and names {len(matches)}. Row "
+                f"{table.rows[top]} has {shown(header)}."
+                + f" Did you mean {shown(near)}?"
+                * len(near)
+            )
+        places[option] = matches[0]
+    if places["state"] == places.get("next_state"):
+        raise ValueError(f"state and next_state both name the column {names['state']!r}.")
+    if not len(body.cells):
+        raise ValueError(f"it has no rows below its header, row {table.rows[top]}.")
+
+    beyond = body.part(columns=slice(np.flatnonzero(table.cells[top] != "")[-1] + 1, None))
+    if (beyond.cells != "").any():
+        raise ValueError(
+            f"{beyond.first(beyond.cells != '')}, past the header's last column, so cells may have "
+            "shifted. Put quotes around cells that hold the separator, or name every column."
+        )
+    used = list(places.values())
+    if (again := (body.cells[:, used] == table.cells[top, used]).all(axis=1)).any():
+        raise ValueError(
+            f"row {body.rows[again.argmax()]} repeats the header. If files were joined, remove it "
+            "and tell their sequences apart with episode=. If it is a state, rename the column."
+        )
+    last = [cell for cell in body.cells[-1] if cell]
+    if len(body.cells) > 1 and is_total(last[0]) and np.sum(body.cells == last[0]) == 1:
+        notes.append(f"ignored row {body.rows[-1]}, {last[0]!r}.")
+        body = body.part(slice(-1))
+    if top + 1 < len(heads) and filled[top + 1] == filled[top] == 1 and top > 0:
+        notes.append(f"took row {table.rows[top]} as the header, and ignored those above it.")
+    return body, {option: body.part(columns=[place]) for option, place in places.items()}
+
+
+def _coded(columns: list[Table]) -> tuple[np.ndarray, list[Hashable]]:
+    """The number of each cell's label, [row, column], and the labels in sorted order."""
+    for column in columns:
+        if (column.cells == "").any():
+            raise ValueError(
+                f"{column.first(column.cells == '')}, but needs a label. Fill it in, or remove the "
+                "row. A sequence can be split at a gap with episode=."
+            )
+    codes, texts = pd.factorize(np.hstack([column.cells for column in columns]).ravel())
+    merged, labels = pd.factorize(np.array(typed(texts), object), sort=True)
+    return merged[codes].reshape(-1, len(columns)), labels.tolist()
+
+
+def _steps(body: Table, episode: Table | None, notes: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that each move leaves and arrives at."""
+    episodes = np.zeros(len(body.cells), int) if episode is None else _coded([episode])[0][:, 0]
+    if np.count_nonzero(np.diff(episodes)) > episodes.max():
+        notes.append("some episodes' rows are apart. Joined those with the same episode label.")
+    order = np.argsort(episodes, kind="stable")
+    same = np.diff(episodes[order]) == 0
+    leaving, arriving = order[:-1][same], order[1:][same]
+    if len(body.columns) == 1 and (gaps := np.diff(body.rows) > 1).any():
+        notes.append(
+            f"read on past empty row {body.rows[gaps.argmax()] + 1}. If it is a missing state or "
+            "the end of a sequence, add a column for episode=."
+        )
+    for column, cells in zip(body.columns, body.cells.T, strict=True):
+        dated = re.match(r"\d{4}-\d\d-\d\d", cells[0])
+        if (
+            dated
+            and (cells[arriving] < cells[leaving]).sum() > (cells[arriving] > cells[leaving]).sum()
+        ):
+            notes.append(
+                f"read it from the top, but column {column}'s dates fall. Sort it by time."
+            )
+    return leaving, arriving
+
+
+def _note_doubtful(states: list[Hashable], notes: list[str]) -> None:
+    alike = defaultdict(list)
+    for state in states:
+        alike[loose(str(state))].append(state)
+    if twins := [state for group in alike.values() if len(group) > 1 for state in group]:
+        notes.append(f"kept {shown(twins)} as different states, though they look alike.")
+    if missing := [state for key in _MISSING for state in alike.get(key, [])]:
+        notes.append(f"took {shown(missing)} as a state, and not as a missing value.")
+
+
+def _note_evidence(chain: Chain, ended: np.ndarray, rare: float, notes: list[str]) -> None:
+    """Say which rows of P rest on little or nothing. Those with nothing become terminal."""
+    seen, states = chain.matrix.sum(axis=1), chain.states
+    chain.terminal = [states[i] for i in np.flatnonzero((seen == 0) & ~ended)]
+    if chain.terminal:
+        notes.append(
+            f"states never left, and so taken as terminal, with value 0: {shown(chain.terminal)}. "
+            "If they do end episodes, name them in terminal=."
+        )
+    if (stuck := np.flatnonzero((seen > 0) & (chain.matrix.diagonal() == seen))).size:
+        notes.append(
+            "states never left for another, so absorbing, and terminal if they pay nothing: "
+            f"{shown(states[i] for i in stuck)}."
+        )
+    if (few := np.flatnonzero((seen > 0) & (seen < rare))).size:
+        few = few[np.argsort(seen[few], kind="stable")]
+        notes.append(
+            f"states seen too rarely for a good estimate, with fewer than {rare:g} moves out: "
+            f"{shown(states[i] for i in few)}. The first has {seen[few[0]]:g}."
+        )

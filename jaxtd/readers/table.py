@@ -1,0 +1,139 @@
+"""A CSV, TSV or xlsx file as a grid of text, with nothing yet assumed of what the cells mean."""
+
+import io
+import re
+from collections import Counter
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from . import limits
+
+TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat", ".log", "")
+TABLES = (*TEXT, ".xlsx", ".xlsm")
+PREAMBLE = 50  # The header is looked for in this many rows.
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells as stripped text, and the numbers that a spreadsheet shows for their rows and columns."""
+
+    cells: np.ndarray
+    rows: np.ndarray
+    columns: np.ndarray
+    separator: str | None
+
+    def part(self, rows: Any = slice(None), columns: Any = slice(None)) -> Self:
+        cells = self.cells[:, columns][rows]
+        return replace(self, cells=cells, rows=self.rows[rows], columns=self.columns[columns])
+
+    def trimmed(self) -> Self:
+        """Without its empty rows and columns."""
+        filled = self.cells != ""
+        return self.part(filled.any(axis=1), filled.any(axis=0))
+
+    def first(self, where: np.ndarray) -> str:
+        """The first cell of a mask, for a message."""
+        row, column = np.unravel_index(where.argmax(), self.cells.shape)
+        cell = self.cells[row, column]
+        content = f"holds {cell[:60]!r}" if cell else "is empty"
+        return f"row {self.rows[row]}, column {self.columns[column]} {content}"
+
+
+def read_table(
+    path: Path,
+    notes: list[str],
+    sheet: str | None = None,
+    separator: str | None = None,
+    encoding: str = "utf-8-sig",
+    spaces: bool = False,
+) -> Table:
+    """The filled rows and columns of a file. With `spaces`, these too may separate its cells."""
+    limits.require_file(path)
+    if path.suffix.lower() not in TABLES:
+        raise ValueError(
+            f"the type {path.suffix!r} is not read. Tables end in .csv, .tsv, .txt or .xlsx, and "
+            "read_matrix also takes .npy, .npz and .mtx."
+        )
+    if path.suffix.lower() in TEXT:
+        text = path.read_text(encoding)
+        frame, separator = _split(text, separator, spaces)
+    else:
+        frame = pd.DataFrame(_sheet_rows(path, sheet, notes), dtype=object)
+    cells = np.frompyfunc(str.strip, 1, 1)(frame.to_numpy(object, na_value=""))
+    rows, columns = (np.arange(1, size + 1) for size in cells.shape)
+    table = Table(cells, rows, columns, separator).trimmed()
+    if not table.cells.size:
+        raise ValueError("it is empty.")
+    return table
+
+
+def _split(text: str, separator: str | None, spaces: bool) -> tuple[pd.DataFrame, str]:
+    if "\0" in text:  # pandas would cut the cell short there
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ValueError(f"line {line} holds a NUL character. Remove it, or save the file as CSV.")
+    separator = separator or _separator(text, spaces)
+    if len(separator) != 1:
+        raise ValueError(f"separator must be one character, not {separator!r}.")
+    height = text.count("\n") + 1
+    limits.require_at_most(height, limits.CELLS, "lines")
+    if separator == " ":
+        text = re.sub(r"(?m)^#.*", "", re.sub(r"[ \t]+", " ", text))
+    width = 1 + max(line.count(separator) for line in io.StringIO(text + "\n"))
+    limits.require_at_most(width, limits.COLUMNS, "columns")
+    limits.require_at_most(width * height, limits.CELLS, "cells")
+    with limits.parsing("a table"):
+        # pandas takes the width from the first line, which in the file may be a title.
+        frame = pd.read_csv(
+            io.StringIO(separator.join("x" * width) + "\n" + text),
+            sep=separator,
+            header=None,
+            dtype=object,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            low_memory=False,
+        )
+    return frame.iloc[1:], separator
+
+
+def _separator(text: str, spaces: bool) -> str:
+    """The mark that cuts the most lines into equally many cells. A comma loses ties: 0,5;0,5."""
+    lines = re.sub(r'"[^"]*"', "x", text[: 2**20]).split("\n")[: 4 * PREAMBLE]
+    lines = [line for line in lines if not line.startswith("#")]
+
+    def agreeing(mark: str) -> int:
+        cut = (" ".join(line.split()) if mark == " " else line for line in lines)
+        return max(Counter(line.count(mark) for line in cut if mark in line).values(), default=0)
+
+    best = max("\t;,|", key=agreeing)
+    if spaces and agreeing(" ") > 2 * agreeing(best):
+        return " "
+    return best if agreeing(best) else ","
+
+
+def _sheet_rows(path: Path, sheet: str | None, notes: list[str]) -> list[list[str]]:
+    with limits.parsing("an xlsx workbook"):
+        limits.require_small_archive(path, limits.WORKBOOK_BYTES)
+        workbook = pd.ExcelFile(path, engine="openpyxl")
+    with closing(workbook):
+        names = workbook.sheet_names
+        if sheet is None and len(names) > 1:
+            notes.append(f"read the first of the sheets {names}. Choose with sheet=.")
+        if sheet is not None and sheet not in names:
+            raise ValueError(f"sheet is {sheet!r}, but the sheets are {names}.")
+        with limits.parsing("an xlsx workbook"):
+            # Row by row, since one far cell would make `read_excel` fill all the space before it.
+            cells = workbook.book[names[0] if sheet is None else sheet]
+            cells.reset_dimensions()
+            rows, width = [], 1
+            for row in cells.iter_rows(values_only=True):
+                width = max(width, len(row))
+                limits.require_at_most(len(rows) + 1, 2**20, "rows or more")
+                limits.require_at_most(width * (len(rows) + 1), limits.CELLS, "cells or more")
+                rows.append(["" if cell is None else str(cell) for cell in row])
+    return rows
