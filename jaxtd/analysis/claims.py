@@ -47,7 +47,9 @@ class Assumption(eqx.Module):
 
     def __repr__(self) -> str:
         state = ("met" if self.met else "FAILS") + (" on samples" if self.estimated else "")
-        return f"{state}: {self.statement} (needs {self.value:.6g} {self.relation} {self.limit:.6g})"
+        return (
+            f"{state}: {self.statement} (needs {self.value:.6g} {self.relation} {self.limit:.6g})"
+        )
 
 
 class Claim(eqx.Module):

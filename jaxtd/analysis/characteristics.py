@@ -1,0 +1,116 @@
+"""The exact T along trajectories of the gradient flow, where the PDE is an ODE."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import diffrax
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from ..base import checks
+from ..base.machine import require_memory
+from ..dynamics.flow import Flow
+from ..dynamics.td import TD
+from ..simulation.blocks import layout
+from ..simulation.problems import checked_times
+from ..simulation.run import tally
+from ..solvers.explicit import UnrolledTsit5
+from ..solvers.loop import RUNNING, Position, integrate
+from ..solvers.outcome import Outcome
+from .local import parts
+
+
+class Characteristics(eqx.Module):
+    """Gradient trajectories and T along them. It unpacks as `theta, shift`.
+
+    Attributes:
+        theta: θ(t), NaN after a start has failed.
+        shift: T(θ(t)).
+        outcome: the `Outcome` of each start.
+    """
+
+    theta: Float[Array, "start time m"]
+    shift: Float[Array, "start time m"]
+    outcome: Int[Array, " start"]
+
+    @property
+    def ok(self) -> Bool[Array, " start"]:
+        """Whether each start reached the last time."""
+        return self.outcome == Outcome.FINISHED
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter((self.theta, self.shift))
+
+    def __repr__(self) -> str:
+        if checks.is_traced(self):
+            return eqx.tree_pformat(self)
+        return f"Characteristics at {self.theta.shape[1]} times: {tally(self.outcome)}"
+
+
+def characteristic_transform(
+    td: TD,
+    starts: Any,
+    ts: Any,
+    initial: Any = None,
+    *,
+    tolerance: float = 1e-10,
+    max_steps: int = 200_000,
+    progress: bool | None = None,
+) -> Characteristics:
+    """Solve θ̇ = −𝒮(θ) with Ṫ = −D𝒮·T − 𝒜, which is L(T) = 𝒜 along that trajectory.
+
+    Every solution of the PDE agrees with this, given its own values at the starts. With
+    T(θ₀) = 0 it is −h ∂θ/∂h at h = 0.
+
+    Args:
+        starts, ts, max_steps, progress: as in `simulate`.
+        initial: T at the starts, as an array or as a function of θ. By default 0.
+        tolerance: the relative and absolute error of each step, in θ and in T/h.
+    """
+    if not isinstance(td, TD):
+        raise TypeError(f"td must be a TD, not {type(td).__name__}.")
+    if td.value.smoothness < 2:
+        raise ValueError(
+            "T's equation needs two continuous derivatives of the value function, and this one "
+            f"has {td.value.smoothness}. Use a smooth activation, such as jax.nn.tanh."
+        )
+    starts, ts, size = td.value.checked("starts", starts), checked_times(ts), td.value.size
+    if starts.ndim > 2 or starts.size == 0:
+        raise ValueError(f"starts has shape {starts.shape}, but must be [start, m] and not empty.")
+    starts = starts.reshape(-1, size)
+    settings = checks.positive_number("tolerance", tolerance), checks.count("max_steps", max_steps)
+    require_memory("The result", 16 * starts.size * len(ts), "Save fewer times or starts.")
+    if callable(initial):
+        initial = eqx.filter_jit(jax.vmap(td.checked_transform(initial)))(starts)
+    initial = td.value.checked("initial", np.zeros(size) if initial is None else initial)
+    if initial.shape not in ((size,), starts.shape):
+        raise ValueError(f"initial has shape {initial.shape}, but starts has {starts.shape}.")
+
+    shared = *parts(td), td.h, ts, *settings
+    members = starts, jnp.broadcast_to(initial, starts.shape)
+    lanes = 32 if size * td.value.state_count <= 512 else 1
+    cut = layout((shared, members), len(starts), lanes, 8 * size * (6 * len(ts) + 80))
+    solved = cut.run(functools.partial(cut.apply, _solve, shared), members, "Solving", progress)
+    return Characteristics(*jax.device_put(solved))
+
+
+def _solve(shared: tuple[Any, ...], member: tuple[Array, Array]) -> tuple[Array, Array, Array]:
+    descent, skew, h, ts, tolerance, max_steps = shared
+    unit = jnp.where(h > 0, h, 1)  # T/h has θ's size, so one tolerance suits both.
+    state = jnp.concatenate([member[0], member[1] / unit])
+    start = Position(jnp.zeros(()), state, jnp.int32(0), jnp.int32(RUNNING))
+    term = diffrax.ODETerm(jax.tree_util.Partial(_field, descent, skew, h / unit))
+    controller = diffrax.PIDController(tolerance, tolerance)
+    states, end = integrate(term, UnrolledTsit5(), controller, start, ts, None, max_steps)
+    theta, shift = jnp.split(states, 2, axis=-1)
+    return theta, unit * shift, end.outcome
+
+
+def _field(descent: Flow, skew: Flow, strength: Array, t: Any, state: Array, args: Any) -> Array:
+    theta, shift = jnp.split(state, 2)
+    velocity, decay = jax.jvp(descent, (theta,), (shift,))
+    return jnp.concatenate([velocity, decay - strength * skew(theta)])

@@ -1,0 +1,205 @@
+"""Why not? Whether a smooth T exists on a region, and what stands in the way."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from ..base.checks import count
+from ..dynamics.bracket import Field
+from ..dynamics.td import TD
+from .diagnosis import Diagnosis, Verdict
+from .equilibria import Equilibria, brief, linear_equilibria, require_concrete, search
+from .extent import Extent, extent_of, given_points
+from .invertibility import stretching
+from .linear import EXACT, affine_solution, is_linear, linear_parts, rounding_level
+from .local import batch_size, local
+from .resonances import Resonance, affordable_degree, resonances
+from .spiralling import complex_onset
+
+_MAX_SIZE, _MAX_WORK = 24, 2**20  # m and n·m², for a search that takes about a second
+_MAX_LINEAR, _MAX_FOLLOWED = 1024, 64  # m for linear values, and for following their spectrum
+_MAX_DEGREE, _MAX_AFFINE = 6, 10
+_SINGULAR = 1e-8
+
+
+def diagnose(
+    td: TD,
+    region: Any,
+    T: Field | None = None,
+    *,
+    key: PRNGKeyArray | None = None,
+    degree: int = 4,
+) -> Diagnosis:
+    """Whether L(T) = 𝒜 has a smooth solution on `region`, claiming no more than is known.
+
+    It is `"obstructed"` if 𝒜 excites a resonance at a critical point of E in the region, and
+    `"exists"` if some T leaves a relative residual of at most 1e-10 there. Linear values are
+    decided exactly. All else is `"undetermined"`.
+
+    Args:
+        region: a `Box`, `Trajectories`, points [..., m] or a sampler `key -> θ`.
+        T: a candidate, whose residual and invertibility are also examined.
+        key: picks the sampled points. Without it the choice is fixed.
+        degree: the highest degree of resonance to look for, up to 6. It falls as m grows.
+    """
+    require_concrete(td)
+    given_points(td, region, key)
+    if count("degree", degree) > _MAX_DEGREE:
+        raise ValueError(
+            f"degree is {degree}, but derivatives compile too slowly past {_MAX_DEGREE}."
+        )
+    if T is not None:
+        td.checked_transform(T)
+    found = _at_a_glance(td)
+    if found is not None and T is None:
+        return found
+    extent = extent_of(td, region, key)
+    if found is None:
+        found = _linear(td, extent) if is_linear(td) else _nonlinear(td, extent, degree)
+    return found if T is None else _with_candidate(found, td, T, extent)
+
+
+def _at_a_glance(td: TD) -> Diagnosis | None:
+    """The answer where no search is needed, or none could decide."""
+    n, m = td.value.state_count, td.value.size
+    if float(td.h) == 0:
+        return Diagnosis("exists", "The process is reversible, so 𝒜 = 0 and T = 0 solves the PDE.")
+    if is_linear(td):
+        reason = f"With m = {m:,} the test is slow, and left to affine_transform." * (
+            m > _MAX_LINEAR
+        )
+    elif td.value.smoothness < 3:
+        reason = "The value function has kinks, so Taylor series at equilibria decide nothing."
+    elif m > n:
+        reason = (
+            f"With m = {m:,} > n = {n:,}, minima are not isolated, so resonances decide nothing."
+        )
+    else:
+        large = m > _MAX_SIZE or n * m * m > _MAX_WORK
+        reason = f"With m = {m:,} and n = {n:,}, the problem is too large to search." * large
+    return Diagnosis("undetermined", reason) if reason else None
+
+
+def _linear(td: TD, extent: Extent) -> Diagnosis:
+    parts, h = linear_parts(td), float(td.h)
+    solution, points = affine_solution(parts, h), linear_equilibria(parts, h, extent, "gradient")
+    values, basis = np.linalg.eigh(parts.symmetric)
+    across = basis[:, np.abs(values) > rounding_level(values)]
+
+    def linearised(points: np.ndarray, hs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return 0 * points, -(parts.symmetric + hs[:, None, None] * parts.skew)
+
+    onset = np.full(len(points), np.nan)
+    if len(values) <= _MAX_FOLLOWED:
+        onset = complex_onset(linearised, points.theta, extent.size)
+    common = points, solution.obstructions, 1, onset
+    if not solution.obstructions:
+        reason = "The values are linear and condition (17) holds, so affine_transform gives T."
+        found = Diagnosis("exists", reason, *common)
+        return _with_affine(found, solution.matrix, solution.residual, h, extent)
+    worst = solution.obstructions[0]
+    if points.inside.any():
+        return Diagnosis("obstructed", _blocked(worst), *common)
+    fact = f"No affine T exists, since 𝒜 excites {worst!r}"
+    if len(points) and not extent.avoids(worst.theta, across):
+        return Diagnosis(
+            "undetermined", f"{fact}, and the region may hold an equilibrium.", *common
+        )
+    reason = f"{fact}, but the region holds no equilibrium, so characteristics give a smooth T."
+    return Diagnosis("exists", reason, *common)
+
+
+def _nonlinear(td: TD, extent: Extent, wanted: int) -> Diagnosis:
+    points, degree = search(td, extent, "gradient"), affordable_degree(td.value.size, wanted)
+    simple = points.theta[points.isolated]
+    terms, onset = tuple(resonances(td, simple, degree)), np.full(len(points), np.nan)
+    if len(simple):
+        onset[points.isolated] = complex_onset(
+            lambda x, h: local(td, x).flow(h), simple, extent.size
+        )
+    found = Diagnosis(*_judged(points, terms, degree), points, terms, degree * bool(terms), onset)
+    if found.verdict == "undetermined" and extent.box is not None and td.value.size <= _MAX_AFFINE:
+        matrix, residual = _affine_fit(td, extent.points[: batch_size(td)])
+        if residual <= EXACT / 100:
+            reason = f"An affine T solves the PDE on the region, to a residual of {residual:.1e}."
+            found = dataclasses.replace(found, verdict="exists", reason=reason)
+            return _with_affine(found, matrix, residual, float(td.h), extent)
+    return found
+
+
+def _judged(points: Equilibria, terms: tuple[Resonance, ...], degree: int) -> tuple[Verdict, str]:
+    excited = sorted((t for t in terms if t.excited), key=lambda t: (t.degree, -t.size))
+    inside = points.theta[points.inside]
+    for term in excited:
+        if (inside == term.theta).all(axis=1).any():
+            return "obstructed", _blocked(term)
+    if not points.isolated[points.inside].all():
+        reason = "The region holds a degenerate equilibrium, where resonances decide nothing."
+    elif excited:
+        reason = (
+            f"Nothing found in the region obstructs T, but it may grow large towards "
+            f"{brief(excited[0].theta)} outside, where 𝒜 excites {excited[0]!r}."
+        )
+    elif len(inside):
+        reason = (
+            f"No resonance up to degree {degree} is excited at the equilibria found in the "
+            "region, which is necessary for a smooth T but not enough."
+        )
+    else:
+        reason = (
+            "No equilibrium was found in the region, and T exists unless the search missed one."
+        )
+    return "undetermined", reason
+
+
+def _blocked(term: Resonance) -> str:
+    return f"At the equilibrium {brief(term.theta)}, 𝒜 excites {term!r}, which no T can remove."
+
+
+def _affine_fit(td: TD, points: np.ndarray) -> tuple[np.ndarray, float]:
+    """K₁/h and the relative residual of the least-squares affine T on `points`."""
+    at, m = local(td, points), td.value.size
+    inputs, slopes = np.c_[points, np.ones(len(points))], np.pad(at.gradient, [(0, 0), (0, 1)])
+    design = np.einsum("ij,pk->pijk", np.eye(m), slopes)
+    design = (design - np.einsum("pij,pk->pijk", at.hessian, inputs)).reshape(-1, m * (m + 1))
+    if not np.isfinite(design).all() or not at.skew.any():
+        return np.zeros((m, m)), np.inf
+    weights = np.linalg.lstsq(design, at.skew.ravel())[0]
+    residual = np.linalg.norm(design @ weights - at.skew.ravel()) / np.linalg.norm(at.skew)
+    return weights.reshape(m, m + 1)[:, :m], float(residual)
+
+
+def _with_affine(
+    found: Diagnosis, matrix: np.ndarray, residual: float, h: float, extent: Extent
+) -> Diagnosis:
+    spectrum = np.linalg.eigvals(matrix)
+    real = np.real(spectrum[np.abs(np.imag(spectrum)) <= _SINGULAR * np.abs(spectrum)])
+    fastest = -real.min(initial=0)
+    smallest = float(np.linalg.norm(np.eye(len(matrix)) + h * matrix, -2))
+    return dataclasses.replace(
+        found,
+        residual=residual,
+        smallest_stretch=smallest,
+        folds=extent.points if smallest <= _SINGULAR else extent.points[:0],
+        singular_h=float(1 / fastest) if fastest else np.inf,
+    )
+
+
+def _with_candidate(found: Diagnosis, td: TD, transform: Field, extent: Extent) -> Diagnosis:
+    points = extent.points[: max(8, 2**20 // td.value.size**2)]
+    if found.equilibria is not None:  # A T that is singular only there would escape the samples.
+        points = np.vstack([points, found.equilibria.theta[found.equilibria.inside]])
+    missed, skew = (np.linalg.norm(f) for f in (td.residual(transform, points), td.skew(points)))
+    residual = float(missed / skew) if skew else np.inf if missed else 0.0
+    smallest, _, orientation = stretching(transform, points)
+    folded = ~(smallest > _SINGULAR) | ((orientation < 0) & (orientation > 0).any())
+    changes: dict[str, Any] = {"residual": residual, "folds": points[folded], "singular_h": None}
+    if found.verdict == "undetermined" and td.value.smoothness >= 2 and residual <= EXACT:
+        changes["verdict"] = "exists"
+        changes["reason"] = (
+            f"The given T solves the PDE at {len(points):,} points of the region, to a residual "
+            f"of {residual:.1e}."
+        )
+    return dataclasses.replace(found, smallest_stretch=float(smallest.min()), **changes)

@@ -1,0 +1,117 @@
+"""Solving L(T) = 𝒜 degree by degree at a critical point, to see what can't be removed."""
+
+import math
+
+import equinox as eqx
+import numpy as np
+import scipy.linalg
+from jaxtyping import Float
+
+from ..dynamics.td import TD
+from .local import local, parts
+from .polynomials import bracket_matrix, monomials, taylor
+
+_MAX_UNKNOWNS = 1500
+_RESONANT = 1e-12  # a divisor this far below the largest eigenvalue counts as 0
+_EXCITED = 1e-8  # a leftover this far below the terms that make it may be rounding
+
+
+class Resonance(eqx.Module):
+    """A term x^α eᵢ, in the Hessian's eigenbasis at a critical point, with ⟨α, λ⟩ = λᵢ.
+
+    Attributes:
+        theta: the critical point.
+        degree: |α|.
+        eigenvalue: λᵢ.
+        size: what is left of 𝒜 in that term, after the best choice of all lower degrees.
+        excited: whether that is more than rounding. Then no smooth T exists around `theta`.
+        multiplicity: how often λᵢ is repeated.
+        exponents: α, for the eigenvalues in rising order. None for linear values, where one
+            resonance stands for a whole eigenspace.
+    """
+
+    theta: Float[np.ndarray, " m"]
+    degree: int
+    eigenvalue: float
+    size: float
+    excited: bool
+    multiplicity: int
+    exponents: tuple[int, ...] | None = None
+
+    def __repr__(self) -> str:
+        repeated = f" (repeated {self.multiplicity} times)" * (self.multiplicity > 1)
+        size = f"of size {self.size:.3g}" if self.excited else "that is not excited"
+        return (
+            f"a resonance {size} at degree {self.degree}, on the Hessian's eigenvalue "
+            f"{self.eigenvalue:.6g}{repeated}"
+        )
+
+
+def affordable_degree(size: int, wanted: int) -> int:
+    """The highest degree up to `wanted` whose coefficients are few enough, and at least 1."""
+    fitting = (k for k in range(wanted, 1, -1) if size * math.comb(size + k, k) <= _MAX_UNKNOWNS)
+    return next(fitting, 1)
+
+
+def resonances(td: TD, points: Float[np.ndarray, "point m"], degree: int) -> list[Resonance]:
+    """The resonances at non-degenerate critical points, up to `degree` or the first excited one."""
+    if not len(points):
+        return []
+    at, h, (descent, skew) = local(td, points), float(td.h), parts(td)
+    spectra, bases = np.linalg.eigh(at.hessian)
+    # High derivatives are slow to compile, and needed only if some spectrum resonates there.
+    degrees = monomials(td.value.size, degree).sum(axis=1)
+    top = int(max(degrees[_resonant(each, degree).any(axis=1)].max() for each in spectra))
+    found = []
+    for theta, spectrum, basis, slope in zip(
+        points, spectra, bases, at.error_jacobian, strict=True
+    ):
+        gradient = -taylor(descent, theta, basis, top + 1)
+        gradient[: len(theta) + 1] = np.vstack([np.zeros_like(theta), np.diag(spectrum)])
+        target = h * taylor(skew, theta, basis, top).ravel()
+        if np.isfinite(gradient).all() and np.isfinite(target).all():
+            matrix = bracket_matrix(gradient, top)
+            found += _leftovers(theta, spectrum, matrix, target, top, h * np.sum(slope**2))
+    return found
+
+
+def _resonant(spectrum: np.ndarray, degree: int) -> np.ndarray:
+    divisors = (monomials(len(spectrum), degree) @ spectrum)[:, None] - spectrum
+    return np.abs(divisors) <= _RESONANT * np.abs(spectrum).max()
+
+
+def _leftovers(
+    theta: np.ndarray,
+    spectrum: np.ndarray,
+    matrix: np.ndarray,
+    target: np.ndarray,
+    top: int,
+    floor: float,
+) -> list[Resonance]:
+    """Eliminate the other terms, then spend the free (resonant) ones on higher resonances."""
+    size, resonant = len(theta), _resonant(spectrum, top)
+    exponents = np.repeat(monomials(size, top), size, axis=0)
+    degrees, free = exponents.sum(axis=1), resonant.ravel()
+    # Column 0 follows 𝒜, and each other column one free coefficient of T.
+    sides = np.c_[target, matrix[:, free] * (degrees[:, None] > degrees[free])]
+    solved = scipy.linalg.solve_triangular(matrix[np.ix_(~free, ~free)], sides[~free], lower=True)
+    left = sides - matrix[:, ~free] @ solved
+    terms = np.abs(sides) + np.abs(matrix[:, ~free]) @ np.abs(solved)
+    rounding = 100 * np.finfo(float).eps * np.abs(spectrum).max() / np.abs(spectrum).min()
+    multiplicity = resonant[1 : size + 1].sum(axis=0)
+
+    found = []
+    for degree in np.unique(degrees[free]):
+        rows, scale = np.flatnonzero(free & (degrees <= degree)), terms[degrees <= degree]
+        reach, strengths, _ = np.linalg.svd(left[rows, 1:], full_matrices=False)
+        reach = reach[:, strengths > _RESONANT * max(scale[:, 1:].max(), np.abs(spectrum).max())]
+        leftover = np.abs(left[rows, 0] - reach @ (left[rows, 0] @ reach))
+        limit = (_EXCITED + rounding) * (scale[:, 0].max() + floor)
+        for row, amount in zip(rows, leftover.tolist(), strict=True):
+            if degrees[row] == degree:
+                i, alpha = row % size, tuple(exponents[row].tolist())
+                facts = float(spectrum[i]), amount, bool(amount > limit), int(multiplicity[i])
+                found.append(Resonance(theta, int(degree), *facts, alpha))
+        if leftover.max() > limit:
+            break
+    return found

@@ -1,0 +1,52 @@
+"""Levenberg-Marquardt from many seeds at once."""
+
+from collections.abc import Callable
+
+import numpy as np
+from jaxtyping import Float
+
+System = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+_STEPS = 100
+
+
+def settle(
+    system: System, seeds: Float[np.ndarray, "seed m"], reach: float
+) -> Float[np.ndarray, "seed m"]:
+    """Move each seed to a root of `system`, or a local minimum of its norm.
+
+    `system` maps points to residuals and their Jacobians. No step is longer than `reach`.
+    """
+    points = np.array(seeds)
+    residual, jacobian = map(np.array, system(points))
+    damping = np.full(len(points), 0.1)
+    active = np.flatnonzero(finite(residual) & finite(jacobian))
+    for _ in range(_STEPS):
+        if not active.size:
+            break
+        step = _step(residual[active], jacobian[active], damping[active])
+        length = np.linalg.norm(step, axis=1)
+        trial = points[active] - step * (reach / np.maximum(length, reach))[:, None]
+        new_residual, new_jacobian = system(trial)
+        with np.errstate(over="ignore"):
+            lower = np.linalg.norm(new_residual, axis=1) < np.linalg.norm(residual[active], axis=1)
+        better = lower & finite(new_jacobian)
+        moved = active[better]
+        points[moved], residual[moved] = trial[better], new_residual[better]
+        jacobian[moved] = new_jacobian[better]
+        damping[active] = np.maximum(damping[active] * np.where(better, 1 / 3, 4), 1e-14)
+        active = active[length > 1e-15 * (reach + np.linalg.norm(trial, axis=1))]
+    return points
+
+
+def finite(array: np.ndarray) -> np.ndarray:
+    """Whether each member of a batch is finite throughout."""
+    return np.isfinite(array).all(axis=tuple(range(1, array.ndim)))
+
+
+def _step(residual: np.ndarray, jacobian: np.ndarray, damping: np.ndarray) -> np.ndarray:
+    left, values, right = np.linalg.svd(jacobian, full_matrices=False)
+    largest = np.where(values[:, :1] > 0, values[:, :1], 1)
+    values = values / largest
+    weights = values / (values**2 + damping[:, None] ** 2) / largest
+    return np.einsum("pkm,pk->pm", right, weights * np.einsum("pnk,pn->pk", left, residual))
