@@ -2,10 +2,11 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,17})(?:[.,]0+)?")
+_SAVED_FLOAT = re.compile(r"-?[0-9]\.[0-9]+[eE]\+0[0-9]")
 
 
 def tidy(text: str) -> str:
@@ -21,11 +22,23 @@ def loose(text: str) -> str:
 def typed(texts: Iterable[str]) -> list[Hashable]:
     """Labels for `texts`: integers if all are written as integers, and otherwise text."""
     texts = [tidy(text) for text in texts]
-    matches = [_WHOLE.fullmatch(text) for text in texts]
-    whole = [int(match[1]) for match in matches if match]
-    # 1.0 is how a float column saves 1, but 1.000 may be a thousand.
-    plain = len(whole) == len(texts) and not any(text[-4:] in (".000", ",000") for text in texts)
-    return list(whole if plain else texts)
+    whole = [_whole(text) for text in texts]
+    return list(texts if None in whole else whole)
+
+
+def _whole(text: str) -> int | None:
+    """The integer in 1, or in 1.0 or 1.00e+00 as a float column saves it. 1.000 may be 1000."""
+    if _SAVED_FLOAT.fullmatch(text) and float(text).is_integer():
+        return int(float(text))
+    match = _WHOLE.fullmatch(text)
+    return int(match[1]) if match and text[-4:] not in (".000", ",000") else None
+
+
+def distinct(labels: Sequence[Hashable]) -> Sequence[Hashable]:
+    label, uses = Counter(labels).most_common(1)[0]
+    if uses > 1:
+        raise ValueError(f"the label {label!r} stands for {uses} states. Give each its own.")
+    return labels
 
 
 def finder(names: Sequence[str]) -> dict[str, list[int]]:

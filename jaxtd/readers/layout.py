@@ -1,14 +1,14 @@
 """Where in a table the matrix is: its title, its labels and the order of its columns."""
 
-from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from .chain import Chain, distance_from_one
-from .labels import find, finder, is_total, loose, shown, typed
+from .labels import distinct, find, finder, is_total, loose, shown, typed
 from .numbers import is_number, is_text, numbers
+from .positions import by_position
 from .table import PREAMBLE, Table
 
 
@@ -26,7 +26,7 @@ def matrix_in(
     if (labelled := _labelled(table)) is None:
         if reward is not None:
             raise ValueError(f"rewards={reward!r} needs a table with labelled rows and columns.")
-        body, states = _by_position(table, notes)
+        body, states = by_position(table, notes)
         return Chain(_entries(body, notes, decimal, counts), states)
 
     header, names, body = labelled
@@ -39,15 +39,15 @@ def matrix_in(
     known = {loose(name) for name in names}
     rowless = [str(end) for end in terminal if loose(str(end)) not in known]
     names += [header[find(end, places)[0]] for end in rowless if find(end, places)]
-    states = _distinct(typed(names))
+    states = distinct(typed(names))
     order = [_column_of(name, places, header) for name in names]
-    _distinct([header[column] for column in order])
+    distinct([header[column] for column in order])
 
     matrix = _entries(body.part(columns=order), notes, decimal, counts)
     chain = Chain(np.pad(matrix, ((0, len(names) - len(matrix)), (0, 0))), states)
     if reward is not None:
         order.append(_column_of(reward, places, header))
-        paid = numbers(body.part(columns=order[-1:]), "a reward", decimal)[:, 0]
+        paid = numbers(body.part(columns=order[-1:]), "reward", decimal)[:, 0]
         chain.rewards = np.pad(paid, (0, len(names) - len(matrix)))
     if extra := np.setdiff1d(np.arange(len(header)), order).tolist():
         for column in extra:
@@ -67,11 +67,11 @@ def _without_footnotes(table: Table, notes: list[str]) -> Table:
 
 def _labelled(table: Table) -> tuple[list[str], list[str], Table] | None:
     """Column labels, row labels and body, if a row and a column name mostly the same states."""
+    filled = table.cells != ""
     for top in range(min(PREAMBLE, len(table.cells) - 1)):
-        if np.sum(table.cells[top] != "") < 2:
+        if filled[top].sum() < 2 or all(map(is_number, table.cells[top])):
             continue
-        part = table.part(slice(top, None))
-        part = part.part(columns=(part.cells != "").any(axis=0))
+        part = table.part(slice(top, None), filled[top:].any(axis=0))
         header, width = part.cells[0].tolist(), len(part.columns)
         # R writes no cell above the row labels, so its header is one short.
         short = bool(header[0]) and not header[-1]
@@ -95,54 +95,7 @@ def _is_margin(names: list[str], header: list[str], body: Table, counts: bool) -
     column = body.part(slice(-1), own[:1])
     if not all(map(is_number, column.cells[:, 0])):
         return False
-    return counts or bool((distance_from_one(numbers(column, "", None, True)) < 0.05).all())
-
-
-def _by_position(table: Table, notes: list[str]) -> tuple[Table, Sequence[Hashable]]:
-    """The body and states of a table that has labels on one side at most."""
-    filled = (table.cells != "").sum(axis=1)
-    top = 0
-    while filled[top] < min(filled[top:].max(), len(filled) - top - 1) and top < PREAMBLE:
-        if not any(map(is_text, table.cells[top])):
-            break
-        top += 1
-    table = table.part(slice(top, None)).trimmed()
-    (height, width), cells = table.cells.shape, table.cells
-    if height == width + 1 and _could_be_labels(cells[0]):
-        names, body, where = cells[0], table.part(slice(1, None)), f"row {table.rows[0]}"
-    elif width == height + 1 and _could_be_labels(cells[:, 0]):
-        names, body = cells[:, 0], table.part(columns=slice(1, None))
-        where = f"column {table.columns[0]}"
-    elif min(height, width) > 1 and is_text(cells[0, -1]) and is_text(cells[-1, 0]):
-        raise ValueError(
-            f"its rows are labelled {shown(cells[1:, 0])} and its columns {shown(cells[0, 1:])}. "
-            "Give both the same labels. For a list of transitions, use read_log."
-        )
-    elif height != width:
-        raise ValueError(
-            f"from row {table.rows[0]} on it has {height:,} rows and {width:,} columns, but a "
-            "matrix is square, with or without labels. For a list of transitions, use read_log."
-        )
-    else:
-        return table, range(width)
-    if all(map(is_number, names)):
-        notes.append(f"took the numbers in {where} as the states' labels.")
-    return body, _distinct(typed([names[0].removeprefix("# "), *names[1:]]))
-
-
-def _could_be_labels(cells: np.ndarray) -> bool:
-    """Text, or distinct whole numbers that aren't percentages: not a line of a damaged matrix."""
-    labels = typed(cells)
-    if whole := [label for label in labels if isinstance(label, int)]:
-        return len(set(whole)) == len(whole) and sum(whole) != 100
-    return "" not in labels and 2 * sum(map(is_text, cells)) >= len(cells)
-
-
-def _distinct(labels: Sequence[Hashable]) -> Sequence[Hashable]:
-    label, uses = Counter(labels).most_common(1)[0]
-    if uses > 1:
-        raise ValueError(f"the label {label!r} stands for {uses} states. Give each its own.")
-    return labels
+    return counts or bool((distance_from_one(numbers(column, "probability", None)) < 0.05).all())
 
 
 def _column_of(name: str, places: dict[str, list[int]], header: list[str]) -> int:
@@ -157,9 +110,9 @@ def _column_of(name: str, places: dict[str, list[int]], header: list[str]) -> in
 def _entries(body: Table, notes: list[str], decimal: str | None, counts: bool) -> np.ndarray:
     blank = (body.cells == "") | (body.cells == "-") | (body.cells == "–")
     if blank.any():
-        notes.append(f"took {blank.sum():,} cells without a number as 0: {body.first(blank)}.")
+        notes.append(f"{body.first(blank)}. Took such cells as 0, {blank.sum():,} in all.")
     body = replace(body, cells=np.where(blank, "0", body.cells))
-    return numbers(body, "an entry of the matrix", decimal, small=not counts)
+    return numbers(body, "count" if counts else "probability", decimal)
 
 
 def _refuse_lost_state(name: str, column: Table, matrix: np.ndarray, counts: bool) -> None:
@@ -168,7 +121,7 @@ def _refuse_lost_state(name: str, column: Table, matrix: np.ndarray, counts: boo
     if is_total(name) or not any(map(is_number, cells)):
         return
     column = replace(column, cells=np.where([[is_number(c)] for c in cells], column.cells, "0"))
-    sums, more = matrix.sum(axis=1), numbers(column, "an entry", None, True)[:, 0]
+    sums, more = matrix.sum(axis=1), numbers(column, "probability", None)[:, 0]
     if counts or distance_from_one(sums + more).sum() <= distance_from_one(sums).sum():
         raise ValueError(
             f"column {column.columns[0]}, {name!r}, has no row. Add the row, name the state in "

@@ -1,6 +1,5 @@
 """A chain estimated from logged moves: P[s, t] is the share of the moves out of s that reach t."""
 
-import difflib
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
@@ -11,9 +10,10 @@ from scipy.sparse import csr_array
 
 from . import limits
 from .chain import Chain
-from .labels import find, finder, is_total, loose, shown, typed
+from .header import named_columns
+from .labels import loose, shown, typed
 from .numbers import numbers
-from .table import PREAMBLE, Table
+from .table import Table
 
 _MISSING = ("na", "n/a", "nan", "null", "none", "#n/a", "?", "-")
 
@@ -29,7 +29,7 @@ def moves_in(
     decimal: str | None = None,
 ) -> Chain:
     """Total weight and mean reward of each move. `names` maps `read_log`'s options to columns."""
-    body, columns = _columns(table, notes, names)
+    body, columns = named_columns(table, notes, names)
     pairs = "next_state" in columns
     codes, states = _coded([columns[key] for key in ("state", "next_state") if key in columns])
     limits.require_at_most(size := len(states), limits.STATES, "states")
@@ -47,9 +47,10 @@ def moves_in(
     where = codes[leaving, 0], codes[arriving, -1]
 
     weights = np.ones(leaving.size)
-    for kind in columns.keys() & {"count", "probability"}:
+    kind = "count" if "count" in columns else "probability"
+    if kind in columns:
         column = columns[kind].part(leaving)
-        weights = numbers(column, f"a {kind}", decimal, small=kind == "probability")[:, 0]
+        weights = numbers(column, kind, decimal)[:, 0]
         if (weights < 0).any():
             raise ValueError(f"{column.first(weights < 0)}, but a {kind} can't be negative.")
     chain = Chain(csr_array((weights, where), shape=(size, size)), states)
@@ -61,57 +62,11 @@ def moves_in(
                 'reward_on="arriving", or pass reward_on="leaving".'
             )
         column = columns["reward"].part(leaving if reward_on == "leaving" else arriving)
-        paid = numbers(column, "a reward", decimal)[:, 0]
+        paid = numbers(column, "reward", decimal)[:, 0]
         totals = csr_array((weights * paid, where), shape=(size, size))
         chain.rewards = totals * chain.matrix.power(-1)
     _note_evidence(chain, ended, 0 if "probability" in columns else rare, notes)
     return chain
-
-
-def _columns(
-    table: Table, notes: list[str], names: Mapping[str, str]
-) -> tuple[Table, dict[str, Table]]:
-    """The rows below the header, and the column for each option."""
-    heads = [finder(row) for row in table.cells[:PREAMBLE]]
-    found = [sum(bool(find(name, head)) for name in names.values()) for head in heads]
-    filled = (table.cells[:PREAMBLE] != "").sum(axis=1)
-    # A title can repeat a column's name, but is shorter than the header.
-    top = max(range(len(heads)), key=lambda row: (found[row], filled[row]))
-    header, body, places = table.cells[top].tolist(), table.part(slice(top + 1, None)), {}
-    for option, name in names.items():
-        if len(matches := find(name, heads[top])) != 1:
-            near = difflib.get_close_matches(name, header, 1) if not matches else []
-            raise ValueError(
-                f"{option}={name!r} must name one column, and names {len(matches)}. Row "
-                f"{table.rows[top]} has {shown(header)}."
-                + f" Did you mean {shown(near)}?"
-                * len(near)
-            )
-        places[option] = matches[0]
-    if places["state"] == places.get("next_state"):
-        raise ValueError(f"state and next_state both name the column {names['state']!r}.")
-    if not len(body.cells):
-        raise ValueError(f"it has no rows below its header, row {table.rows[top]}.")
-
-    beyond = body.part(columns=slice(np.flatnonzero(table.cells[top] != "")[-1] + 1, None))
-    if (beyond.cells != "").any():
-        raise ValueError(
-            f"{beyond.first(beyond.cells != '')}, past the header's last column, so cells may have "
-            "shifted. Put quotes around cells that hold the separator, or name every column."
-        )
-    used = list(places.values())
-    if (again := (body.cells[:, used] == table.cells[top, used]).all(axis=1)).any():
-        raise ValueError(
-            f"row {body.rows[again.argmax()]} repeats the header. If files were joined, remove it "
-            "and tell their sequences apart with episode=. If it is a state, rename the column."
-        )
-    last = [cell for cell in body.cells[-1] if cell]
-    if len(body.cells) > 1 and is_total(last[0]) and np.sum(body.cells == last[0]) == 1:
-        notes.append(f"ignored row {body.rows[-1]}, {last[0]!r}.")
-        body = body.part(slice(-1))
-    if top + 1 < len(heads) and filled[top + 1] == filled[top] == 1 and top > 0:
-        notes.append(f"took row {table.rows[top]} as the header, and ignored those above it.")
-    return body, {option: body.part(columns=[place]) for option, place in places.items()}
 
 
 def _coded(columns: list[Table]) -> tuple[np.ndarray, list[Hashable]]:

@@ -20,7 +20,7 @@ PREAMBLE = 50  # The header is looked for in this many rows.
 
 @dataclass(frozen=True)
 class Table:
-    """Cells as stripped text, and the numbers that a spreadsheet shows for their rows and columns."""
+    """Cells as stripped text, and the numbers of their rows and columns in the file, from 1."""
 
     cells: np.ndarray
     rows: np.ndarray
@@ -64,7 +64,7 @@ def read_table(
         frame, separator = _split(text, separator, spaces)
     else:
         frame = pd.DataFrame(_sheet_rows(path, sheet, notes), dtype=object)
-    cells = np.frompyfunc(str.strip, 1, 1)(frame.to_numpy(object, na_value=""))
+    cells = np.frompyfunc(str.strip, 1, 1)(frame.to_numpy(object))
     rows, columns = (np.arange(1, size + 1) for size in cells.shape)
     table = Table(cells, rows, columns, separator).trimmed()
     if not table.cells.size:
@@ -136,4 +136,4 @@ def _sheet_rows(path: Path, sheet: str | None, notes: list[str]) -> list[list[st
                 limits.require_at_most(len(rows) + 1, 2**20, "rows or more")
                 limits.require_at_most(width * (len(rows) + 1), limits.CELLS, "cells or more")
                 rows.append(["" if cell is None else str(cell) for cell in row])
-    return rows
+    return [row + [""] * (width - len(row)) for row in rows]

@@ -1,0 +1,58 @@
+"""Where in a table a log is: its header, and the columns that the user named."""
+
+import difflib
+from collections.abc import Mapping
+
+import numpy as np
+
+from .labels import find, finder, is_total, shown
+from .table import PREAMBLE, Table
+
+
+def named_columns(
+    table: Table, notes: list[str], names: Mapping[str, str]
+) -> tuple[Table, dict[str, Table]]:
+    """The rows below the header, and the column for each option."""
+    heads = [finder(row) for row in table.cells[:PREAMBLE]]
+    found = [sum(bool(find(name, head)) for name in names.values()) for head in heads]
+    filled = (table.cells[:PREAMBLE] != "").sum(axis=1)
+    # A title can repeat a column's name, but is shorter than the header.
+    top = max(range(len(heads)), key=lambda row: (found[row], filled[row]))
+    header, body, places = table.cells[top].tolist(), table.part(slice(top + 1, None)), {}
+    for option, name in names.items():
+        if len(matches := find(name, heads[top])) != 1:
+            near = difflib.get_close_matches(name, header, 1) if not matches else []
+            raise ValueError(
+                f"{option}={name!r} must name one column, and names {len(matches)}. Row "
+                f"{table.rows[top]} has {shown(header)}."
+                + f" Did you mean {shown(near)}?"
+                * len(near)
+            )
+        places[option] = matches[0]
+    if places["state"] == places.get("next_state"):
+        raise ValueError(f"state and next_state both name the column {names['state']!r}.")
+    if not len(body.cells):
+        raise ValueError(f"it has no rows below its header, row {table.rows[top]}.")
+
+    beyond = body.part(columns=slice(np.flatnonzero(table.cells[top] != "")[-1] + 1, None))
+    if (beyond.cells != "").any():
+        raise ValueError(
+            f"{beyond.first(beyond.cells != '')}, past the header's last column, so cells may have "
+            "shifted. Put quotes around cells that hold the separator, or name every column."
+        )
+    used = list(places.values())
+    if (again := (body.cells[:, used] == table.cells[top, used]).all(axis=1)).any():
+        raise ValueError(
+            f"row {body.rows[again.argmax()]} repeats the header. If files were joined, remove it "
+            "and tell their sequences apart with episode=. If it is a state, rename the column."
+        )
+    last = [cell for cell in body.cells[-1] if cell]
+    if len(body.cells) > 1 and is_total(last[0]) and np.sum(body.cells == last[0]) == 1:
+        notes.append(f"ignored row {body.rows[-1]}, {last[0]!r}.")
+        body = body.part(slice(-1))
+    for option in ("next_state", "episode", "count", "probability", "reward"):
+        if option not in names and (unused := set(find(option, heads[top])) - set(used)):
+            notes.append(
+                f"ignored the column {header[unused.pop()]!r}. Name it in {option}= to use it."
+            )
+    return body, {option: body.part(columns=[place]) for option, place in places.items()}

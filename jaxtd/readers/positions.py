@@ -1,0 +1,69 @@
+"""A matrix with labels on one side at most, whose rows and columns match by position."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from .labels import distinct, shown, typed
+from .numbers import is_number, is_text
+from .table import PREAMBLE, Table
+
+
+def by_position(table: Table, notes: list[str]) -> tuple[Table, Sequence[Hashable]]:
+    """The body and states of a table that has labels on one side at most."""
+    table = _below_title(table)
+    (height, width), cells = table.cells.shape, table.cells
+    if height == width + 1 and _could_be_labels(cells[0]):
+        names, body, where = cells[0], table.part(slice(1, None)), f"row {table.rows[0]}"
+    elif width == height + 1 and _could_be_labels(cells[:, 0]):
+        names, body = cells[:, 0], table.part(columns=slice(1, None))
+        where = f"column {table.columns[0]}"
+    elif height == width > 2 and (one := _one_side_counts(cells)) is not None:
+        notes.append("matched rows to columns by position, since one side is only numbered.")
+        return table.part(slice(1, None), slice(1, None)), distinct(typed(one))
+    elif min(height, width) > 1 and is_text(cells[0, -1]) and is_text(cells[-1, 0]):
+        raise ValueError(
+            f"its rows are labelled {shown(cells[1:, 0])} and its columns {shown(cells[0, 1:])}. "
+            "Give both the same labels. For a list of transitions, use read_log."
+        )
+    elif height != width:
+        first = cells[0] if height > width else cells[:, 0]
+        hint = f"If {shown(first)} are labels, make them text or distinct whole numbers. "
+        raise ValueError(
+            f"from row {table.rows[0]} on it has {height:,} rows and {width:,} columns, but a "
+            "matrix is square, with or without labels. "
+            f"{hint * (abs(height - width) == 1)}For a list of transitions, use read_log."
+        )
+    else:
+        return table, range(width)
+    if all(map(is_number, names)):
+        notes.append(f"took the numbers in {where} as the states' labels.")
+    return body, distinct(typed([names[0].removeprefix("# "), *names[1:]]))
+
+
+def _below_title(table: Table) -> Table:
+    """Without the first rows that have text, and too few or too many cells to be a header."""
+    filled, top = (table.cells != "").sum(axis=1), 0
+    while top < min(PREAMBLE, len(filled) - 1) and any(map(is_text, table.cells[top])):
+        below = filled[top + 1 :]
+        if min(below.max(), below.size) <= filled[top] <= max(below.max(), below.size + 1):
+            break
+        top += 1
+    return table.part(slice(top, None)).trimmed()
+
+
+def _one_side_counts(cells: np.ndarray) -> np.ndarray | None:
+    """The text on one side, if the other just counts from 0 or 1, as a DataFrame's default does."""
+    for names, other in ((cells[0, 1:], cells[1:, 0]), (cells[1:, 0], cells[0, 1:])):
+        counting = typed(other) in [list(range(first, first + len(other))) for first in (0, 1)]
+        if counting and all(map(is_text, names)):
+            return names
+    return None
+
+
+def _could_be_labels(cells: np.ndarray) -> bool:
+    """Text, or distinct whole numbers that aren't percentages: not a line of a damaged matrix."""
+    labels = typed(cells)
+    if whole := [label for label in labels if isinstance(label, int)]:
+        return len(set(whole)) == len(whole) and sum(whole) != 100
+    return "" not in labels and 2 * sum(map(is_text, cells)) >= len(cells)
