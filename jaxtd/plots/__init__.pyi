@@ -1,3 +1,4 @@
+from .algorithms import irreversibility as irreversibility
 from .bounds import bound as bound
 from .canvas import panels as panels
 from .canvas import save as save
@@ -6,9 +7,12 @@ from .histories import distance as distance
 from .histories import energy as energy
 from .histories import remainder as remainder
 from .learning import residual as residual
+from .learning import training as training
 from .portraits import figure_1 as figure_1
 from .portraits import phase_portrait as phase_portrait
 from .portraits import projection as projection
+from .samples import gap_against_step as gap_against_step
+from .samples import sampled_paths as sampled_paths
 from .sweeps import distance_against_h as distance_against_h
 from .sweeps import gain_against_h as gain_against_h
 from .sweeps import gains as gains

@@ -1,65 +1,67 @@
 """What a theorem promises, against what happens."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..base.checks import real_numpy
+from ..analysis.claims import Claim
 from . import marks
 from .canvas import prepared
-from .results import counted, finished_only
+from .results import Starts, counted, finished_only, has
 
 
 def bound(
-    ts: Any,
-    observed: Any,
-    bounds: Any,
+    claims: Claim | list[Claim],
+    run: Any,
     *,
-    xlabel: str = "time $t$",
-    ylabel: str = "error",
+    average: bool = False,
+    problem: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Bounds against the simulated quantity that they bound, on a log axis.
+    """The bound of a claim, or of several on one quantity, against that quantity along a run.
 
-    Args:
-        ts: times or step numbers, [time].
-        observed: [time] or [start, time]. A start with an entry that is not finite has failed.
-        bounds: one number, [time] or [start, time], or a dict of those by name. NaN or infinity
-            marks the times at which a bound says nothing, and None one that does not apply.
+    `run` comes from `simulate`, `compare` or `sample`, and `average` takes the last's running mean.
+    The legend says where a bound is exceeded. A claim that does not apply gets no curve.
     """
-    ts = real_numpy("ts", ts)
-    rows = _rows("observed", observed, ts)
-    ok = np.isfinite(rows).all(axis=1)
-    rows = finished_only(rows, ok)
-    ax = prepared(ax, xlabel, ylabel)
+    claims = list(claims) if isinstance(claims, list | tuple) else [claims]
+    if not claims or not all(isinstance(claim, Claim) for claim in claims):
+        raise TypeError("claims must be a Claim from a theorem's calculator, or a list of them.")
+    kinds = {(claim.quantity, claim.clock, claim.sense == "mean") for claim in claims}
+    if len(kinds) > 1:
+        raise ValueError(f"claims bound different things, {sorted(kinds)}: give each its own axes.")
+    (quantity, clock, of_mean), starts = kinds.pop(), Starts(run, problem)
+    times = starts.axis("steps") if clock == "step" else starts.ts
+    ax = prepared(ax, "step" if clock == "step" else "time $t$", marks.plain(quantity))
     ax.set_yscale("log")
-    marks.band(ax, ts, rows, marks.TRANSFORMED, "simulated")
-    styles = [marks.TD, marks.GRADIENT]
-    for i, (name, values) in enumerate(
-        (bounds if isinstance(bounds, dict) else {"bound": bounds}).items()
-    ):
-        label = marks.plain(name)
-        if values is None:
-            ax.plot([], [], " ", label=f"{label}: does not apply")
-            continue
-        limit = _rows(f"The bound {name!r}", values, ts)
-        if len(limit) not in (1, len(rows)):
-            raise ValueError(
-                f"The bound {name!r} has {len(limit)} starts, and observed {len(rows)}."
-            )
-        if broken := np.sum((rows > limit * (1 + 1e-9)).any(axis=1)):
-            label += f": exceeded by {broken:,} of {len(rows):,}"
-        style = styles[i] if i < len(styles) else marks.nth(i - 1)
-        marks.band(ax, ts, np.where(np.isfinite(limit), limit, np.nan), style, label)
-    marks.legend(ax, counted({"": ok}))
+
+    rows = np.full((1, times.size), np.nan)
+    if measuring := [claim for claim in claims if claim.observe or claim.applies]:
+        path = starts.raw("average" if average else "theta" if has(run, "theta") else "td")
+        rows = finished_only(measuring[0].measure(path), starts.ok)
+        if of_mean and starts.ok.any():
+            rows = rows[starts.ok].mean(axis=0, keepdims=True)
+        marks.band(ax, times, rows, marks.TRANSFORMED, "simulated")
+    notes = [counted({"": starts.ok}, "mean" if of_mean else "median and range")]
+    for i, claim in enumerate(claims):
+        if claim.applies:
+            limit = claim.bound_at(times)
+            style = (marks.TD, marks.GRADIENT)[i] if i < 2 else marks.nth(i - 1)
+            marks.band(ax, times, limit[None], style, _entry(claim, rows, limit))
+        else:
+            reason = f"{claim.name} does not apply. It needs: {claim.failed[0].statement}"
+            notes.append(marks.plain(textwrap.fill(reason, 70)))
+    marks.legend(ax, "\n".join(notes).strip())
     return ax
 
 
-def _rows(name: str, values: Any, ts: np.ndarray) -> np.ndarray:
-    rows = np.asarray(values, float)
-    if ts.ndim != 1 or rows.ndim > 2 or rows.shape[-1:] not in ((), ts.shape):
-        raise ValueError(
-            f"{name} has shape {rows.shape} and ts {ts.shape}: give [time] or [start, time]."
-        )
-    return np.atleast_2d(rows + np.zeros_like(ts))
+def _entry(claim: Claim, rows: np.ndarray, limit: np.ndarray) -> str:
+    label = marks.plain(claim.name) + " (estimated)" * claim.estimated
+    if not np.isfinite(limit).any():
+        return f"{label}: says nothing at these times"
+    if claim.sense == "liminf":
+        return f"{label}: on the limit inferior"
+    if above := np.sum((rows > limit + 1e-9 * np.abs(limit)).any(axis=1)):
+        return f"{label}: exceeded" + f" by {above:,} of {len(rows):,}" * (len(rows) > 1)
+    return label

@@ -1,5 +1,7 @@
 """How well a transformation was learned."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
@@ -10,6 +12,34 @@ from ..dynamics.regions import Box
 from ..dynamics.td import TD
 from . import marks
 from .canvas import prepared
+from .results import field, named
+
+
+def training(transform: Any, *, ax: Axes | None = None) -> Axes:
+    """The training and validation error of a learned T, or a dict of them by name, against step.
+
+    A star marks the least validation error.
+    """
+    ax, notes = prepared(ax, "step", "relative error"), []
+    ax.set_yscale("log")
+    for i, (name, one) in enumerate(named(transform).items()):
+        report = getattr(one, "report", one)
+        history = getattr(report, "history", report)
+        steps, trained, validated = (field(history, k) for k in ("step", "training", "validation"))
+        if not (made := np.isfinite(steps)).any():
+            raise ValueError(f"transform{name} has no history of training: it was not learned.")
+        steps, trained, validated, style = steps[made], trained[made], validated[made], marks.nth(i)
+        marks.band(ax, steps, validated[None], style, f"validation{name}")
+        thin = style.line(linewidth=0.7, marker=style.marker, markersize=3, markerfacecolor="w")
+        ax.plot(steps, trained, label=f"training{name}", **thin)
+        best = np.nan_to_num(validated, nan=np.inf).argmin()
+        ax.plot(
+            steps[best], validated[best], "*", color=style.color, markersize=11, markeredgecolor="k"
+        )
+        endings = {"interrupted": "interrupted", "met_nan": "met a NaN"}
+        notes += [text + name for flag, text in endings.items() if getattr(report, flag, False)]
+    marks.legend(ax, "\n".join(["star: least validation error", *notes]))
+    return ax
 
 
 def residual(

@@ -1,10 +1,12 @@
 """How curves look. Each differs in dashes and marker as well as in its Okabe–Ito colour."""
 
+import functools
 import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter
 
 
 class Style(NamedTuple):
@@ -29,6 +31,7 @@ _OTHERS = (
     Style("#555555", (0, (2, 2.5)), "*"),
 )
 TRANSFORMED = _OTHERS[0]
+PALE = "#7CC4EE"
 
 
 def nth(index: int) -> Style:
@@ -57,18 +60,55 @@ def band(
     ax.plot(x, _visible(ax, middle), label=label, **style.line(**marks))
     if len(rows) > 1:
         low, high = _visible(ax, low), _visible(ax, high)
-        ax.fill_between(x, low, high, color=style.color, alpha=0.13, linewidth=0)
+        ax.fill_between(x, low, high, color=style.color, alpha=0.11, linewidth=0)
         # The edges tell overlapping bands apart in greyscale.
         ax.plot(x, np.column_stack([low, high]), **style.line(linewidth=0.5, alpha=0.7))
     return middle
 
 
-def legend(ax: Axes, note: str | None = None) -> None:
-    """A legend in the emptiest corner, and `note` above the axes, where it hides no data."""
+def power_law(ax: Axes, x: np.ndarray, rows: np.ndarray, style: Style, label: str) -> None:
+    """A `band`, with the least-squares slope of log median against log x in its legend entry."""
+    drawn = len(ax.lines)
+    middle = band(ax, x, rows, style, label, marked=True)
+    if np.unique(x[known := middle > 0]).size > 1:
+        slope = np.polyfit(np.log(x[known]), np.log(middle[known]), 1)[0]
+        ax.lines[drawn].set_label(f"{label}: slope {slope:.2f}")
+
+
+def bundle(ax: Axes, xs: np.ndarray, ys: np.ndarray, look: dict[str, Any]) -> None:
+    """Curves [start, point] as one line with gaps, so that they share one legend entry."""
+    xs, ys = (
+        np.pad(v, ((0, 0), (0, 1)), constant_values=np.nan)
+        for v in np.broadcast_arrays(1.0 * xs, ys)
+    )
+    ax.plot(xs.ravel(), ys.ravel(), **look)
+
+
+def plain_ticks(*axes: Any) -> None:
+    """Label short log axes 0.02, 0.05, 0.1, since their labels in powers of ten would collide."""
+    for axis in axes:
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter(FuncFormatter(functools.partial(_minor_label, axis)))
+
+
+def legend(ax: Axes, note: str | None = None, below: bool = False) -> None:
+    """A legend in the emptiest corner or `below`, and `note` above, where it hides no data."""
     if ax.get_legend_handles_labels()[0]:
-        ax.legend(loc="best", fontsize="small", handlelength=3, edgecolor="none", framealpha=0.85)
+        under = {
+            "loc": "upper center",
+            "bbox_to_anchor": (0.5, 0),
+            "borderaxespad": 4.2,
+            "ncols": 2,
+        }
+        place: dict[str, Any] = under if below else {"loc": "best"}
+        ax.legend(fontsize="small", handlelength=3, edgecolor="none", framealpha=0.85, **place)
     if note:
         ax.set_title(note, loc="right", fontsize="x-small", color="0.25")
+
+
+def _minor_label(axis: Any, value: float, _: Any) -> str:
+    decades = np.ptp(np.log10(axis.get_view_interval()))
+    return f"{value:g}" if decades < 0.6 or (decades < 2.2 and f"{value:e}"[0] in "25") else ""
 
 
 def _visible(ax: Axes, values: np.ndarray) -> np.ndarray:

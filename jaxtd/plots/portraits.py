@@ -8,14 +8,17 @@ from matplotlib.axes import Axes
 from ..dynamics.td import TD
 from . import marks
 from .canvas import prepared
-from .results import Starts, has
+from .results import Starts, chosen_starts, has
 
 Paths = dict[str, np.ndarray]
+
+_LENS = 0.3
+_CORNERS = np.array([[0.03, 0.03], [0.69, 0.03], [0.03, 0.68], [0.69, 0.68]])
 
 # The broad pale line of z lies under the thin ones, so that curves that coincide all stay visible.
 _LOOKS = {
     "transformed": marks.TRANSFORMED.line(
-        label=r"transformed, $z = \theta + T(\theta)$", color="#7CC4EE", linewidth=3.2
+        label=r"transformed, $z = \theta + T(\theta)$", color=marks.PALE, linewidth=3.2
     ),
     "td": marks.TD.line(label=r"TD, $\theta$"),
     "gradient": marks.GRADIENT.line(label=r"gradient flow from $\theta_0$", linewidth=1.3),
@@ -51,8 +54,8 @@ def phase_portrait(
         ax.contour(
             *grid.transpose(2, 0, 1), heights, levels, colors="0.85", linewidths=0.6, zorder=0
         )
-        note = f"{note}\ngrey: level curves of $E$".strip()
-    marks.legend(ax, note)
+        note = f"{note}; grey: level curves of $E$".lstrip("; ")
+    marks.legend(ax, note, below=True)
     return ax
 
 
@@ -75,58 +78,57 @@ def projection(
         ax, *(f"principal axis {i + 1} ({s:.1%} of variance)" for i, s in enumerate(shares))
     )
     _draw(ax, {name: (path - centre) @ directions[:2].T for name, path in paths.items()}, ok)
-    marks.legend(ax, note)
+    marks.legend(ax, note, below=True)
     return ax
 
 
 def figure_1(
     result: Any, td: TD | None = None, *, problem: int | None = None, ax: Axes | None = None
 ) -> Axes:
-    """The paper's Figure 1: the first start's flows, magnified where TD strays furthest."""
+    """The paper's Figure 1: the first start's flows, with two insets at one scale.
+
+    They show θ and z, each beside its gradient flow, at the time when TD strays furthest.
+    """
     ax = phase_portrait(result, td, starts=[0], problem=problem, ax=ax)
     paths, ok, _ = _chosen(result, problem, [0], 1)
     gaps = Starts(result, problem).finished("distance")[0]
     if not (ok[0] and gaps.max() > 0):
         return ax
     paths = {name: path[..., :2] for name, path in paths.items()}
-    worst = np.array([paths[name][0, gaps.argmax()] for name in ("td", "gradient")])
-    centre, reach = worst.mean(axis=0), 2 * gaps.max()
-    (left, right), (bottom, top) = _view(ax)
-    low, span = np.array([left, bottom]), np.array([right - left, top - bottom])
-    corner = _emptiest_corner((np.concatenate([path[0] for path in paths.values()]) - low) / span)
-    lens = ax.inset_axes((*corner, 0.36, 0.36), xticks=[], yticks=[])
-    for name, path in paths.items():
-        lens.plot(*path[0].T, **_LOOKS[name])
-    half = reach * span / span.min()
-    lens.set(xlim=centre[0] + half[0] * np.r_[-1, 1], ylim=centre[1] + half[1] * np.r_[-1, 1])
-    ax.indicate_inset_zoom(lens, edgecolor="0.3", linewidth=0.6)
-    # The legend avoids patches but not inset axes.
-    ax.fill(
-        *(low + span * (corner + np.array([[0, 0], [0, 0.36], [0.36, 0.36], [0.36, 0]]))).T, "none"
-    )
+    low, high = np.transpose(_view(ax))
+    span, taken = high - low, np.concatenate([path[0] for path in paths.values()])
+    half = np.outer(1.5 * gaps.max() * span / span.min(), [-1, 1])
+    corners = _CORNERS[np.argsort(-_clearance((taken - low) / span))[:2]]
+    pairs = [("td", "gradient"), ("transformed", "gradient_from_z")]
+    centres = np.array([sum(paths[name][0, gaps.argmax()] for name in pair) / 2 for pair in pairs])
+    # Each inset takes the corner on its own side, so that their leaders don't cross.
+    if np.dot(corners[0] - corners[1], (centres[0] - centres[1]) / span) < 0:
+        corners = corners[::-1]
+    for pair, centre, (left, bottom) in zip(pairs, centres, corners, strict=True):
+        lens = ax.inset_axes((left, bottom, _LENS, _LENS), xticks=[], yticks=[])
+        for name in pair:
+            lens.plot(*paths[name][0].T, **_LOOKS[name])
+        lens.set(xlim=centre[0] + half[0], ylim=centre[1] + half[1])
+        ax.indicate_inset_zoom(lens, edgecolor="0.3", linewidth=0.6)
     return ax
 
 
 def _chosen(result: Any, problem: Any, starts: Any, most: int) -> tuple[Paths, np.ndarray, str]:
     """The paths from the chosen starts, which of those finished, and a note on all the starts."""
     every = Starts(result, problem)
-    total, failed = every.ok.size, np.sum(~every.ok)
-    chosen = list(range(min(most, total))) if starts is None else np.ravel(starts).tolist()
-    if not chosen or not all(type(i) is int and 0 <= i < total for i in chosen):
-        raise ValueError(f"starts must hold indices from 0 to {total - 1}, not {starts!r}.")
+    chosen, note = chosen_starts(every.ok, starts, most)
     names = ["theta"] if has(result, "theta") else [name for name in _LOOKS if name != "theta"]
-    notes = [f"{len(chosen)} of {total:,} starts shown"] * (len(chosen) < total)
-    notes += [f"{failed:,} of {total:,} failed"] * bool(failed)
-    return {name: every.raw(name)[chosen] for name in names}, every.ok[chosen], ", ".join(notes)
+    return {name: every.raw(name)[chosen] for name in names}, every.ok[chosen], note
 
 
 def _draw(ax: Axes, paths: Paths, ok: np.ndarray) -> None:
     for name, path in paths.items():
-        # A row of NaN after each start makes one line of them all.
-        joined = np.pad(path[ok], ((0, 0), (0, 1), (0, 0)), constant_values=np.nan)
-        ax.plot(*joined.reshape(-1, 2).T, **_LOOKS[name])
+        marks.bundle(ax, path[ok, :, 0], path[ok, :, 1], _LOOKS[name])
     first = paths["theta" if "theta" in paths else "td"][:, 0]
-    ax.plot(*first[ok].T, "o", color="k", markerfacecolor="w", markersize=5, label="start")
+    ax.plot(*first[ok].T, "o", color="k", markerfacecolor="w", markersize=5, label=r"$\theta_0$")
+    if "transformed" in paths:
+        moved = paths["transformed"][ok, 0]
+        ax.plot(*moved.T, "s", color=marks.TRANSFORMED.color, markersize=4, label="$z_0$")
     if not ok.all():
         ax.plot(*first[~ok].T, "X", color="k", markersize=6, label="start that failed")
 
@@ -136,7 +138,6 @@ def _view(ax: Axes) -> tuple[tuple[float, float], tuple[float, float]]:
     return ax.set_xlim(ax.get_xlim()), ax.set_ylim(ax.get_ylim())
 
 
-def _emptiest_corner(points: np.ndarray) -> np.ndarray:
-    """Where an inset is furthest from `points`, in fractions of the axes."""
-    corners = np.array([[0.03, 0.03], [0.61, 0.03], [0.03, 0.61], [0.61, 0.61]])
-    return corners[np.abs(points[:, None] - (corners + 0.18)).max(axis=-1).min(axis=0).argmax()]
+def _clearance(points: np.ndarray) -> np.ndarray:
+    """How far an inset in each corner is from `points`, in fractions of the axes."""
+    return np.abs(points[:, None] - (_CORNERS + _LENS / 2)).max(axis=-1).min(axis=0)

@@ -43,7 +43,7 @@ class Starts:
     """The starts of one problem in a result."""
 
     def __init__(self, result: Any, problem: int | None = None) -> None:
-        self.result, self.ts, ok = result, field(result, "ts"), field(result, "ok") == 1
+        self.result, ok = result, field(result, "ok") == 1
         if ok.ndim == 1 and problem is None:
             self._index = ()
         elif ok.ndim == 2 and (problem in range(len(ok)) or (problem is None and len(ok) == 1)):
@@ -54,7 +54,12 @@ class Starts:
                 f"{problem!r}. From [problem, start] choose one with problem=INDEX, and from a "
                 "dataset with .sel or .isel. For [start] alone, leave problem out."
             )
-        self.ok = ok[self._index]
+        self.ok, self.ts = ok[self._index], self.axis("ts")
+
+    def axis(self, name: str) -> np.ndarray:
+        """The times or steps of the saves, which problems may share or each have their own."""
+        values = field(self.result, name)
+        return values[self._index] if values.ndim > 1 else values
 
     def raw(self, name: str) -> np.ndarray:
         """A field, [start, ...], failed starts included as far as they got."""
@@ -63,6 +68,16 @@ class Starts:
     def finished(self, name: str) -> np.ndarray:
         """A field, [start, ...], with NaN for the starts that failed."""
         return finished_only(self.raw(name), self.ok)
+
+
+def chosen_starts(ok: np.ndarray, starts: Any, most: int) -> tuple[list[int], str]:
+    """The indices in `starts`, or else the first `most`, and a note on all the starts."""
+    total, failed = ok.size, np.sum(~ok)
+    chosen = list(range(min(most, total))) if starts is None else np.ravel(starts).tolist()
+    if not chosen or not all(type(i) is int and 0 <= i < total for i in chosen):
+        raise ValueError(f"starts must hold indices from 0 to {total - 1}, not {starts!r}.")
+    notes = [f"{len(chosen)} of {total:,} starts shown"] * (len(chosen) < total)
+    return chosen, ", ".join(notes + [f"{failed:,} of {total:,} failed"] * bool(failed))
 
 
 def counted(oks: Mapping[str, np.ndarray], what: str = "median and range") -> str:

@@ -26,11 +26,7 @@ def distance_against_h(result: Any, hs: Any = None, *, ax: Axes | None = None) -
         curves.append((sweep, "transformed_distance", marks.nth(i), f"transformed, $z${name}"))
     ax = _against_h(ax, "largest distance to the gradient flow")
     for sweep, name, style, label in curves:
-        drawn = len(ax.lines)
-        middle = marks.band(ax, sweep.hs, sweep.rows(name).max(axis=-1), style, label, marked=True)
-        if np.unique(sweep.hs[known := middle > 0]).size > 1:
-            slope = np.polyfit(np.log(sweep.hs[known]), np.log(middle[known]), 1)[0]
-            ax.lines[drawn].set_label(f"{label}: slope {slope:.2f}")
+        marks.power_law(ax, sweep.hs, sweep.rows(name).max(axis=-1), style, label)
     marks.legend(ax, _note(each, []))
     return ax
 
@@ -43,6 +39,7 @@ def gain_against_h(result: Any, hs: Any = None, *, ax: Axes | None = None) -> Ax
         for j, (kind, label) in enumerate(_GAINS.items()):
             marks.band(ax, sweep.hs, sweep.rows(kind), marks.nth(2 * i + j), label + name, True)
         unresolved += _unresolved(sweep.rows("gain"), sweep.ok.T, name)
+    marks.plain_ticks(ax.yaxis)
     ax.axhline(1, color="0.5", linewidth=0.8, label="no gain")
     marks.legend(ax, _note(each, unresolved))
     return ax
@@ -66,14 +63,14 @@ def gains(result: Any, *, problem: int | None = None, ax: Axes | None = None) ->
             ax.step(np.r_[known.min(initial=1), known], shares, where="post", **style)
         notes += _unresolved(starts.finished("gain"), starts.ok, name)
     ax.axvline(1, color="0.5", linewidth=0.8)
-    _plain_ticks(ax.xaxis)
+    marks.plain_ticks(ax.xaxis)
     failures = counted({name: starts.ok for name, starts in each.items()}, "shares")
     marks.legend(ax, "\n".join([failures, *notes]).strip())
     return ax
 
 
 class _Sweep:
-    """A result whose first axis runs over h. Other axes before `start`, such as seeds, are pooled."""
+    """A result whose first axis runs over h. Its other axes, such as seeds, are pooled."""
 
     def __init__(self, result: Any, hs: Any) -> None:
         if "h" in getattr(result, "dims", ()):
@@ -102,19 +99,8 @@ class _Sweep:
 def _against_h(ax: Axes | None, quantity: str) -> Axes:
     ax = prepared(ax, "irreversibility $h$", quantity)
     ax.set(xscale="log", yscale="log")
-    _plain_ticks(ax.xaxis)
+    marks.plain_ticks(ax.xaxis)
     return ax
-
-
-def _plain_ticks(axis: Any) -> None:
-    """Label a short log axis 0.02, 0.05, 0.1, since its labels in powers of ten would collide."""
-
-    def minor(value: float, _: Any) -> str:
-        decades = np.ptp(np.log10(axis.get_view_interval()))
-        return f"{value:g}" if decades < 0.6 or (decades < 2.2 and f"{value:e}"[0] in "25") else ""
-
-    axis.set_major_formatter("{x:g}")
-    axis.set_minor_formatter(minor)
 
 
 def _unresolved(values: np.ndarray, ok: np.ndarray, name: str) -> list[str]:

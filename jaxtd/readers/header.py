@@ -52,7 +52,5 @@ def named_columns(
         body = body.part(slice(-1))
     for option in ("next_state", "episode", "count", "probability", "reward"):
         if option not in names and (unused := set(find(option, heads[top])) - set(used)):
-            notes.append(
-                f"ignored the column {header[unused.pop()]!r}. Name it in {option}= to use it."
-            )
+            notes.append(f"ignored the column {header[min(unused)]!r}. To use it, pass {option}=.")
     return body, {option: body.part(columns=[place]) for option, place in places.items()}

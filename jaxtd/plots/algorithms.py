@@ -1,0 +1,43 @@
+"""How far n-step TD and TD(λ) are from a gradient flow."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from ..processes.algorithm import Algorithm
+from ..processes.mrp import MRP
+from . import marks
+from .canvas import prepared
+
+
+def irreversibility(
+    mrp: MRP, *, steps: Any = None, traces: Any = None, ax: Axes | None = None
+) -> Axes:
+    """h and the scale-free irreversibility, over TD(0)'s, against n in `steps` or λ in `traces`.
+
+    By default n runs from 1 to 10. Neither measure need fall as n or λ grows.
+    """
+    if steps is not None and traces is not None:
+        raise ValueError("Give steps or traces, not both: draw each on its own axes.")
+    by_steps = traces is None
+    xs = np.unique((range(1, 11) if steps is None else steps) if by_steps else traces).tolist()
+    each = [Algorithm(mrp, *((x, 0.0) if by_steps else (1, x)), None) for x in xs]
+    ax = prepared(
+        ax, "steps $n$" if by_steps else r"trace $\lambda$", "irreversibility, over TD(0)'s"
+    )
+    reversible = not float(mrp.irreversibility)
+    measures = {"irreversibility": "$h$", "scale_free_irreversibility": "scale-free"}
+    for i, (name, label) in enumerate(measures.items()):
+        own, sizes = float(getattr(mrp, name)), np.array([[getattr(one, name) for one in each]])
+        label = f"{label} ({own:.3g} for TD(0))"
+        marks.band(ax, np.array(xs), sizes / (own or 1), marks.nth(i), label, marked=True)
+    if reversible:
+        ax.set_ylabel("irreversibility")
+    else:
+        ax.axhline(1, color="0.5", linewidth=0.8)
+        ax.set_ylim(bottom=0)
+    ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=by_steps))
+    marks.legend(ax)
+    return ax

@@ -1,0 +1,96 @@
+"""Sampled TD beside its mean flow."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from matplotlib.axes import Axes
+
+from ..base.checks import real_numpy
+from ..dynamics.bracket import Field
+from . import marks
+from .canvas import prepared
+from .results import Starts, chosen_starts, counted, has
+
+
+def sampled_paths(
+    run: Any,
+    flow: Any,
+    transform: Field | None = None,
+    *,
+    parameter: int = 0,
+    starts: Any = None,
+    problem: int | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """One parameter of sampled TD and of the ODE, against time, the sum of the step sizes.
+
+    `run` comes from `sample`, and `flow` from `simulate`. With `transform`, `flow` comes from
+    `compare`, and z = θ + T(θ) is drawn beside the ODE's z and the gradient flow from z₀.
+    `starts` holds the indices of the runs to draw, by default the first 8.
+    """
+    sampled, mean = Starts(run, problem), Starts(flow, problem)
+    chosen, note = chosen_starts(sampled.ok, starts, 8)
+    paths = sampled.finished("theta")[chosen]
+    if parameter not in range(paths.shape[-1]):
+        raise ValueError(
+            f"parameter must be an index below m = {paths.shape[-1]}, not {parameter}."
+        )
+    if mean.ok.size not in (1, sampled.ok.size):
+        raise ValueError(f"flow has {mean.ok.size} starts: give it 1, or run's {sampled.ok.size}.")
+    curves = {"theta" if has(flow, "theta") else "td": marks.TD.line(label="TD's mean flow")}
+    if transform is not None:
+        paths = paths + np.stack([_shifts(transform, path) for path in paths])
+        curves = {
+            "transformed": marks.TD.line(label="mean flow, transformed"),
+            "gradient_from_z": marks.GRADIENT.line(label="gradient flow from $z_0$"),
+        }
+    symbol = r"\theta" if transform is None else "z"
+    ax = prepared(ax, r"time $t = \sum \alpha$", f"${symbol}_{{{parameter + 1}}}$")
+    thin = {
+        "color": marks.PALE,
+        "linewidth": 0.7,
+        "label": "sampled" + ", transformed" * (symbol == "z"),
+    }
+    marks.bundle(ax, sampled.ts, paths[..., parameter], thin)
+    for name, look in curves.items():
+        rows = mean.finished(name)[chosen if mean.ok.size > 1 else [0], :, parameter]
+        marks.bundle(ax, mean.ts, np.unique(rows, axis=0), look)
+    lost = f"\nthe flow failed from {np.sum(~mean.ok):,}" * (not mean.ok.all())
+    marks.legend(ax, (note + lost).strip())
+    return ax
+
+
+def gap_against_step(
+    runs: Sequence[Any], flows: Sequence[Any], step_sizes: Any, *, ax: Axes | None = None
+) -> Axes:
+    """The largest ‖θ − the ODE's θ‖ against α on log axes, with its slope, which tends to ½.
+
+    For each step size, give a run from `sample` and a flow from `simulate` at that run's times.
+    """
+    alphas = real_numpy("step_sizes", step_sizes)
+    if alphas.shape != (len(runs),) or len(flows) != len(runs) or not (alphas > 0).all():
+        raise ValueError(
+            f"There are {len(runs)} runs and {len(flows)} flows for step_sizes {alphas.tolist()}: "
+            "give one of each for every positive step size."
+        )
+    gaps, oks = [], []
+    for run, flow in zip(map(Starts, runs), map(Starts, flows), strict=True):
+        if run.ts.shape != flow.ts.shape or not np.allclose(run.ts, flow.ts, atol=0):
+            raise ValueError("Each flow needs its run's times: simulate(td, starts, run.ts).")
+        gaps.append(np.linalg.norm(run.finished("theta") - flow.finished("theta"), axis=-1).max(1))
+        oks.append(run.ok & flow.ok)
+    ax = prepared(ax, r"step size $\alpha$", "largest gap to the mean flow")
+    ax.set(xscale="log", yscale="log")
+    marks.plain_ticks(ax.xaxis, ax.yaxis)
+    order = np.argsort(alphas)
+    marks.power_law(ax, alphas[order], np.array(gaps)[order].T, marks.TRANSFORMED, "sampled TD")
+    marks.legend(ax, counted({"": np.array(oks)}))
+    return ax
+
+
+@eqx.filter_jit
+def _shifts(transform: Field, path: Any) -> jax.Array:
+    return jax.vmap(transform)(path)
