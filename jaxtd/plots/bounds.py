@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from ..analysis.claims import Claim
 from . import marks
 from .canvas import prepared
-from .results import Starts, counted, finished_only, has
+from .results import Starts, counted, has
 
 
 def bound(
@@ -39,9 +39,10 @@ def bound(
     rows = np.full((1, times.size), np.nan)
     if measuring := [claim for claim in claims if claim.observe or claim.applies]:
         path = starts.raw("average" if average else "theta" if has(run, "theta") else "td")
-        rows = finished_only(measuring[0].measure(path), starts.ok)
-        if of_mean and starts.ok.any():
-            rows = rows[starts.ok].mean(axis=0, keepdims=True)
+        if starts.ok.any():
+            rows = measuring[0].measure(path)[starts.ok]
+        if of_mean:
+            rows = rows.mean(axis=0, keepdims=True)
         marks.band(ax, times, rows, marks.TRANSFORMED, "simulated")
     notes = [counted({"": starts.ok}, "mean" if of_mean else "median and range")]
     for i, claim in enumerate(claims):

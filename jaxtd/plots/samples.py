@@ -48,7 +48,7 @@ def sampled_paths(
             "gradient_from_z": marks.GRADIENT.line(label="gradient flow from $z_0$"),
         }
     symbol = r"\theta" if transform is None else "z"
-    ax = prepared(ax, r"time $t = \sum \alpha$", f"${symbol}_{{{parameter + 1}}}$")
+    ax = prepared(ax, "time $t$, the sum of the step sizes", f"${symbol}_{{{parameter + 1}}}$")
     thin = {
         "color": marks.PALE,
         "linewidth": 0.7,

@@ -43,7 +43,7 @@ def probabilities(
     unit = _unit(sums)
     misses = np.where(ended & (sums == 0), 0, sums == 0 if counts else distance_from_one(sums))
     allowed = _rounding(entries.data / unit, len(states))
-    across = distance_from_one(columns)[columns > 0].max(initial=0) if columns.any() else 1
+    across = distance_from_one(columns)[~ended].max(initial=0)
     fits_better = across <= (allowed if misses.max() > allowed else _EXACT) < misses.max()
     if may_be_transposed and not counts and fits_better:
         raise ValueError(
