@@ -165,6 +165,8 @@ def all_met(assumptions: Iterable[Assumption]) -> bool:
 def _short(value: Any) -> str:
     if callable(value):
         return "a function"
+    if isinstance(value, tuple) and all(map(callable, value)):
+        return f"{len(value)} functions"
     array = np.asarray(value)
     if array.size > 6 or array.ndim > 1:
         return f"an array of shape {array.shape}"

@@ -126,9 +126,8 @@ def test_a_model_that_cannot_fit_is_obstructed_at_degree_one():
         jaxtd.equilibria(td.with_h(x), jaxtd.Box(-1, 1)).eigenvalues for x in (0, step)
     )
     change = h * np.abs(after - before)[0, ::-1] / step
-    assert [(term.degree, term.size) for term in report.excited] == [
-        (1, pytest.approx(size, rel=1e-4)) for size in change
-    ]
+    assert [term.size for term in report.resonances] == pytest.approx(change, abs=1e-5)
+    assert [term.degree for term in report.excited] == [1]
 
 
 def test_a_higher_resonance_obstructs_only_when_it_is_exact_and_excited():

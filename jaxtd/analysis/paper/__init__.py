@@ -1,0 +1,1 @@
+"""Calculators for the theorems of Neshaei Moghaddam and Gharesifard."""

@@ -1,0 +1,88 @@
+"""Proposition 5.2: when a first-order linear differential operator has a universal inverse."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Float
+
+from ...base.checks import count, real_array
+from ..claims import Assumption, Claim
+
+Coefficient = Callable[[Float[Array, " n"]], Any]
+
+_NAME = "Proposition 5.2"
+
+
+def classify_operator(unknowns: int, equations: int, variables: int) -> Claim:
+    """Proposition 5.2, for L(y) = Ay + ΣBᵢ∂y/∂θᵢ with q unknowns, m equations and n variables.
+
+    It applies if q > n(m + 1) + m: then a generic L has a universal right inverse. The PDE for T
+    has q = m = n, so it has none, though a particular right side may still be solvable.
+
+    Facts: `kind` ("underdetermined", "determined" or "overdetermined") and `universal_inverse`
+    ("yes", "no" if q ≤ m, or "undecided" between the two cases).
+    """
+    q, m, n = (
+        count("unknowns", unknowns),
+        count("equations", equations),
+        count("variables", variables),
+    )
+    enough = Assumption("there are enough unknowns: q > n(m + 1) + m", q, ">", n * (m + 1) + m)
+    kind = "underdetermined" if q > m else "determined" if q == m else "overdetermined"
+    answer = "yes" if enough.met else "no" if q <= m else "undecided"
+    return Claim(_NAME, [enough], facts={"kind": kind, "universal_inverse": answer})
+
+
+def right_inverse(a: Coefficient, b: Coefficient, g: Coefficient, points: Any) -> Claim:
+    """Solve L(y) = Ay + ΣBᵢ∂y/∂θᵢ = g by (44) and (45): Bᵢy = 0 and (A − Σ∂Bᵢ/∂θᵢ)y = g.
+
+    y(θ) is the shortest solution of that algebraic system, which must have full rank.
+
+    Args:
+        a, b, g: JAX functions of θ [n], which give A [m, q], the Bᵢ [n, m, q] and g [m].
+        points: [point, n], where the rank is checked and y is substituted into L.
+
+    Results: `solution` (y, a differentiable JAX function of θ) and `residual`
+    (‖L(y) − g‖ / ‖g‖ over the points). Facts: as in `classify_operator`.
+    """
+    points = real_array("points", points)
+    if points.ndim != 2 or not points.size:
+        raise ValueError(f"points has shape {points.shape}, but must be [point, n] and not empty.")
+    a, b, g = (lambda theta, f=f: jnp.asarray(f(theta), float) for f in (a, b, g))
+    n, one = points.shape[1], jax.ShapeDtypeStruct(points.shape[1:], points.dtype)
+    shapes = [jax.eval_shape(f, one).shape for f in (a, b, g)]
+    if len(shapes[0]) != 2 or shapes[1:] != [(n, *shapes[0]), shapes[0][:1]]:
+        raise ValueError(
+            f"a, b and g give shapes {shapes}, but must give [m, q], [{n}, m, q], [m]."
+        )
+    m, q = shapes[0]
+    kind = classify_operator(q, m, n)
+    if not kind.applies:
+        return kind
+
+    def system(theta: Array) -> Float[Array, "rows q"]:
+        divergence = jnp.einsum("imqi->mq", jax.jacfwd(b)(theta))
+        return jnp.vstack([a(theta) - divergence, b(theta).reshape(n * m, q)])
+
+    def solution(theta: Any) -> Float[Array, " q"]:
+        theta = jnp.asarray(theta, float)
+        orthogonal, triangular = jnp.linalg.qr(system(theta).T)
+        return orthogonal @ solve_triangular(triangular, jnp.pad(g(theta), (0, n * m)), trans="T")
+
+    def substituted(theta: Array) -> tuple[Array, Array, Array]:
+        slopes = jnp.einsum("imq,qi->m", b(theta), jax.jacfwd(solution)(theta))
+        rows = system(theta)
+        values = jnp.linalg.svdvals(
+            rows / jnp.linalg.norm(rows, axis=1, keepdims=True).clip(1e-300)
+        )
+        return a(theta) @ solution(theta) + slopes - g(theta), g(theta), values[-1]
+
+    missed, target, smallest = map(np.asarray, jax.jit(jax.vmap(substituted))(points))
+    generic = Assumption("L is generic: (44) has full rank", smallest.min(), ">", 1e-8, True)
+    residual = np.linalg.norm(missed) / (np.linalg.norm(target) or 1)
+    results = {"solution": jax.jit(solution), "residual": float(residual)}
+    return Claim(_NAME, [*kind.assumptions, generic], results=results, facts=kind.facts)
