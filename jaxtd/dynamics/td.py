@@ -85,10 +85,9 @@ class TD(eqx.Module):
 
     def flow(self, name: str = "td") -> Flow:
         """The vector field θ -> θ̇ of `"td"` or `"gradient"`."""
-        if name not in ("td", "gradient"):
-            raise ValueError(f'flow must be "td" or "gradient", not {name!r}.')
-        skew = self.rotation.scaled(self.h)
-        return self._flow(self.symmetric + skew if name == "td" else self.symmetric)
+        if checked_flow(name) == "gradient":
+            return self._flow(self.symmetric)
+        return self._flow(self.symmetric + self.rotation.scaled(self.h))
 
     def field(self, theta: Any) -> Float[Array, "*batch m"]:
         """θ̇ = −∇VᵀA(V − V*)."""
@@ -154,6 +153,13 @@ class TD(eqx.Module):
 
     def _at_each(self, formula: Callable[..., Array], theta: Any, *extra: Field) -> Array:
         return _vectorised(formula, self, self.value.checked("theta", theta), *extra)
+
+
+def checked_flow(name: str) -> str:
+    """`name`, refused unless it names a flow."""
+    if name not in ("td", "gradient"):
+        raise ValueError(f'flow must be "td" or "gradient", not {name!r}.')
+    return name
 
 
 @eqx.filter_jit

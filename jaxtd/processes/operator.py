@@ -4,13 +4,16 @@ TD, the gradient flow and each h of a sweep differ only in M.
 """
 
 import abc
-from typing import Self
+from collections.abc import Sequence
+from typing import Any, Self
 
 import equinox as eqx
 import jax
 import numpy as np
 import scipy.sparse
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int, PyTree
+
+from ..base.checks import is_traced
 
 
 class Operator(eqx.Module):
@@ -41,6 +44,8 @@ class Dense(Operator):
     entries: Float[Array, "n n"]
 
     def __matmul__(self, vector: Float[Array, " n"]) -> Float[Array, " n"]:
+        if len(self.entries) <= 4:  # This fuses with its neighbours, which a matrix product can't.
+            return (self.entries * vector).sum(axis=1)
         return self.entries @ vector
 
     def matrix(self) -> np.ndarray:
@@ -62,3 +67,24 @@ class Sparse(Operator):
     def matrix(self) -> scipy.sparse.csr_array:
         where = np.asarray(self.rows), np.asarray(self.columns)
         return scipy.sparse.csr_array((np.asarray(self.entries), where), (self.size, self.size))
+
+
+def padded_alike(trees: Sequence[PyTree]) -> Sequence[PyTree]:
+    """The trees, with explicit zeros added until their sparse operators hold equally many."""
+
+    def sparse(node: Any) -> bool:
+        return isinstance(node, Sparse)
+
+    counts = {x.entries.size for x in jax.tree.leaves(trees, is_leaf=sparse) if sparse(x)}
+    if len(counts) < 2:
+        return trees
+
+    def padded(node: Any) -> Any:
+        if not sparse(node):
+            return node
+        numpy: Any = jax.numpy if is_traced(node) else np
+        extra = 0, max(counts) - node.entries.size
+        where = (numpy.pad(index, extra, "edge") for index in (node.rows, node.columns))
+        return Sparse(numpy.pad(node.entries, extra), *where, size=node.size)
+
+    return jax.tree.map(padded, trees, is_leaf=sparse)

@@ -2,11 +2,13 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.linalg  # noqa: F401  Loads the LAPACK that JAX calls, so that threadpoolctl sees it.
 import threadpoolctl
@@ -31,40 +33,59 @@ class Layout(NamedTuple):
 
     def apply(self, function: Callable[[Any, Any], Any], shared: PyTree, members: PyTree) -> Any:
         """`function(shared, member)` for each member of one block."""
-        return _apply(function, self.lanes, self.mesh, shared, members)
+        results = _apply(function, self.lanes, self.mesh, shared, members)
+        if self.mesh is None or jax.process_count() == 1:
+            return results
+        # Gathering inside the computation would abort it if one device waited long for another.
+        whole = NamedSharding(self.mesh, PartitionSpec())
+        return _gather(whole)(jax.block_until_ready(results))
+
+    @property
+    def traced(self) -> bool:
+        """Whether the batch is being traced, and so makes one block."""
+        return self.threads == 0
+
+    def narrowed(self, cpu_lanes: int) -> "Layout":
+        """This layout with at most `cpu_lanes` lanes on a CPU, and its blocks cut to match."""
+        lanes = min(self.lanes, cpu_lanes) if jax.default_backend() == "cpu" else self.lanes
+        return self._replace(lanes=lanes, block=self.block // self.lanes * lanes)
+
+    def cuts(self, index: np.ndarray) -> list[tuple[np.ndarray, int]]:
+        """`index` in blocks, each with the number of its members that are not padding.
+
+        Every block has one shape, so one compilation: the last repeats its last member.
+        """
+        count = len(index)
+        padded = np.append(index, index[-1:].repeat(-count % self.block)).reshape(-1, self.block)
+        return [(row, min(self.block, count - i * self.block)) for i, row in enumerate(padded)]
 
     def run(
         self, work: Callable[[Any], Any], members: PyTree, label: str, progress: bool | None
     ) -> Any:
         """`work(block)` for each block of `members`, joined along the first axis."""
         count = len(jax.tree.leaves(members)[0])
-        if self.threads == 0:
+        if self.traced:
             return work(members)
         members = jax.tree.map(np.asarray, members)
 
-        def one(first: int) -> Any:
-            # Every block has one shape, so one compilation: the last repeats its last member.
-            index = np.minimum(np.arange(first, first + self.block), count - 1)
+        def one(cut: tuple[np.ndarray, int]) -> Any:
             with jax.enable_x64(True):  # The caller's setting may be local to its thread.
-                return jax.device_get(work(jax.tree.map(lambda x: x[index], members)))
+                result = work(jax.tree.map(lambda x: x[cut[0]], members))
+            return jax.tree.map(lambda x: np.asarray(x)[: cut[1]], result)
 
-        firsts, joined = range(0, count, self.block), None
-        pool = ThreadPoolExecutor(self.threads)
-        # Threaded BLAS inside a step would fight these threads for the cores.
-        with _thread_pools().limit(limits=1), progress_bar(label, count, progress) as bar:
-            try:
-                results = (pool.map if min(len(firsts), self.threads) > 1 else map)(one, firsts)
-                for first, result in zip(firsts, results, strict=True):
+        cuts, joined = self.cuts(np.arange(count)), None
+        with one_blas_thread():
+            if len(cuts) == 1:
+                return one(cuts[0])
+            with progress_bar(label, count, progress) as bar, _mapper(self.threads) as each:
+                for (index, size), result in zip(cuts, each(one, cuts), strict=True):
                     if joined is None:
                         joined = jax.tree.map(
                             lambda x: np.empty((count, *x.shape[1:]), x.dtype), result
                         )
-                    size = min(self.block, count - first)
                     for whole, part in zip(*map(jax.tree.leaves, (joined, result)), strict=True):
-                        whole[first : first + size] = part[:size]
+                        whole[index[0] : index[0] + size] = part
                     bar.update(size)
-            finally:
-                pool.shutdown(cancel_futures=True)
         return joined
 
 
@@ -77,15 +98,22 @@ def layout(inputs: PyTree, count: int, cpu_lanes: int, member_bytes: int) -> Lay
     on_cpu = devices[0].platform == "cpu"
     widest = max(1, _ACCELERATOR_BYTES // member_bytes)
     widest = min(cpu_lanes, widest) if on_cpu else widest
-    if is_traced(inputs):
+    # Under `jit` even an operation on constants is traced.
+    if is_traced((inputs, jnp.negative(0.0))):
         return Layout(min(widest, count), count, None, threads=0)
     threads = cores() if on_cpu and len(devices) == 1 else 1
     share = 2 ** math.ceil(math.log2(math.ceil(count / (threads * len(devices)))))
-    lanes = min(widest, share)
+    # A few lanes cost hardly more than one, so splitting them would not repay a second thread.
+    lanes = min(widest, max(share, min(widest // 8, 2 ** math.ceil(math.log2(count)))))
     if len(devices) == 1:
         return Layout(lanes, lanes, None, threads)
-    groups = min(_GROUPS, share // lanes) if on_cpu else 1
+    groups = min(_GROUPS, math.ceil(share / lanes)) if on_cpu else 1
     return Layout(lanes, lanes * groups * len(devices), Mesh(devices, ("batch",)), threads)
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """Threaded BLAS inside a step would fight other threads and processes for the cores."""
+    return _thread_pools().limit(limits=1)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
@@ -93,16 +121,37 @@ def _apply(
     function: Callable[[Any, Any], Any], lanes: int, mesh: Mesh | None, shared: Any, members: Any
 ) -> Any:
     def on_one_device(shared: PyTree, members: PyTree) -> Any:
-        each = functools.partial(function, shared)
-        return jax.lax.map(each, members, batch_size=lanes if lanes > 1 else None)
+        each, count = functools.partial(function, shared), len(jax.tree.leaves(members)[0])
+        if lanes == 1:
+            return jax.lax.map(each, members)
+        if lanes == count:
+            return jax.vmap(each)(members)
+        # A last, shorter group would be compiled apart, so it is filled with repeats.
+        index = np.minimum(np.arange(count + -count % lanes), count - 1)
+        results = jax.lax.map(each, jax.tree.map(lambda x: x[index], members), batch_size=lanes)
+        return jax.tree.map(lambda x: x[:count], results)
 
     if mesh is None:
         return on_one_device(shared, members)
     whole, split = PartitionSpec(), PartitionSpec("batch")
-    results = jax.shard_map(
+    return jax.shard_map(
         on_one_device, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
     )(shared, members)
-    return jax.lax.with_sharding_constraint(results, NamedSharding(mesh, whole))
+
+
+@functools.cache
+def _gather(whole: NamedSharding) -> Callable[[Any], Any]:
+    return jax.jit(lambda tree: tree, out_shardings=whole)
+
+
+@contextmanager
+def _mapper(threads: int) -> Iterator[Callable[..., Iterator[Any]]]:
+    """A `map` on that many threads, which drops its queue if the caller is interrupted."""
+    pool = ThreadPoolExecutor(threads)
+    try:
+        yield pool.map if threads > 1 else map
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 @functools.cache

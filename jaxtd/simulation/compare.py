@@ -12,12 +12,14 @@ from jaxtyping import Array, Float
 from ..base.checks import is_traced
 from ..base.machine import require_memory
 from ..base.wrapped import Wrapped
-from ..dynamics.bracket import Field
+from ..dynamics.bracket import Field, bracket
+from ..dynamics.bracket import remainder as exact_remainder
+from ..dynamics.flow import Flow
 from ..dynamics.td import TD
 from ..solvers.outcome import Outcome
 from .blocks import layout
 from .comparison import Comparison
-from .problems import checked_problems, checked_starts, checked_times
+from .problems import Problem, checked_problems, checked_starts, checked_times
 from .pull_back import pull_back
 from .run import Run
 from .simulate import simulate
@@ -58,29 +60,27 @@ def compare(
     reason = (reasons[0] if all(reasons) else None) if remainder else "it was not asked for."
 
     solve = functools.partial(simulate, problems, ts=ts, rtol=rtol, atol=atol, **options)
+    runs = [solve(starts, flow=flow) for flow in ("td", "gradient")]
     moved = [_moved(*pair) for pair in zip(transforms, starts, strict=True)]
-    moved = jnp.stack(moved)
+    numpy: Any = jnp if is_traced(moved) else np
+    moved = numpy.stack(moved)
     # A start where T is not finite is an outcome, so it must get past the check of the input.
-    runs = (
-        solve(starts, flow="td"),
-        solve(starts, flow="gradient"),
-        solve(jnp.where(jnp.isfinite(moved), moved, starts), flow="gradient"),
-    )
-    numpy: Any = jnp if is_traced(runs) else np
+    runs.append(solve(numpy.where(numpy.isfinite(moved), moved, starts), flow="gradient"))
+    numpy = jnp if is_traced(runs) else np
     errors = None if runs[0].error is None else numpy.stack([run.error for run in runs]).max(0)
     measure = _measure if reason else _measure_with_remainder
     parts = []
-    for i, pair in enumerate(zip(problems, transforms, strict=True)):
+    for i, (each, wrapped) in enumerate(zip(problems, transforms, strict=True)):
         members = _members(runs, errors, i, numpy)
-        shared = (*pair, runs[0].rtol, runs[0].atol)
+        shared = (Problem.of(each), wrapped, runs[0].rtol, runs[0].atol)
         count, m = starts.shape[1:]
         cut = layout((shared, members), count, max(1, 256 // len(ts)), 2**12 * len(ts) * (m + 256))
         work = functools.partial(cut.apply, measure, shared)
         parts.append(cut.run(work, members, "Comparing", options.get("progress")))
-    fields = jax.tree.map(lambda *each: numpy.stack(each), *parts)
+    fields = jax.tree.map(lambda *xs: numpy.stack(xs), *parts)
     names = ("td", "gradient", "gradient_from_z")
     fields |= {name: run.theta for name, run in zip(names, runs, strict=True)} | {"error": errors}
-    fields = jax.tree.map(lambda x: jax.device_put(x if axes else numpy.asarray(x)[0]), fields)
+    fields = jax.device_put(jax.tree.map(lambda x: x if axes else numpy.asarray(x)[0], fields))
     return Comparison(ts=ts, why_no_remainder=reason, **fields)
 
 
@@ -94,7 +94,7 @@ def _checked_transforms(problems: list[TD], transform: Any) -> list[Wrapped]:
 
 @jax.jit
 def _moved(transform: Wrapped, starts: Float[Array, "start m"]) -> Float[Array, "start m"]:
-    return starts + jax.lax.map(transform.unwrap(), starts, batch_size=min(len(starts), 256))
+    return starts + jax.lax.map(transform.unwrap(), starts, batch_size=min(len(starts), 1024))
 
 
 def _members(runs: Sequence[Run], errors: Any, problem: int, numpy: Any) -> tuple[Any, ...]:
@@ -103,7 +103,9 @@ def _members(runs: Sequence[Run], errors: Any, problem: int, numpy: Any) -> tupl
     return *(numpy.asarray(run.theta)[problem] for run in runs), outcomes, error
 
 
-def _measure(shared: tuple[TD, Wrapped, Any, Any], member: tuple[Array, ...]) -> dict[str, Any]:
+def _measure(
+    shared: tuple[Problem, Wrapped, Any, Any], member: tuple[Array, ...]
+) -> dict[str, Any]:
     _, wrapped, rtol, atol = shared
     theta, gradient, gradient_from_z, outcomes, error = member
     transform = wrapped.unwrap()
@@ -130,9 +132,22 @@ def _measure(shared: tuple[TD, Wrapped, Any, Any], member: tuple[Array, ...]) ->
 
 
 def _measure_with_remainder(
-    shared: tuple[TD, Wrapped, Any, Any], member: tuple[Array, ...]
+    shared: tuple[Problem, Wrapped, Any, Any], member: tuple[Array, ...]
 ) -> dict[str, Any]:
-    td, transform, theta = shared[0], shared[1].unwrap(), member[0]
-    whole, defect = td.remainder(transform, theta), -td.residual(transform, theta) / td.h**2
+    problem, transform = shared[0], shared[1].unwrap()
+    descent = Flow(problem.value, problem.symmetric, problem.true_values)
+    skew = Flow(problem.value, problem.rotation.scaled(problem.h), problem.true_values)
+
+    def gradient(theta: Array) -> Array:
+        return -descent(theta)
+
+    def at(theta: Array) -> Array:
+        defect = skew(theta) - bracket(gradient, transform, theta)
+        return jnp.stack([exact_remainder(gradient, skew, transform, theta), defect])
+
+    # A list can hold h = 0 among other values. R^h is undefined there.
+    whole, defect = (
+        jax.vmap(at, out_axes=1)(member[0]) / jnp.where(problem.h, problem.h, jnp.nan) ** 2
+    )
     parts = {"remainder": whole, "defect": defect, "second_order": whole - defect}
     return _measure(shared, member) | parts

@@ -59,7 +59,7 @@ class Comparison(eqx.Module):
         if is_traced(self):
             return eqx.tree_pformat(self)
         lines = [
-            f"Comparison to t = {float(np.asarray(self.ts)[-1]):g}: {tally(self.outcome)}",
+            f"Comparison to t = {float(np.max(np.asarray(self.ts))):g}: {tally(self.outcome)}",
             f"  gain: {_spread(self.gain)}",
             f"  gain in θ: {_spread(self.gain_in_theta)}",
         ]

@@ -18,7 +18,7 @@ _MAX_STEPS = 16**5
 
 
 def differentiable(solve: Callable[[Job, Member], Solved], job: Job, members: Member) -> Solved:
-    """`solve(job, members)`, with derivatives of θ in the starts, the flows and the times."""
+    """`solve(job, members)`, with derivatives of θ in the starts, the problems and the times."""
     solved = solve(*jax.lax.stop_gradient((job, members)))
     finished = solved.outcome == Outcome.FINISHED
     return solved._replace(theta=_with_derivative(solved.theta, job, members, finished))
@@ -31,6 +31,12 @@ def _with_derivative(theta: Array, job: Job, members: Member, finished: Array) -
 
 @_with_derivative.def_jvp
 def _jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    if primals[1].problems.shared.value.smoothness == 0:
+        raise ValueError(
+            "simulate can't be differentiated for a value function with kinks, such as ReLU's: the "
+            "field jumps there, and derivatives would miss the jumps. Use a smooth activation."
+        )
+
     def again(job: Job, members: Member) -> Array:
         return jax.vmap(_solve_again, (None, 0, 0))(job, members, primals[3])
 
@@ -40,8 +46,8 @@ def _jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 def _solve_again(job: Job, member: Member, finished: Array) -> Float[Array, "time m"]:
     """A failed start stays at one harmless point, so it adds nothing to any derivative."""
-    flow = jax.tree.map(
-        lambda x: jnp.where(finished, x, jax.lax.stop_gradient(x)), job.flows[member.problem]
+    problem = jax.tree.map(
+        lambda x: jnp.where(finished, x, jax.lax.stop_gradient(x)), job.problems[member.problem]
     )
     start = jnp.where(finished, member.start, 0)
     ts = jnp.where(finished, job.ts, 0)
@@ -52,7 +58,7 @@ def _solve_again(job: Job, member: Member, finished: Array) -> Float[Array, "tim
         ts[-1],
         None,
         (start, jnp.asarray(np.random.default_rng(0).normal(size=start.shape))),
-        flow,
+        problem.flow(),
         saveat=diffrax.SaveAt(ts=ts),
         stepsize_controller=diffrax.PIDController(*jax.lax.stop_gradient((job.rtol, job.atol))),
         adjoint=diffrax.DirectAdjoint(),

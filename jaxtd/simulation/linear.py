@@ -1,6 +1,7 @@
-"""The closed form of a flow whose value function is linear."""
+"""Flows whose value function is linear: their closed form, and their reduction to m×m."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,63 +9,94 @@ import numpy as np
 import scipy.linalg
 from jaxtyping import Array, Float
 
-from ..dynamics.flow import Flow
+from ..processes.operator import Dense, Operator
 from ..solvers.loop import HUGE
 from ..solvers.outcome import Outcome
 from ..values.linear import Linear, Tabular
-from .blocks import Layout
+from .blocks import Layout, one_blas_thread
+from .problems import Problem
 from .stepping import Job, Member, Solved, step_block
 
 _MAX_BYTES = 2**28
 
 
-def closed_form_pays(flow: Flow, problems: int, starts: int, times: int) -> bool:
+def reduced(problem: Problem) -> Problem:
+    """The same flow on m + 1 states, if there are many more and the features are linear.
+
+    With Ψ = [Φ, V*], V − V* = Ψ(θ, −1). So ΨᵀMΨ stands for M, and the last unit vector for V*.
+    """
+    value = problem.value
+    if not isinstance(value, Linear) or value.state_count < 2 * value.size + 64:
+        return problem
+    symmetric, rotation = (
+        _projected(operator, value.features, problem.true_values)
+        for operator in (problem.symmetric, problem.rotation)
+    )
+    identity = np.eye(value.size + 1)
+    return Problem(Linear(identity[:, :-1]), symmetric, rotation, problem.h, identity[-1])
+
+
+def closed_form_pays(problem: Problem, problems: int, starts: int, times: int) -> bool:
     """Whether a matrix exponential for each time costs less than about 1,000 field evaluations."""
-    if not isinstance(flow.value, Linear | Tabular):
+    value = problem.value
+    if not isinstance(value, Linear | Tabular):
         return False
-    n, m = flow.value.state_count, flow.value.size
-    field = 4 * n * m * isinstance(flow.value, Linear) + 2 * flow.operator.entries.size
+    m, entries = value.size, problem.symmetric.entries.size
+    field = 2 * entries
+    if isinstance(value, Linear):
+        field = min(field + 4 * value.state_count * m, 6 * m * m + 64 * m)
     # Matrix products run several times faster than the products with vectors in a field.
-    exponentials = times * (30 * m**3 / 8 + 1e5) + m * field / 8
+    exponentials = times * 30 * m**3 / 8
     fits = 8 * problems * times * (m + 1) ** 2 <= _MAX_BYTES
-    return fits and exponentials <= starts * 1000 * field + 1e8
+    return fits and exponentials <= starts * 1000 * (field + 10_000)
 
 
-def propagators(flows: Sequence[Flow], ts: Float[Array, " time"]) -> Array:
-    """exp(tG) for each flow and time, where (θ, 1)˙ = G(θ, 1): no fixed point has to exist."""
-    return jax.device_put(np.stack([_propagators(flow, np.asarray(ts)) for flow in flows]))
+def propagators(problems: Sequence[Problem], ts: Any) -> list[np.ndarray]:
+    """exp(tG) for each problem and time, where (θ, 1)˙ = G(θ, 1): no fixed point has to exist."""
+    with one_blas_thread():
+        return [_propagators(problem, np.asarray(ts)) for problem in problems]
 
 
-def closed_form_block(layout: Layout, maps: Array, job: Job, members: Member) -> Solved:
-    """Solve one block exactly. Starts that overflow are stepped, to find when."""
-    solved = jax.device_get(layout.apply(_propagated, (maps, job.ts), members))
-    failed = solved.outcome != Outcome.FINISHED
-    if not failed.any():
-        return solved
-    stepped = jax.device_get(step_block(layout, job, members))
-    return jax.tree.map(lambda new, old: np.where(failed, new.T, old.T).T, stepped, solved)
+def closed_form_block(layout: Layout, maps: list[np.ndarray], job: Job, members: Member) -> Solved:
+    """Solve one block exactly, compiling nothing. Starts that overflow are stepped to find when."""
+    count, m = members.start.shape
+    points = np.column_stack([members.start, np.ones(count)])
+    theta = np.empty((count, len(job.ts), m))
+    with np.errstate(all="ignore"):
+        for problem in np.unique(members.problem):
+            own = members.problem == problem
+            theta[own] = np.tensordot(points[own], maps[problem], (1, 2))
+    ends = np.full(count, job.ts[-1])
+    outcome = np.full(count, Outcome.FINISHED, np.int32)
+    solved: Any = Solved(theta, ends, np.zeros(count, np.int32), outcome, np.zeros(count, bool))  # pyright: ignore[reportArgumentType]
+    failed = np.flatnonzero(~(np.abs(theta).max(axis=(1, 2)) <= HUGE))
+    narrow = layout.narrowed(1 if 16 * failed.size <= count else layout.lanes)
+    for index, size in narrow.cuts(failed):
+        stepped = step_block(narrow, job, Member(members.problem[index], members.start[index]))
+        for whole, part in zip(solved, stepped, strict=True):
+            whole[index[:size]] = part[:size]
+    return solved
 
 
-def _propagators(flow: Flow, ts: np.ndarray) -> np.ndarray:
-    matrix, target = flow.operator.matrix(), np.asarray(flow.true_values)
-    m = flow.value.size
-    features = np.asarray(flow.value.features) if isinstance(flow.value, Linear) else np.eye(m)
+@jax.jit
+def _projected(operator: Operator, features: Float[Array, "n m"], values: Array) -> Dense:
+    columns = jnp.vstack([features.T, values])
+    return Dense(columns @ jax.lax.map(lambda column: operator @ column, columns).T)
+
+
+def _propagators(problem: Problem, ts: np.ndarray) -> Float[np.ndarray, "time m m+1"]:
+    matrix = problem.symmetric.matrix() + float(problem.h) * problem.rotation.matrix()
+    m = problem.value.size
+    features = (
+        np.asarray(problem.value.features) if isinstance(problem.value, Linear) else np.eye(m)
+    )
     generator = np.zeros((m + 1, m + 1))
     generator[:m, :m] = -features.T @ (matrix @ features)
-    drive = features.T @ (matrix @ target)
+    drive = features.T @ (matrix @ np.asarray(problem.true_values))
     # Large rewards would otherwise set how often `expm` halves the time, and cost it digits.
     scale = np.abs(drive).max() / (np.abs(generator).max() or 1) or 1
     generator[:m, m] = drive / scale
     with np.errstate(all="ignore"):
         maps = scipy.linalg.expm(ts[:, None, None] * generator)[:, :m]
         maps[:, :, m] *= scale
-    return maps
-
-
-def _propagated(shared: tuple[Array, Array], member: Member) -> Solved:
-    maps, ts = shared
-    own = maps[0] if len(maps) == 1 else maps[member.problem]
-    theta = own @ jnp.append(member.start, 1)
-    bounded = jnp.all(jnp.abs(theta) <= HUGE)
-    outcome = jnp.where(bounded, jnp.int32(Outcome.FINISHED), jnp.int32(Outcome.DIVERGED))
-    return Solved(theta, ts[-1], jnp.int32(0), outcome, jnp.array(False))
+    return np.ascontiguousarray(maps)

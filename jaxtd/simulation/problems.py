@@ -1,7 +1,7 @@
 """The batching rule: wherever one TD goes, a list of them with one shape goes too."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -9,8 +9,31 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
-from ..base.checks import is_traced, real_array
-from ..dynamics.td import TD
+from ..base.checks import is_traced, real_array, real_numpy, require_float64
+from ..dynamics.flow import Flow
+from ..dynamics.td import TD, checked_flow
+from ..processes.operator import Operator, padded_alike
+from ..values.value import Value
+
+
+class Problem(NamedTuple):
+    """The part of a TD that one of its flows needs, so that the rest may differ in shape."""
+
+    value: Value
+    symmetric: Operator
+    rotation: Operator
+    h: Any
+    true_values: Any
+
+    @classmethod
+    def of(cls, td: TD, flow: str = "td") -> Self:
+        """The gradient flow is the one with h = 0."""
+        h = td.h if checked_flow(flow) == "td" else np.zeros(())
+        return cls(td.value, td.symmetric, td.rotation, h, td.process.true_values)
+
+    def flow(self) -> Flow:
+        """The vector field of S + hΩ."""
+        return Flow(self.value, self.symmetric + self.rotation.scaled(self.h), self.true_values)
 
 
 class Stack(eqx.Module):
@@ -20,10 +43,14 @@ class Stack(eqx.Module):
     varying: PyTree
 
     def __init__(self, trees: Sequence[PyTree]) -> None:
+        if len(trees) == 1:
+            self.shared, self.varying = trees[0], None
+            return
+        trees = padded_alike(trees)
         if len({_signature(tree) for tree in trees}) > 1:
             raise ValueError(
-                "The problems in a list must have one shape: the same numbers of states, "
-                "non-zeros and parameters, and the same kind of value function."
+                "The problems in a list must have one shape: the same numbers of states and "
+                "of parameters, and the same value function, up to the numbers in its arrays."
             )
         same = jax.tree.map(lambda first, *rest: all(x is first for x in rest), *trees)
         self.shared = eqx.filter(trees[0], same)
@@ -32,6 +59,8 @@ class Stack(eqx.Module):
         self.varying = jax.tree.map(lambda *leaves: stack(leaves), *differing)
 
     def __getitem__(self, index: Int[Array, ""] | int) -> Any:
+        if self.varying is None:
+            return self.shared
         return eqx.combine(self.shared, jax.tree.map(lambda x: x[index], self.varying))
 
 
@@ -45,7 +74,7 @@ def checked_problems(td: TD | Sequence[TD]) -> tuple[list[TD], tuple[int, ...]]:
 
 def checked_starts(td: TD, axes: tuple[int, ...], starts: Any) -> Float[Array, "problem start m"]:
     """The starts of each problem. Outside a trace this is a NumPy view, which costs nothing."""
-    array = td.value.checked("starts", starts)
+    array = td.value.fitting("starts", _real("starts", starts))
     if array.ndim > 2 and array.shape[:-2] != axes:
         allowed = f" or [{axes[0]}, start, m]" if axes else ""
         raise ValueError(f"starts has shape {array.shape}, but must be [start, m]{allowed}.")
@@ -55,8 +84,8 @@ def checked_starts(td: TD, axes: tuple[int, ...], starts: Any) -> Float[Array, "
 
 
 def checked_times(ts: Any) -> Float[Array, " time"]:
-    """The saved times, refused unless they are sorted and not negative."""
-    times = real_array("ts", ts)
+    """The saved times, refused unless sorted and not negative. NumPy holds them outside a trace."""
+    times = _real("ts", ts)
     if times.ndim != 1 or times.size == 0:
         raise ValueError(f"ts has shape {times.shape}: it must be a list of at least one time.")
     if not is_traced(times):
@@ -70,6 +99,11 @@ def checked_times(ts: Any) -> Float[Array, " time"]:
         if known[0] < 0:
             raise ValueError(f"ts[0] is {known[0]:g}, but every flow starts at time 0.")
     return times
+
+
+def _real(name: str, value: Any) -> Any:
+    require_float64()
+    return (real_array if is_traced(value) else real_numpy)(name, value)
 
 
 def _signature(tree: PyTree) -> Any:

@@ -46,7 +46,7 @@ class Run(eqx.Module):
         if is_traced(self):
             return eqx.tree_pformat(self)
         lines = [
-            f"Run to t = {float(np.asarray(self.ts)[-1]):g}: {tally(self.outcome)}",
+            f"Run to t = {float(np.max(np.asarray(self.ts))):g}: {tally(self.outcome)}",
             f"  tolerances: rtol {float(np.max(self.rtol)):g}, atol {float(np.max(self.atol)):g}",
         ]
         if self.error is not None:

@@ -13,11 +13,13 @@ from ..base import checks
 from ..base.machine import require_memory
 from ..base.wrapped import Wrapped
 from ..dynamics.td import TD
+from .blocks import Layout, layout
+from .costs import Costs, member_bytes
 from .derivatives import differentiable
-from .linear import closed_form_block, closed_form_pays, propagators
-from .problems import Stack, checked_problems, checked_starts, checked_times
+from .linear import closed_form_block, closed_form_pays, propagators, reduced
+from .problems import Problem, Stack, checked_problems, checked_starts, checked_times
 from .run import Run
-from .stepping import METHODS, Job, Member, Solved, step_block, stepping_layout
+from .stepping import METHODS, Job, Member, Solved, step_block
 
 # Where the field jumps, tighter tolerances make the steps chatter without end.
 _KINK_TOLERANCE = 1e-6
@@ -50,53 +52,79 @@ def simulate(
         summary: a JAX function of one trajectory, whose value is kept instead of the trajectory.
         progress: show a bar. By default long work does so in a terminal.
     """
-    problems, axes = checked_problems(td)
-    flows = [problem.flow(flow) for problem in problems]
-    starts, ts = checked_starts(problems[0], axes, starts), checked_times(ts)
+    tds, axes = checked_problems(td)
+    problems = [Problem.of(each, flow) for each in tds]
+    starts, ts = checked_starts(tds[0], axes, starts), checked_times(ts)
     if method not in METHODS:
         raise ValueError(f"method must be one of {METHODS}, not {method!r}.")
     rtol, atol = _checked_tolerances(rtol, atol)
-    kinked = problems[0].value.smoothness == 0
+    kinked = tds[0].value.smoothness == 0
     if kinked:
         numpy: Any = jnp if checks.is_traced((rtol, atol)) else np
         rtol, atol = numpy.maximum(rtol, _KINK_TOLERANCE), numpy.maximum(atol, _KINK_TOLERANCE)
         method = "explicit" if method == "auto" else method
     limit = np.int32(min(checks.count("max_steps", max_steps), 2**31 - 2))
-    job = Job(Stack(flows), ts, rtol, atol, limit, METHODS.index(method))
+    job = Job(Stack(problems), ts, rtol, atol, limit, METHODS.index(method))
 
     count, size = starts.shape[1:]
-    trajectory = jax.ShapeDtypeStruct((len(ts), size), np.float64)
-    kept = trajectory if summary is None else jax.eval_shape(summary, trajectory)
-    require_memory(
-        "The result",
-        len(flows) * count * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(kept)),
-        "Save fewer times or starts, or pass summary= to keep less of each trajectory.",
-    )
+    kept = _kept(summary, len(problems) * count, (len(ts), size))
     if count == 0:
         return _empty_run(job, (*axes, 0), kept, summary is not None)
-
-    members = Member(np.repeat(np.arange(len(flows)), count), starts.reshape(-1, size))  # pyright: ignore[reportArgumentType]
-    layout = stepping_layout(job, flows[0], members)
-    solve = functools.partial(step_block, layout)
-    if layout.threads == 0:
-        solve = functools.partial(differentiable, solve)
-    elif method == "auto" and closed_form_pays(flows[0], len(flows), count, len(ts)):
-        solve = functools.partial(closed_form_block, layout, propagators(flows, ts))
+    members = Member(np.repeat(np.arange(len(problems)), count), starts.reshape(-1, size))  # pyright: ignore[reportArgumentType]
+    cut, job, solve = _method(problems, job, members)
 
     def work(block: Member) -> tuple[Solved, Any]:
         solved, error = solve(job, block), None
         if kinked:
             coarse = solve(job._replace(rtol=10 * rtol, atol=10 * atol), block)
-            error = layout.apply(_distance, None, (solved.theta, coarse.theta))
+            error = cut.apply(_distance, None, (solved.theta, coarse.theta))
         if summary is not None:
-            solved = solved._replace(theta=layout.apply(_summarise, Wrapped(summary), solved.theta))
+            solved = solved._replace(theta=cut.apply(_summarise, Wrapped(summary), solved.theta))
         return solved, error
 
-    joined = layout.run(work, members, f"Solving {flow} flow", progress)
-    solved, error = jax.tree.map(
-        lambda x: jax.device_put(x.reshape(*axes, count, *x.shape[1:])), joined
-    )
+    joined = cut.run(work, members, f"Solving {flow} flow", progress)
+    shaped = jax.tree.map(lambda x: x.reshape(*axes, count, *x.shape[1:]), joined)
+    solved, error = jax.device_put(shaped)
     return _run(job, solved, error, summary is not None)
+
+
+def _method(
+    problems: list[Problem], job: Job, members: Member
+) -> tuple[Layout, Job, Callable[[Job, Member], Solved]]:
+    """How the batch is cut, the job to give each block, and the function that solves one."""
+    first, total, times = problems[0], len(members.problem), len(job.ts)
+    if METHODS[job.method] == "auto" and closed_form_pays(
+        first, len(problems), total // len(problems), times
+    ):
+        trajectory = 8 * times * first.value.size
+        cut = layout((job, members), total, max(1, 2**22 // trajectory), 4 * trajectory)
+        if not cut.traced:
+            maps = propagators(problems, job.ts)
+            return cut, job, functools.partial(closed_form_block, cut, maps)
+    if (small := [reduced(problem) for problem in problems])[0] is not first:
+        first, job = small[0], job._replace(problems=Stack(small))
+    memory = member_bytes(first.value, times, first.symmetric.entries.size)
+    cut = layout((job, members), total, Costs.of(first.value).explicit_lanes, memory)
+    solve = functools.partial(step_block, cut)
+    return cut, job, functools.partial(differentiable, solve) if cut.traced else solve
+
+
+def _kept(summary: Any, count: int, shape: tuple[int, int]) -> Any:
+    """The shapes kept of each start, refused if `count` of them would not fit in memory."""
+    kept = jax.ShapeDtypeStruct(shape, np.float64)
+    if summary is not None:
+        try:
+            kept = jax.eval_shape(summary, kept)
+        except (TypeError, ValueError, IndexError) as error:
+            raise ValueError(
+                f"summary must be a JAX function of one trajectory, of shape {shape}: {error}"
+            ) from error
+    require_memory(
+        "The result",
+        count * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(kept)),
+        "Save fewer times or starts, or pass summary= to keep less of each trajectory.",
+    )
+    return kept
 
 
 def _checked_tolerances(rtol: Any, atol: Any) -> tuple[Any, Any]:

@@ -1,4 +1,4 @@
-"""Time stepping for a batch: Tsit5 first, then BDF for the starts that turn out stiff."""
+"""Time stepping for a batch: Tsit5 first, and BDF for each start wherever that is faster."""
 
 from typing import Any, NamedTuple
 
@@ -8,33 +8,35 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from ..base.checks import is_traced
-from ..dynamics.flow import Flow
 from ..solvers.bdf import LowRankBDF
-from ..solvers.explicit import UnrolledTsit5
-from ..solvers.loop import RUNNING, STIFF, Position, integrate
-from .blocks import Layout, layout
+from ..solvers.explicit import UnrolledTsit5, stiffness
+from ..solvers.loop import RUNNING, UNSUITED, Position, integrate
+from .blocks import Layout
+from .costs import Costs
 from .problems import Stack
 from .term import flow_term
 
+METHODS = ("explicit", "auto", "implicit")
+_EXPLICIT, _AUTO, _IMPLICIT = range(3)
+_STIFF_STEPS = 8  # that stability must hold back before BDF takes over
+_RETRY = 4
 # BDF's error estimate is of the solution that it keeps, where Tsit5's is of a worse one.
-_BDF_TIGHTENING = 0.1
+_BDF_TIGHTENING = 0.3
 
 
 class Job(NamedTuple):
-    """What every member of a batch shares."""
+    """What every member of a batch shares. `method` is an index into `METHODS`."""
 
-    flows: Stack
+    problems: Stack
     ts: Float[Array, " time"]
     rtol: Any
     atol: Any
     max_steps: Any
     method: Any
-    """0 for Tsit5 alone, 1 to hand over to BDF where that pays, 2 for BDF alone."""
 
 
 class Member(NamedTuple):
-    """One solve: which flow, and from where."""
+    """One solve: which problem, and from where."""
 
     problem: Int[Array, ""]
     start: Float[Array, " m"]
@@ -50,57 +52,101 @@ class Solved(NamedTuple):
     stiff: Any
 
 
-METHODS = ("explicit", "auto", "implicit")
-
-
-def stepping_layout(job: Job, flow: Flow, members: Member) -> Layout:
-    """Small problems share vector lanes on a CPU. Larger ones fill the vectors by themselves."""
-    n, m = flow.value.state_count, flow.value.size
-    work = n * m + flow.operator.entries.size
-    lanes = 256 if work <= 64 else 32 if work <= 4096 else 1
-    rank = min(n, m, 384)
-    member_bytes = 8 * (m * (3 * len(job.ts) + 3 * rank + 40) + 2 * flow.operator.entries.size)
-    return layout((job, members), len(members.problem), lanes, member_bytes)
-
-
 def step_block(layout: Layout, job: Job, members: Member) -> Solved:
     """Solve one block. Outside a trace, BDF is compiled only if some start needs it."""
-    solved, reached = layout.apply(_explicit, (job, _patience(layout)), members)
-    if is_traced(solved) or np.any(np.asarray(solved.outcome) == STIFF):
-        solved = layout.apply(_implicit, job, (members.problem, solved, reached))
-    return solved
+    numpy: Any = jnp if layout.traced else np
+    zeros = numpy.zeros(len(members.problem))
+    steps = zeros.astype(np.int32)
+    at = Position(zeros, members.start, steps, steps + RUNNING, zeros)
+    theta, at, stiff = (_traced if layout.traced else _eager)(layout, job, members.problem, at)
+    return Solved(theta, at.t, at.steps, at.outcome, stiff)
 
 
-def _patience(layout: Layout) -> float:
-    """How many steps of Tsit5 cost as much as one of BDF."""
-    return 1.0 if layout.lanes == 1 else 4.0
+def _eager(layout: Layout, job: Job, problem: Any, at: Position) -> tuple[Any, Position, Any]:
+    """Each change of solver takes only the starts that need it, so that they hold up no others."""
+    theta, at = jax.tree.map(np.asarray, layout.apply(_explicit, job, (problem, at)))
+    stiff = at.outcome == UNSUITED
+    if not stiff.any():
+        return theta, at, stiff
+    theta, at = jax.tree.map(np.array, (theta, at))
+    narrow = layout.narrowed(Costs.of(job.problems.shared.value).implicit_lanes)
+    turns = [(narrow, _implicit), (layout, _explicit)]
+    while (waiting := np.flatnonzero(at.outcome == UNSUITED)).size:
+        cut, solve = turns[0]
+        for index, count in cut.cuts(waiting):
+            before = jax.tree.map(lambda x, index=index: x[index], at)
+            later, after = jax.tree.map(np.asarray, cut.apply(solve, job, (problem[index], before)))
+            joined = _joined(np, job.ts, before, theta[index], later)
+            for whole, part in zip((theta, *at), (joined, *after), strict=True):
+                whole[index[:count]] = part[:count]
+        turns.reverse()
+    return theta, at, stiff
 
 
-def _explicit(shared: tuple[Job, Any], member: Member) -> tuple[Solved, Array]:
-    job, patience = shared
-    bdf_steps = 12 * job.rtol ** (-1 / 6)
-    limit = jnp.where(job.method == 0, jnp.inf, patience * bdf_steps)
-    state = jnp.where(job.method == 2, STIFF, RUNNING).astype(jnp.int32)
-    start = Position(jnp.zeros(()), member.start, jnp.int32(0), state)
+def _traced(layout: Layout, job: Job, problem: Any, at: Position) -> tuple[Any, Position, Any]:
+    narrow = layout.narrowed(Costs.of(job.problems.shared.value).implicit_lanes)
+
+    def both(state: tuple[Array, Position, Array]) -> tuple[Array, Position, Array]:
+        theta, at, stiff = state
+        later, middle = layout.apply(_explicit, job, (problem, at))
+        theta = _joined(jnp, job.ts, at, theta, later)
+        waiting = middle.outcome == UNSUITED
+        later, at = jax.lax.cond(
+            waiting.any(),
+            lambda: narrow.apply(_implicit, job, (problem, middle)),
+            lambda: (theta, middle),
+        )
+        return _joined(jnp, job.ts, middle, theta, later), at, stiff | waiting
+
+    theta = jnp.repeat(at.y[:, None], len(job.ts), axis=1)
+    state = theta, at, jnp.zeros(len(problem), bool)
+    return jax.lax.while_loop(lambda state: (state[1].outcome < 0).any(), both, state)
+
+
+def _joined(numpy: Any, ts: Any, before: Position, earlier: Any, later: Any) -> Any:
+    return numpy.where((numpy.asarray(ts) <= before.t[:, None])[..., None], earlier, later)
+
+
+def _explicit(job: Job, member: tuple[Array, Position]) -> tuple[Array, Position]:
+    problem, start = job.problems[member[0]], member[1]
+    cost = Costs.of(problem.value).implicit_step
+    # Where its steps are cheap, BDF wins well before Tsit5 meets the edge of its stability.
+    limit, worth = min(1.2 * cost, 2), cost * _implicit_steps(job)
+
+    def doubt(_: Position, at: Position, dense: dict[str, Any]) -> Float[Array, ""]:
+        held_back = (stiffness(dense) > limit) & (job.ts[-1] - at.t > worth * at.dt)
+        # If BDF has given up before, the wait keeps further attempts a small part of the work.
+        waited = at.steps >= _RETRY * start.steps
+        return ((job.method == _AUTO) & held_back & waited) / _STIFF_STEPS
+
+    going = jnp.where(job.method == _IMPLICIT, UNSUITED, RUNNING).astype(jnp.int32)
+    start = start._replace(outcome=jnp.where(start.outcome < 0, going, start.outcome))
     controller = diffrax.PIDController(job.rtol, job.atol, norm=_root_mean_square)
-    term = flow_term(job.flows[member.problem])
-    theta, end = integrate(
-        term, UnrolledTsit5(), controller, start, job.ts, None, job.max_steps, limit
-    )
-    return Solved(theta, end.t, end.steps, end.outcome, end.outcome == STIFF), end.y
+    term = flow_term(problem.flow())
+    return integrate(term, UnrolledTsit5(), controller, start, job.ts, None, job.max_steps, doubt)
 
 
-def _implicit(job: Job, member: tuple[Array, Solved, Array]) -> Solved:
-    problem, before, reached = member
+def _implicit(job: Job, member: tuple[Array, Position]) -> tuple[Array, Position]:
+    problem, start = job.problems[member[0]], member[1]
+    # Tsit5 would cover this much time for the cost of one step. Where the approximate Jacobian
+    # misses the stiffness, BDF falls behind that pace, and hands the solve back.
+    pace = Costs.of(problem.value).implicit_step * start.dt
+
+    def doubt(before: Position, at: Position, _: dict[str, Any]) -> Float[Array, ""]:
+        lost = (1 - (at.t - before.t) / pace) / _implicit_steps(job)
+        return jnp.where(job.method == _AUTO, lost, 0)
+
     rtol, atol = jnp.maximum(_BDF_TIGHTENING * job.rtol, 1e-13), _BDF_TIGHTENING * job.atol
     solver = LowRankBDF(diffrax.VeryChord(rtol, atol, norm=_root_mean_square))
-    controller = diffrax.PIDController(rtol, atol, norm=_root_mean_square, safety=0.8, factormax=2)
-    state = jnp.where(before.stiff, RUNNING, before.outcome)
-    start = Position(before.stop_time, reached, before.steps, state)
-    term = flow_term(job.flows[problem])
-    theta, end = integrate(term, solver, controller, start, job.ts, None, job.max_steps)
-    theta = jnp.where((job.ts <= start.t)[:, None], before.theta, theta)
-    return Solved(theta, end.t, end.steps, end.outcome, before.stiff)
+    controller = diffrax.PIDController(rtol, atol, norm=_root_mean_square, safety=0.9, factormax=2)
+    start = start._replace(outcome=jnp.where(start.outcome < 0, RUNNING, start.outcome))
+    term = flow_term(problem.flow())
+    return integrate(term, solver, controller, start, job.ts, None, job.max_steps, doubt)
+
+
+def _implicit_steps(job: Job) -> Float[Array, ""]:
+    """About how many steps BDF takes to finish a solve."""
+    return 12 * job.rtol ** (-1 / 6)
 
 
 def _root_mean_square(vector: Array) -> Float[Array, ""]:

@@ -1,5 +1,7 @@
 """A flow as a diffrax term, with the approximate Jacobian that suits its size."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,9 +11,10 @@ from jaxtyping import Array, Float
 from ..dynamics.flow import Flow
 from ..dynamics.td import TD
 from ..solvers.low_rank import LowRank, LowRankTerm
+from ..values.value import Value
 
-_MAX_STATES = 384  # above this, factoring an n×n matrix at each step costs more than a sketch
-_SKETCH_RANK = 64
+_MAX_STATES = 384  # above this, factoring an n×n matrix at each step costs more than it saves
+_KRYLOV_RANK = 48
 
 
 def ode_term(td: TD, flow: str = "td") -> LowRankTerm:
@@ -20,13 +23,21 @@ def ode_term(td: TD, flow: str = "td") -> LowRankTerm:
 
 
 def flow_term(flow: Flow) -> LowRankTerm:
-    """`flow` with its exact Jacobian if θ is short, else the Gauss-Newton one or a sketch of it."""
-    n, m = flow.value.state_count, flow.value.size
-    if m <= max(32, min(n, 2 * _SKETCH_RANK)):
-        jacobian = _exact
-    else:
-        jacobian = _gauss_newton if n <= _MAX_STATES else _sketched
+    """`flow` with its exact Jacobian if θ is short, else the Gauss-Newton or a Krylov one."""
+    jacobian, _ = _approximation(flow.value)
     return LowRankTerm(Partial(_field, flow), Partial(jacobian, flow))
+
+
+def jacobian_rank(value: Value) -> int:
+    """The rank of the Jacobian that `flow_term` offers."""
+    return _approximation(value)[1]
+
+
+def _approximation(value: Value) -> tuple[Callable[..., LowRank], int]:
+    n, m = value.state_count, value.size
+    if m <= max(32, min(n, 128)):
+        return _exact, m
+    return (_gauss_newton, n) if n <= _MAX_STATES else (_krylov, _KRYLOV_RANK)
 
 
 def _field(flow: Flow, t: Array, theta: Float[Array, " m"], args: None) -> Float[Array, " m"]:
@@ -44,13 +55,26 @@ def _gauss_newton(flow: Flow, t: Array, theta: Float[Array, " m"], args: None) -
     return LowRank(flow.value.jacobian(theta), -matrix, max(4, n / 8))
 
 
-def _sketched(flow: Flow, t: Array, theta: Float[Array, " m"], args: None) -> LowRank:
-    """−∇VᵀM∇V on its leading subspace, found from random probes without forming ∇V."""
-    _, push = jax.linearize(flow.value, theta)
-    pull = jax.linear_transpose(push, theta)
-    probes = np.random.default_rng(0).normal(size=(_SKETCH_RANK, theta.size))
-    images = jax.lax.map(lambda probe: pull(flow.operator @ push(probe))[0], probes)
-    basis = jnp.linalg.qr(images.T)[0].T
-    values = jax.lax.map(push, basis)
-    core = values @ jax.lax.map(flow.operator.__matmul__, values).T
-    return LowRank(basis, -core, 1.5 * _SKETCH_RANK)
+def _krylov(flow: Flow, t: Array, theta: Float[Array, " m"], args: None) -> LowRank:
+    """The Jacobian on a Krylov subspace, by Arnoldi's method, which finds the fastest modes first.
+
+    Each row costs one Jacobian-vector product, and ∇V is never formed.
+    """
+    rank = jacobian_rank(flow.value)
+    _, derivative = jax.linearize(flow, theta)
+    probe = np.random.default_rng(0).normal(size=theta.size)
+
+    def extend(state: tuple[Array, Array], row: Array) -> tuple[tuple[Array, Array], Array]:
+        basis, vector = state
+        length = jnp.linalg.norm(vector)
+        for _ in range(2):  # Once leaves rounding that grows from row to row.
+            vector = vector - (basis @ vector) @ basis
+        # Once the subspace holds the Jacobian's whole range, the remaining rows stay 0.
+        left = jnp.linalg.norm(vector)
+        vector = jnp.where(left > 1e-12 * length, vector / left, 0)
+        image = derivative(vector)
+        return (basis.at[row].set(vector), image), image
+
+    start = jnp.zeros((rank, theta.size)), derivative(probe)
+    (basis, _), images = jax.lax.scan(extend, start, jnp.arange(rank))
+    return LowRank(basis, basis @ images.T, rank / 2)

@@ -7,7 +7,7 @@ import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from .low_rank import LowRank, LowRankTerm
 from .newton import Chord
@@ -93,7 +93,7 @@ class LowRankBDF(diffrax.AbstractImplicitSolver, diffrax.AbstractAdaptiveSolver)
     ) -> tuple[Array, Array, dict[str, Any], BDFState, Any]:
         past = solver_state.history
         if made_jump is not False:
-            past = _where(made_jump, self.init(terms, t0, t1, y0, args).history, past)
+            past = choose(made_jump, self.init(terms, t0, t1, y0, args).history, past)
         gaps, rows = t1 - past.times, jnp.arange(_ROWS)
         products, slopes = _newton_basis(gaps)
         weights = jnp.where(rows <= past.order, jnp.stack([products, slopes])[:, :_ROWS], 0)
@@ -111,7 +111,7 @@ class LowRankBDF(diffrax.AbstractImplicitSolver, diffrax.AbstractAdaptiveSolver)
             return weight * (slope - guess_slope) - correction
 
         chord = solver_state.chord.renewed(lambda: _jacobian(terms, t1, guess, args))
-        correction, converged, chord = chord.solve(defect, weight, size)
+        correction, contraction, chord = chord.solve(defect, weight, size)
         y1 = guess + correction
 
         table = [y1]
@@ -127,10 +127,17 @@ class LowRankBDF(diffrax.AbstractImplicitSolver, diffrax.AbstractAdaptiveSolver)
         )
         # The controller assumes one fixed order. Raising the error to this power keeps it on the
         # same side of 1, and makes the controller's next step right for the order in use.
-        stretch = errors[past.order - 1] ** ((self.max_order - past.order) / (past.order + 1))
-        y_error = jnp.where(converged, correction * (stretch * gaps[0] / gaps[past.order]), jnp.inf)
+        error = errors[past.order - 1] ** ((self.max_order + 1) / (past.order + 1))
+        # Newton's iteration contracts in proportion to the step, which must not outgrow it.
+        strain = jnp.minimum((contraction / 0.5) ** (self.max_order + 1), 0.5)
+        error = jnp.maximum(error, strain) / jnp.maximum(size(correction), 1e-300)
+        converged = jnp.isfinite(contraction)
+        y_error = jnp.where(converged, error * correction, jnp.inf)
         dense = {"times": history.times, "differences": history.differences, "order": past.order}
-        return y1, y_error, dense, BDFState(history, chord), diffrax.RESULTS.successful
+        # `diffeqsolve` reports this only if the step is kept, as a fixed step is.
+        results = diffrax.RESULTS
+        result = results.where(converged, results.successful, results.nonlinear_divergence)
+        return y1, y_error, dense, BDFState(history, chord), result
 
     def _next_order(self, past: History, errors: Float[Array, " order"]) -> Int[Array, ""]:
         """Of this order and its neighbours, the one that allows the longest step."""
@@ -158,5 +165,6 @@ def _jacobian(terms: Any, t: Any, y: Array, args: Any) -> LowRank:
     return LowRank(inner.basis, terms.direction * inner.core, inner.cost)
 
 
-def _where(condition: Bool[Array, ""], new: History, old: History) -> History:
+def choose(condition: Bool[Array, ""], new: PyTree, old: PyTree) -> Any:
+    """`new` if the condition holds, or else `old`."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), new, old)

@@ -4,39 +4,42 @@ Unlike `diffeqsolve` it stops a failing solve at once and says why, keeps a Jaco
 rejected step without copying it, and scatters nothing when batched.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import diffrax
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int
 
-from .bdf import BDFState
-from .explicit import stiffness
+from .bdf import BDFState, choose
 from .outcome import Outcome
 
-RUNNING, STIFF = -1, -2  # the two states of a solve that has no outcome yet
+RUNNING, UNSUITED = -1, -2  # the two states of a solve that has no outcome yet
+_STALLED = -3
 HUGE = 1e100
-_STIFF_STEPS = 8
 
 
 class Position(NamedTuple):
-    """Where a solve stands, and its `Outcome`, or RUNNING or STIFF."""
+    """Where a solve stands, its `Outcome` or RUNNING or UNSUITED, and its next step."""
 
     t: Float[Array, ""]
     y: Float[Array, " m"]
     steps: Int[Array, ""]
     outcome: Int[Array, ""]
+    dt: Any = None
+
+
+Doubt = Callable[[Position, Position, dict[str, Any]], Any]
 
 
 class _State(NamedTuple):
     at: Position
     t_before: Float[Array, ""]
-    t_next: Float[Array, ""]
     solver: Any
     controller: Any
     dense: dict[str, Any]
-    stiff_steps: Int[Array, ""]
+    doubt: Float[Array, ""]
 
 
 def integrate(
@@ -47,41 +50,39 @@ def integrate(
     ts: Float[Array, " time"],
     args: Any,
     max_steps: Int[Array, ""],
-    stiff_limit: Float[Array, ""] | None = None,
+    doubt: Doubt = lambda *_: 0.0,
 ) -> tuple[Float[Array, "time m"], Position]:
     """Solve from `start` to the last of `ts`. Returns y at `ts` (NaN if unreached) and the end.
 
-    With `stiff_limit`, an `UnrolledTsit5` solve stops as STIFF once stability holds its steps so
-    short that more than that many remain.
+    `doubt(before, after, dense_info)` weighs each step as evidence that another solver would be
+    faster. The solve stops as UNSUITED once the sum, which never falls below 0, reaches 1.
     """
     end, order = ts[-1], solver.error_order(term)
 
     def step(state: _State) -> _State:
-        t, y, steps, _ = state.at
+        t, y, steps, _, dt = state.at
+        target = jnp.minimum(t + dt, end)
         y1, error, dense, solver_state, _ = solver.step(
-            term, t, state.t_next, y, args, state.solver, False
+            term, t, target, y, args, state.solver, False
         )
         error = jnp.where(jnp.isnan(error), jnp.inf, error)
         keep, t1, t_next, _, controller_state, _ = controller.adapt_step_size(
-            t, state.t_next, y, y1, args, error, order, state.controller
+            t, target, y, y1, args, error, order, state.controller
         )
-        y = jnp.where(keep, y1, y)
-        stiff_steps = state.stiff_steps
-        if stiff_limit is not None:
-            stiff_steps += (stiffness(dense) > 2) & (end - t1 > stiff_limit * (t_next - t1))
-        stalled = ~(t_next - t1 > 1e-15 * t1)
+        at = Position(t1, jnp.where(keep, y1, y), steps + 1, state.at.outcome, t_next - t1)
+        doubted = jnp.maximum(state.doubt + doubt(state.at, at, dense), 0)
+        size, stalled = _size(y1), ~(at.dt > 1e-15 * t1)
         outcome = _first(
-            (_size(y) > HUGE, Outcome.DIVERGED),
+            (keep & (size > HUGE), Outcome.DIVERGED),
             (t1 >= end, Outcome.FINISHED),
-            (stalled & ~jnp.isfinite(_size(y1)), Outcome.NOT_FINITE),
-            (stalled, Outcome.DIVERGED),
-            (steps + 1 >= max_steps, Outcome.STEP_LIMIT),
-            (keep & (stiff_steps >= _STIFF_STEPS), STIFF),
+            (stalled & ~jnp.isfinite(size), Outcome.NOT_FINITE),
+            (stalled, _STALLED),
+            (at.steps >= max_steps, Outcome.STEP_LIMIT),
+            (keep & (doubted >= 1), UNSUITED),
         )
         solver_state = _settled(keep, solver_state, state.solver)
-        at = Position(t1, y, steps + 1, outcome)
-        t_next = jnp.minimum(t_next, end)
-        return _State(at, t, t_next, solver_state, controller_state, dense, stiff_steps)
+        at = at._replace(outcome=outcome)
+        return _State(at, t, solver_state, controller_state, dense, doubted)
 
     def advance(state: _State, t: Float[Array, ""]) -> tuple[_State, Array]:
         state = jax.lax.while_loop(lambda s: (s.at.outcome == RUNNING) & (s.at.t < t), step, state)
@@ -90,12 +91,13 @@ def integrate(
         return state, jnp.where(t <= state.at.t, y, jnp.nan)
 
     slope = _size(term.vf(start.t, start.y, args))
-    t_next, controller_state = controller.init(
-        term, start.t, end, start.y, _first_step(start, slope, end), args, solver.func, order
+    dt = _first_step(start, slope, end)
+    t1, controller_state = controller.init(
+        term, start.t, end, start.y, dt, args, solver.func, order
     )
-    solver_state = solver.init(term, start.t, t_next, start.y, args)
+    solver_state = solver.init(term, start.t, t1, start.y, args)
     shapes = jax.eval_shape(
-        lambda: solver.step(term, start.t, t_next, start.y, args, solver_state, False)[2]
+        lambda: solver.step(term, start.t, t1, start.y, args, solver_state, False)[2]
     )
     dense = jax.tree.map(jnp.zeros_like, shapes)
     outcome = _first(
@@ -103,12 +105,18 @@ def integrate(
         (~jnp.isfinite(slope + _size(start.y)), Outcome.NOT_FINITE),
         (start.t >= end, Outcome.FINISHED),
     )
-    at = start._replace(outcome=outcome)
-    state = _State(
-        at, start.t, jnp.minimum(t_next, end), solver_state, controller_state, dense, 0 * at.steps
-    )
+    at = start._replace(dt=dt, outcome=outcome)
+    state = _State(at, start.t, solver_state, controller_state, dense, jnp.zeros(()))
     state, ys = jax.lax.scan(advance, state, ts)
-    return ys, state.at
+    # Steps also vanish without a blow-up, where y is so large that rounding swamps the field.
+    blew_up = ~(_size(term.vf(state.at.t, state.at.y, args)) <= slope)
+    stalled = state.at.outcome == _STALLED
+    outcome = _first(
+        (stalled & blew_up, Outcome.DIVERGED),
+        (stalled, Outcome.STEP_LIMIT),
+        (True, state.at.outcome),
+    )
+    return ys, state.at._replace(outcome=outcome)
 
 
 def _first_step(start: Position, slope: Array, end: Array) -> Float[Array, ""]:
@@ -119,8 +127,8 @@ def _first_step(start: Position, slope: Array, end: Array) -> Float[Array, ""]:
 
 def _settled(keep: Bool[Array, ""], new: Any, old: Any) -> Any:
     if isinstance(new, BDFState):
-        return BDFState(_where(keep, new.history, old.history), new.chord)
-    return _where(keep, new, old)
+        return BDFState(choose(keep, new.history, old.history), new.chord)
+    return choose(keep, new, old)
 
 
 def _first(*cases: tuple[Any, Any]) -> Int[Array, ""]:
@@ -129,10 +137,6 @@ def _first(*cases: tuple[Any, Any]) -> Int[Array, ""]:
     for holds, result in reversed(cases):
         outcome = jnp.where(holds, jnp.int32(result), outcome)
     return outcome
-
-
-def _where(condition: Bool[Array, ""], new: PyTree, old: PyTree) -> PyTree:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), new, old)
 
 
 def _size(y: Array) -> Float[Array, ""]:

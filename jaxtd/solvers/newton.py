@@ -51,11 +51,12 @@ class Chord(eqx.Module):
         defect: Callable[[Array], Array],
         weight: Float[Array, ""],
         size: Callable[[Array], Float[Array, ""]],
-    ) -> tuple[Float[Array, " m"], Bool[Array, ""], Self]:
+    ) -> tuple[Float[Array, " m"], Float[Array, ""], Self]:
         """Find d with defect(d) = 0, where defect's Jacobian is near weight·BᵀCB − I.
 
         By Woodbury's identity, (I − cBᵀCB)⁻¹ = I + Bᵀ(I/c − CG)⁻¹CB, so only a matrix of the
-        rank's size is factored. Returns d, whether it converged, and the chord for the next step.
+        rank's size is factored. Returns d, the factor by which the iteration was seen to contract
+        (0 if it needed one step, infinite if it failed), and the chord for the next step.
         """
         factors = jax.scipy.linalg.lu_factor(jnp.eye(len(self.core)) / weight - self.core_gram)
 
@@ -75,6 +76,8 @@ class Chord(eqx.Module):
 
         start = jnp.zeros_like(self.basis[0]), 0, jnp.inf, self.rate, False
         correction, count, _, rate, converged = jax.lax.while_loop(unfinished, iterate, start)
-        # One iteration can hide a stale Jacobian, so even that is charged a little.
-        credit = self.credit - jnp.where(converged, 0.5 * count - 0.3, 8)
-        return correction, converged, dataclasses.replace(self, credit=credit, rate=rate)
+        seen = jnp.where(converged, jnp.where(count > 1, rate, 0), jnp.inf)
+        # One iteration can hide a stale Jacobian, so even that is charged a little. Slow
+        # contraction also holds the step back.
+        credit = self.credit - jnp.where(converged, 0.5 * count - 0.3 + (seen > 0.4), 8)
+        return correction, seen, dataclasses.replace(self, credit=credit, rate=rate)

@@ -10,5 +10,6 @@ class Outcome(enum.IntEnum):
     DIVERGED = 1
     """θ passed 1e100, or blew up so fast that time could not advance."""
     STEP_LIMIT = 2
+    """It needed more steps than allowed, or steps too short for float64."""
     NOT_FINITE = 3
     """The vector field gave NaN or infinity."""

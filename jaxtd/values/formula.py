@@ -35,7 +35,12 @@ class Formula(Value):
         def values(theta: Array) -> Array:
             return jnp.asarray(function(theta))
 
-        output = jax.eval_shape(values, origin)
+        try:
+            output = jax.eval_shape(values, origin)
+        except (TypeError, ValueError, IndexError) as error:
+            raise ValueError(
+                f"function must be a JAX function of a vector of size = {self.size}: {error}"
+            ) from error
         if output.ndim != 1 or output.dtype != np.float64:
             raise ValueError(
                 f"function returns {output.dtype} of shape {output.shape}: it must return a "

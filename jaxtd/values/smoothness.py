@@ -11,9 +11,9 @@ from jaxtyping import Array, Float
 
 from ..base.checks import is_traced
 
-_BRANCHING = frozenset(
+_BRANCHING = (
     "abs argmax argmin ceil clamp cond cummax cummin floor ge gt le lt max min reduce_max "
-    "reduce_min rem round select_n sign sort top_k while".split()
+    "reduce_min rem round select_n sign sort top_k while"
 )
 _ORDERS = 4  # V and its first three derivatives
 _POINTS, _ZOOMS = 129, 6
@@ -38,7 +38,7 @@ def continuous_derivatives(function: Callable[[Array], Array], centre: Any) -> i
         orders = [lambda s: jnp.sum(weights * function(centre + s * direction))]
         for _ in range(_ORDERS - 1):
             orders.append(jax.jacfwd(orders[-1]))
-        return jnp.stack([jax.vmap(order)(positions) for order in orders])
+        return jax.lax.map(lambda s: jnp.stack([order(s) for order in orders]), positions).T
 
     directions = [scale * random.normal(size=centre.shape) for scale in (1, 1, 4, 16)]
     with jax.core.eval_context():
@@ -50,7 +50,7 @@ def continuous_derivatives(function: Callable[[Array], Array], centre: Any) -> i
 
 def _branches(jaxpr: Any) -> bool:
     return any(
-        equation.primitive.name in _BRANCHING
+        equation.primitive.name in _BRANCHING.split()
         or any(map(_branches, jaxprs_in_params(equation.params)))
         for equation in jaxpr.eqns
     )

@@ -33,7 +33,10 @@ class Value(eqx.Module):
 
     def checked(self, name: str, theta: Any) -> Float[Array, "*batch m"]:
         """`theta` as a float64 array whose last axis fits this function."""
-        array = real_array(name, theta)
+        return self.fitting(name, real_array(name, theta))
+
+    def fitting(self, name: str, array: Any) -> Any:
+        """`array`, refused unless its last axis fits this function."""
         if array.shape[-1:] != (self.size,):
             raise ValueError(
                 f"{name} has shape {array.shape}, but the value function has {self.size} "

@@ -1,0 +1,130 @@
+"""`compare` on Example 4.1, whose answers are known."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from jaxtd import Outcome, compare
+from jaxtd.simulation.pull_back import pull_back
+from tests import problems
+from tests.simulation.reference import STARTS, TIMES, compilations, scipy_solution
+
+SWAP = np.array([[-1.0, 1], [1, -1]])
+
+
+def linear_map(matrix):
+    return jax.tree_util.Partial(jnp.matmul, jnp.asarray(matrix))
+
+
+def test_example_values_and_table():
+    hs = [0.1, 0.05, 0.025, 0.0125]
+    tds = [problems.example().with_h(h) for h in hs]
+    transforms = [problems.example_transform(h) for h in hs]
+    result = compare(tds, transforms, [[-1, 3]], np.linspace(0, 10, 1001))
+    theta = np.asarray(result.td)[0, 0]
+    known = [[-1.22148058, 1.50865252], [-0.03215032, 0.04629146]]
+    assert_allclose(theta[[100, 1000]], known, atol=3e-8)
+    before = np.array([0.0398772, 0.0196554, 0.0097648, 0.0048675])
+    after = np.array([0.0094743, 0.0026303, 0.00068993, 0.00017650])
+    assert_allclose(np.max(result.distance, axis=-1)[:, 0], before, rtol=1e-4)
+    assert_allclose(np.max(result.transformed_distance, axis=-1)[:, 0], after, rtol=1e-4)
+    assert_allclose(result.gain[:, 0], before / after, rtol=1e-4)
+    s = theta.sum(axis=1)
+    assert_allclose(result.second_order[0, 0], np.outer(2 * s**2 + s, [1, -1]), atol=1e-10)
+    assert_allclose(result.defect, 0, atol=1e-8)
+
+
+def test_integrating_the_transformed_equation_gives_the_same_z():
+    """Equation (11), ż = −𝒮(z) + h²R^h, for a T that is neither linear nor exact."""
+    td = problems.example()
+
+    def transform(theta):
+        return 0.1 * jnp.sin(theta[::-1])
+
+    @jax.jit
+    def field(z):
+        theta = jax.lax.fori_loop(0, 16, lambda _, theta: z - transform(theta), z)
+        return td.h**2 * td.remainder(transform, theta) - td.gradient(z)
+
+    result = compare(td, transform, STARTS, TIMES)
+    z = scipy_solution(field, STARTS[0] + 0.1 * np.sin(STARTS[0, ::-1]), TIMES)
+    assert_allclose(result.transformed[0], z, atol=1e-7)
+    assert_allclose(result.defect, -100 * td.residual(transform, result.td), atol=1e-9)
+    assert_allclose(result.remainder, result.defect + result.second_order, atol=1e-9)
+
+
+def test_gain_in_theta_pulls_the_distance_back():
+    result = compare(problems.example(), linear_map(-0.5 * np.eye(2)), STARTS, TIMES)
+    assert_allclose(result.gain_in_theta, result.gain / 2, rtol=1e-10)
+    collapsed = compare(problems.example(), linear_map(SWAP / 2), STARTS, TIMES)
+    assert_array_equal(collapsed.gain_in_theta, 0)
+
+
+def test_a_reversible_process_gives_no_gain_and_no_remainder():
+    result = compare(problems.example(0), problems.example_transform(0), STARTS, TIMES)
+    assert np.all(result.ok)
+    assert np.isnan(result.gain).all()
+    assert result.remainder is None
+    assert "gain: none" in repr(result)
+
+
+def test_failed_starts_are_counted_and_give_no_gain():
+    starts = STARTS.copy()
+    starts[2] = 1e200
+    result = compare(problems.example(), problems.example_transform(), starts, TIMES)
+    assert_array_equal(result.ok, [True, True, False, True])
+    assert_array_equal(np.isnan(result.gain), [False, False, True, False])
+    assert "1 not finite" in repr(result)
+    broken = compare(problems.example(), linear_map(np.nan * SWAP), STARTS, TIMES)
+    assert_array_equal(broken.outcome, Outcome.NOT_FINITE)
+
+
+def test_new_numbers_do_not_compile():
+    compare(problems.example(), problems.example_transform(), STARTS, TIMES)
+    td, transform = problems.example(0.2), problems.example_transform(0.2)
+    with compilations() as seen:
+        compare(td, transform, STARTS / 2, TIMES / 2, rtol=1e-6)
+    assert not seen
+
+
+def test_jit_matches_the_eager_call():
+    arguments = problems.example(), problems.example_transform(), STARTS, TIMES
+    traced, eager = jax.jit(compare)(*arguments), compare(*arguments)
+    for name in ("transformed", "gain", "gain_in_theta", "remainder"):
+        assert_allclose(getattr(traced, name), getattr(eager, name), atol=1e-8)
+
+
+def test_a_network_with_kinks_is_compared_without_a_remainder():
+    td, theta = problems.network(activation=jax.nn.relu)
+    result = compare(td, jnp.zeros_like, theta, TIMES)
+    assert result.remainder is None
+    assert_allclose(result.gain, 1)
+    assert "ReLU" in repr(result)
+    assert "error about" in repr(result)
+
+
+def test_pull_back_solves_large_systems_without_the_matrix():
+    random = np.random.default_rng(0)
+    matrix, vector = random.normal(size=(100, 100)) / 20, 1e-9 * random.normal(size=100)
+    found = jax.jit(pull_back)(linear_map(matrix), np.zeros(100), vector)
+    assert_allclose(found, np.linalg.solve(np.eye(100) + matrix, vector), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"transform": jnp.sum}, "T must return"),
+        ({"transform": [jnp.sin] * 2}, "2 transformations for 1 problems"),
+        ({"flow": "td"}, "unexpected argument 'flow'"),
+        ({"starts": np.empty((0, 2))}, "at least one start"),
+        ({"rtol": 2}, "rtol is 2"),
+        ({"method": "bdf"}, "method must be"),
+    ],
+)
+def test_bad_input_is_refused_before_compiling(change, message):
+    arguments = {"td": problems.example(), "transform": jnp.cos, "starts": STARTS, "ts": TIMES}
+    with compilations() as seen, pytest.raises((ValueError, TypeError), match=message):
+        compare(**arguments | change)
+    assert not seen

@@ -1,0 +1,125 @@
+"""Value functions: their values, Jacobians, parameter order and bad input."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.flatten_util import ravel_pytree
+from numpy.testing import assert_allclose, assert_array_equal
+
+from jaxtd import Formula, Linear, Network, Tabular, fresh_starts, nearby_starts
+
+KEY = jax.random.key(0)
+FEATURES = np.random.default_rng(0).normal(size=(5, 4))
+
+
+def mlp(key=KEY, outputs="scalar", width=16):
+    return eqx.nn.MLP(4, outputs, width, 1, jnp.tanh, key=key)
+
+
+@pytest.mark.parametrize("outputs", ["scalar", 1])
+def test_network_is_the_model_at_each_state(outputs):
+    model = mlp(outputs=outputs)
+    value = Network(model, FEATURES)
+    first, last = ((np.asarray(x.weight), np.asarray(x.bias)) for x in model.layers)
+    expected = np.tanh(FEATURES @ first[0].T + first[1]) @ last[0].T + last[1]
+    assert_allclose(eqx.filter_jit(value)(value.flatten(model)), expected[:, 0], rtol=1e-13)
+
+
+def test_theta_is_in_ravel_pytree_order_and_round_trips():
+    model = mlp()
+    value = Network(model, FEATURES)
+    theta = value.flatten(model)
+    assert_array_equal(theta, ravel_pytree(eqx.filter(model, eqx.is_inexact_array))[0])
+    assert eqx.tree_equal(value.unflatten(theta), model)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Tabular(3),
+        lambda: Linear(FEATURES),
+        lambda: Formula(lambda theta: jnp.sin(FEATURES @ theta), 4),
+        lambda: Network(mlp(), FEATURES),
+    ],
+)
+def test_jacobian_matches_finite_differences(make):
+    value = make()
+    theta, direction = np.random.default_rng(1).normal(size=(2, value.size))
+    at = eqx.filter_jit(value)
+    expected = (np.asarray(at(theta + 1e-6 * direction)) - at(theta - 1e-6 * direction)) / 2e-6
+    assert_allclose(np.asarray(eqx.filter_jit(value.jacobian)(theta)) @ direction, expected, 1e-7)
+
+
+def test_integer_features_reach_an_embedding():
+    value = Network(eqx.nn.Embedding(weight=jnp.zeros((3, 1))), [2, 0, 2])
+    assert_array_equal(value(jnp.array([5.0, 6, 7])), [7, 5, 7])
+
+
+@pytest.mark.parametrize(
+    ("activation", "smoothness"),
+    [
+        (jnp.tanh, 3),
+        (jax.nn.gelu, 3),
+        (jax.nn.softplus, 3),
+        (jax.nn.relu, 0),
+        (jax.nn.leaky_relu, 0),
+        (jax.nn.elu, 1),
+        (lambda x: jax.nn.relu(x) ** 3, 2),
+    ],
+)
+def test_kinks_are_found_and_smooth_branches_are_not(activation, smoothness):
+    model = eqx.nn.MLP(4, "scalar", 16, 1, activation, key=KEY)
+    assert Network(model, FEATURES).smoothness == smoothness
+
+
+def test_kinks_are_found_for_a_value_made_under_jit():
+    found = []
+
+    @jax.jit
+    def make():
+        found.extend(Formula(f, 1).smoothness for f in (jnp.abs, jax.nn.softplus))
+
+    make()
+    assert found == [0, 3]
+
+
+def test_nearby_starts_spread_in_proportion_to_theta():
+    theta = np.array([1.0, 5])
+    starts = np.asarray(nearby_starts(theta, 4000, key=KEY))
+    assert_allclose(starts.mean(axis=0), theta, atol=0.02)
+    assert_allclose(starts.std(axis=0), 0.2, rtol=0.05)
+
+
+def test_fresh_starts_are_separate_initialisations():
+    value = Network(mlp(), FEATURES)
+    expected = [value.flatten(mlp(key)) for key in jax.random.split(KEY, 2)]
+    assert_allclose(fresh_starts(value, mlp, 2, key=KEY), expected, atol=1e-15)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Network(mlp(outputs=3), FEATURES), "single output"),
+        (lambda: Network(mlp(), FEATURES.T), "one row of features"),
+        (lambda: Network(mlp(), FEATURES * np.nan), r"features\[0, 0\] is NaN"),
+        (lambda: Network(jnp.sum, FEATURES), "equinox module"),
+        (lambda: Network(mlp(), FEATURES).flatten(mlp(width=4)), "shapes"),
+        (lambda: Network(mlp(), FEATURES).unflatten(np.zeros(3)), r"must be \(97,\)"),
+        (lambda: Linear(np.ones(3)), "must be a matrix"),
+        (lambda: Tabular(0), "size must be at least 1"),
+        (lambda: Formula(jnp.sum, 2), "one value for each state"),
+        (lambda: Formula(lambda theta: FEATURES @ theta, 2), "size = 2"),
+        (lambda: Formula(lambda theta: theta.astype(jnp.float32), 2), "float32"),
+        (lambda: nearby_starts(np.zeros(3), 2, key=KEY), "all equal"),
+    ],
+)
+def test_bad_input_is_named(make, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        make()
+
+
+def test_float32_is_refused_with_the_line_that_fixes_it():
+    with jax.enable_x64(False), pytest.raises(RuntimeError, match="jax_enable_x64"):
+        Linear(FEATURES)
