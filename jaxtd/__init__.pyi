@@ -64,3 +64,4 @@ from .experiments.results import Results as Results
 from .experiments.results import load_results as load_results
 from .experiments.running import run_experiment as run_experiment
 from .experiments.setting import experiment_setting as experiment_setting
+from .sampling.sample import mean_path as mean_path

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 from scipy.sparse import csr_array
 
 from ..base.checks import count, real_numpy
-from .inputs import fraction, require_concrete
+from .inputs import fraction, key_words, require_concrete
 from .mrp import MRP
 
 
@@ -80,11 +79,4 @@ def _from_successors(targets: np.ndarray, probabilities: Any) -> csr_array:
 def _generator(key: PRNGKeyArray) -> np.random.Generator:
     """A NumPy generator seeded by `key`, which draws without compiling anything."""
     require_concrete("key", key)
-    try:
-        with jax.ensure_compile_time_eval():
-            seed = np.asarray(jax.random.key_data(key))
-    except TypeError:
-        seed = None
-    if seed is None or seed.ndim != 1:
-        raise TypeError(f"key must be one JAX key, such as jax.random.key(0), not {key!r}.")
-    return np.random.default_rng(seed)
+    return np.random.default_rng(np.asarray(key_words(key)))

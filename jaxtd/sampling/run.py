@@ -1,0 +1,53 @@
+"""The result of `sample`."""
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from ..base.checks import is_traced
+from ..dynamics.bracket import Field
+from ..simulation.run import tally
+from ..solvers.outcome import Outcome
+
+
+class SampledRun(eqx.Module):
+    """Runs of sampled TD. With a list of problems, a problem axis comes before `start`.
+
+    Attributes:
+        steps: the count of steps at each save. The last is the number asked for.
+        ts: the sum of the step sizes by then, which is the time of the flow:
+            `simulate(td, starts, run.ts).theta` lines up with `run.theta`.
+        theta: θ after those steps, NaN once a start has failed.
+        average: after k steps, the mean of θ₀, …, θₖ₋₁. None unless it was asked for.
+        outcome: the `Outcome` of each start. It has diverged if θ or the TD error passed 1e100.
+        stop_step: how many steps each start took before it failed or finished.
+    """
+
+    steps: Int[Array, " time"]
+    ts: Float[Array, " time"]
+    theta: Float[Array, "*problem start time m"]
+    average: Float[Array, "*problem start time m"] | None
+    outcome: Int[Array, "*problem start"]
+    stop_step: Int[Array, "*problem start"]
+
+    @property
+    def ok(self) -> Bool[Array, "*problem start"]:
+        """Whether each start took every step."""
+        return self.outcome == Outcome.FINISHED
+
+    def transformed(self, transform: Field) -> Float[Array, "*problem start time m"]:
+        """z = θ + T(θ) at each saved step."""
+        return _transformed(transform, self.theta)
+
+    def __repr__(self) -> str:
+        if is_traced(self):
+            return eqx.tree_pformat(self)
+        steps, time = np.asarray(self.steps)[..., -1].max(), np.asarray(self.ts)[..., -1].max()
+        return f"Sampled run of {steps:,} steps, to t = {time:g}: {tally(self.outcome)}"
+
+
+@eqx.filter_jit
+def _transformed(transform: Field, theta: Array) -> Array:
+    points = theta.reshape(-1, theta.shape[-1])
+    return theta + jax.lax.map(transform, points, batch_size=256).reshape(theta.shape)

@@ -1,0 +1,123 @@
+"""`sample`: check the input, set up the draws, and spread the runs over the cores."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from ..base import checks
+from ..base.machine import require_memory
+from ..dynamics.td import TD
+from ..processes.inputs import key_words
+from ..simulation.blocks import layout
+from ..simulation.problems import checked_problems, checked_starts
+from .choose import choose_sampler
+from .log import Transitions
+from .loop import Job, Sampled, run_one
+from .run import SampledRun
+from .schedule import Schedule, saved_steps
+
+_CACHE_BYTES = 2**19  # The parameters of the runs that advance together should fit in this.
+_LANES = 128
+
+
+def sample(
+    td: TD | Sequence[TD],
+    starts: Any,
+    steps: int,
+    step_size: Any | Callable[[Array], Any],
+    *,
+    key: PRNGKeyArray | None = None,
+    sampling: str | None = None,
+    log: Transitions | None = None,
+    save: Any = 100,
+    average: bool = False,
+    radius: Any = None,
+    progress: bool | None = None,
+) -> SampledRun:
+    """Run TD on sampled transitions: θ ← θ + α(r + γV(s′) − V(s))∇V(s), the lecture's Algorithm 1.
+
+    The algorithm is `td`'s own (n-step, TD(λ), off-policy), so the mean update is `td.field`.
+    Each start gets its own transitions, which depend only on `key` and its place in `starts`.
+
+    Args:
+        td: the problem, or a list of problems with as many parameters, which adds a first axis.
+        starts: [start, m], or [problem, start, m] to give each problem its own.
+        steps: the number of updates.
+        step_size: α, or a function from the step's count to α, such as an optax schedule.
+        key: needed unless a log is replayed in order.
+        sampling: `"markov"` follows one trajectory, from μ or through episodes, and scales updates
+            by weights/μ. `"independent"` draws every state afresh, from μ or the weights. The
+            default is `"markov"`, unless `td` has weights. `"mean"` gives the `mean_path`.
+        log: replay these transitions instead: in order, or drawn uniformly if `"independent"`.
+        save: save θ at the start and after each of this many equal parts, or after each count of
+            steps in this list. The last step is always saved.
+        average: also keep the running mean of θ.
+        radius: project θ onto the ball of this radius about 0 after each update.
+        progress: show a bar. By default long work does so in a terminal.
+    """
+    problems, axes = checked_problems(td)
+    if len({problem.value.size for problem in problems}) > 1:
+        raise ValueError("The problems in a list must have the same number of parameters.")
+    starts, steps = checked_starts(problems[0], axes, starts), checks.count("steps", steps, 0)
+    count, size = starts.shape[1:]
+    saved = min(checks.count("save", save), steps) + 1 if np.ndim(save) == 0 else np.size(save) + 1
+    run_bytes = 8 * size * saved * (1 + bool(average))
+    require_memory("The result", len(problems) * count * run_bytes, "Lower save, or the starts.")
+    saves, schedule = saved_steps(steps, save), Schedule(step_size)
+    if radius is not None and not checks.is_traced(radius):
+        radius = np.float64(checks.positive_number("radius", radius))
+    samplers = [choose_sampler(problem, sampling, log) for problem in problems]
+    in_order = log is not None and sampling != "independent"
+    if log is not None and in_order and steps > len(log):
+        raise ValueError(
+            f"steps is {steps}, but the log has {len(log)} transitions. Take fewer, or draw from "
+            'it with sampling="independent".'
+        )
+    words = np.zeros(2, np.uint32) if in_order or sampling == "mean" else key_words(key)
+    ts = schedule.times(saves)
+    jobs = [
+        Job(sampler, problem.value, schedule, saves, words, radius, bool(average))  # pyright: ignore[reportArgumentType]
+        for sampler, problem in zip(samplers, problems, strict=True)
+    ]
+    sampled = jax.tree.map(
+        lambda x: jax.device_put(x.reshape(*axes, *x.shape[1:])),
+        _run_all(jobs, starts, run_bytes, progress),
+    )
+    return SampledRun(jax.device_put(saves), ts, *sampled)
+
+
+def mean_path(
+    td: TD | Sequence[TD], starts: Any, steps: int, step_size: Any, **options: Any
+) -> SampledRun:
+    """θ ← θ + αḡ(θ), where ḡ = `td.field` is the mean of the sampled update.
+
+    It takes `sample`'s `save`, `average`, `radius` and `progress`, and any process.
+    """
+    return sample(td, starts, steps, step_size, sampling="mean", **options)
+
+
+def _run_all(jobs: list[Job], starts: Any, run_bytes: int, progress: bool | None) -> Sampled:
+    """Every run, as [problem, start, ...]. A block holds one problem, so its tables are shared."""
+    count, size = starts.shape[1:]
+    if count == 0:
+        one = jax.eval_shape(run_one, jobs[0], (0, np.zeros(size)))
+        return jax.tree.map(lambda x: np.zeros((len(jobs), 0, *x.shape), x.dtype), one)
+    lanes = min(_LANES, 2 ** max((_CACHE_BYTES // (8 * size)).bit_length() - 1, 0))
+    cut = layout((jobs, starts), count, lanes, 2 * run_bytes + 64 * size)
+    if cut.threads == 0:
+        each = [
+            cut.apply(run_one, job, (np.arange(count), starts[i])) for i, job in enumerate(jobs)
+        ]
+        return jax.tree.map(lambda *parts: jnp.stack(parts), *each)
+
+    def work(block: tuple[np.ndarray, np.ndarray]) -> Sampled:
+        problem, numbers = block[0][0], np.minimum(block[1], count - 1)
+        return cut.apply(run_one, jobs[problem], (numbers, starts[problem, numbers]))
+
+    padded = count + -count % cut.block
+    joined = cut.run(work, np.divmod(np.arange(len(jobs) * padded), padded), "Sampling", progress)
+    return jax.tree.map(lambda x: x.reshape(len(jobs), padded, *x.shape[1:])[:, :count], joined)

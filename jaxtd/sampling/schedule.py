@@ -1,0 +1,84 @@
+"""Step sizes, the steps that are saved, and the time that they stand for in the flow."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from ..base import checks
+from ..base.wrapped import Wrapped
+
+_MOST_STEPS = 10**15
+
+
+class Schedule(eqx.Module):
+    """α at each step, from one number or a function of the step's count, which starts at 0."""
+
+    rule: Wrapped
+
+    def __init__(self, step_size: Any) -> None:
+        if not (callable(step_size) or checks.is_traced(step_size)):
+            step_size = np.asarray(checks.positive_number("step_size", step_size))
+        self.rule = Wrapped(step_size)
+        shape = (
+            jax.eval_shape(self.__call__, np.int64(0)).shape if self.varies else np.shape(step_size)
+        )
+        if shape:
+            raise ValueError(f"step_size must give one number for a step, not shape {shape}.")
+
+    @property
+    def varies(self) -> bool:
+        """Whether it is a function."""
+        return callable(self.rule.unwrap())
+
+    def __call__(self, count: Int[Array, ""]) -> Float[Array, ""]:
+        rule = self.rule.unwrap()
+        return jnp.asarray(rule(count) if self.varies else rule, np.float64)
+
+    def times(self, saves: Int[np.ndarray, " time"]) -> Float[Array, " time"]:
+        """α₀ + … + αₖ₋₁ for each k in `saves`. Refuses a step size that is negative or not finite."""
+        if not self.varies:
+            return jax.device_put(self.rule.unwrap() * saves)
+        times, bad = _accumulate(self, saves)
+        if not checks.is_traced(bad) and int(bad) >= 0:
+            raise ValueError(
+                f"step_size({int(bad)}) is {float(self(bad))}, but every step size must be finite "
+                "and not negative. The count starts at 0."
+            )
+        return times
+
+
+def saved_steps(steps: int, save: Any) -> Int[np.ndarray, " time"]:
+    """The counts of steps after which θ is saved. They end with `steps`."""
+    if steps > _MOST_STEPS:
+        raise ValueError(f"steps must be at most {_MOST_STEPS:.0e}, not {steps}.")
+    if np.ndim(save) == 0:
+        parts = min(checks.count("save", save), steps)
+        return np.linspace(0, steps, parts + 1).round().astype(np.int64)
+    counts = checks.real_numpy("save", save)
+    if counts.ndim > 1:
+        raise ValueError(f"save has shape {counts.shape}, but must be a number or a list of steps.")
+    wrong = (counts % 1 != 0) | (counts > steps) | (np.diff(counts, prepend=-1) <= 0)
+    if wrong.any():
+        raise ValueError(
+            f"save[{wrong.argmax()}] is {counts[wrong.argmax()]:g}, but save must list whole "
+            f"numbers in increasing order, from 0 to steps = {steps}."
+        )
+    return np.union1d(counts, steps).astype(np.int64)
+
+
+@jax.jit
+def _accumulate(schedule: Schedule, saves: Array) -> tuple[Array, Array]:
+    def add(count: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        (time, bad), size = carry, schedule(count)
+        return time + size, jnp.where((bad >= 0) | ((size >= 0) & (size < np.inf)), bad, count)
+
+    def until_saved(carry: Any, span: tuple[Array, Array]) -> tuple[Any, Array]:
+        carry = jax.lax.fori_loop(*span, add, carry)
+        return carry, carry[0]
+
+    (_, bad), times = jax.lax.scan(until_saved, (0.0, -1), (jnp.append(0, saves[:-1]), saves))
+    return times, bad

@@ -1,0 +1,95 @@
+"""Where transitions come from: a chain that is walked, or a log that is read."""
+
+import abc
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from ..base.checks import is_traced
+from ..processes.mrp import MRP
+from ..processes.splitting import on_device
+from .draws import Bits, Table, entry
+
+Row = Int[Array, ""]
+
+
+class Transition(NamedTuple):
+    """The update of `state` towards reward + discount·V(target).
+
+    `linked` says whether the next transition continues this one.
+    """
+
+    state: Int[Array, "..."]
+    reward: Float[Array, "..."]
+    discount: Float[Array, "..."]
+    target: Int[Array, "..."]
+    linked: Bool[Array, "..."]
+
+
+class Source(eqx.Module):
+    """A list of transitions, and the rule that picks each step's row from two random numbers."""
+
+    rows: eqx.AbstractVar[Transition]
+
+    def __getitem__(self, row: Row) -> Transition:
+        return Transition(*(entry(column, row) for column in self.rows))
+
+    @abc.abstractmethod
+    def begin(self, bits: Bits, spare: Bits) -> Row:
+        """The row of a run's first step, and with independent sampling of every step."""
+
+    @abc.abstractmethod
+    def after(self, row: Row, bits: Bits, spare: Bits) -> Row:
+        """The row that follows `row`."""
+
+
+class Walk(Source):
+    """A chain's moves. The state is first drawn from `origin`, and after an end from `restart`."""
+
+    rows: Transition
+    moves: Table
+    origin: Table
+    restart: Table | None
+
+    def __init__(self, chain: MRP, origin: Any) -> None:
+        """With no `origin`, an episodic chain begins an episode, and another starts from μ."""
+        moves = chain.moves
+        numpy: Any = jnp if is_traced(chain) else np
+        self.moves = Table(moves.probability, moves.source, moves.size)
+        columns = moves.source, chain.move_rewards, moves.target, moves.ends, moves.probability
+        state, reward, target, ends, probability = (
+            numpy.asarray(column)[numpy.asarray(self.moves.order)] for column in columns
+        )
+        discount = numpy.where(ends, 0, chain.discount)
+        self.rows = on_device(Transition(state, reward, discount, target, ~ends))
+        episodic = numpy.any(ends & (probability > 0))
+        restarts = origin is None and (is_traced(episodic) or episodic)
+        self.restart = Table(chain.start) if restarts else None
+        if origin is None:
+            origin = numpy.where(episodic, chain.start, chain.stationary)
+        self.origin = Table(origin)
+
+    def begin(self, bits: Bits, spare: Bits) -> Row:
+        return self.moves.position(bits, self.origin.draw(spare))
+
+    def after(self, row: Row, bits: Bits, spare: Bits) -> Row:
+        state = self[row].target
+        if self.restart is not None:
+            state = jnp.where(self[row].linked, state, self.restart.draw(spare))
+        return self.moves.position(bits, state)
+
+
+class Replay(Source):
+    """Logged transitions. They begin at the first, or if `shuffled` at any with equal chance."""
+
+    rows: Transition
+    shuffled: bool = eqx.field(static=True)
+
+    def begin(self, bits: Bits, spare: Bits) -> Row:
+        return (bits % len(self.rows.state)).astype(np.int32) * self.shuffled
+
+    def after(self, row: Row, bits: Bits, spare: Bits) -> Row:
+        return jnp.minimum(row + 1, len(self.rows.state) - 1)
