@@ -45,8 +45,8 @@ def currents(mrp: MRP, *, most: int = 24, ax: Axes | None = None) -> Axes:
     for k in np.argsort(arrows.data):
         i, j, share = arrows.row[k], arrows.col[k], arrows.data[k] / largest
         arrow = FancyArrowPatch(
-            places[i],
-            places[j],
+            tuple(places[i]),
+            tuple(places[j]),
             arrowstyle=f"simple,tail_width={0.3 + 3.7 * share},head_width={3 + 7 * share},"
             f"head_length={5 + 5 * share}",
             shrinkA=radii[i] + 1,

@@ -100,8 +100,22 @@ def _matrix_market(path: Path) -> Any:
         if stray := re.search(rb"(?m)^(?![ \t]*%)[-+.\deE \t\r]*+[^\n]", content):
             line = content.count(b"\n", 0, stray.start()) + 1
             raise ValueError(f"line {line} holds something other than numbers such as 0.25")
-        rows, columns, entries, *_ = scipy.io.mminfo(io.BytesIO(content))
+        rows, columns, entries, form, field, symmetry = scipy.io.mminfo(io.BytesIO(content))
     _side((rows, columns))
     limits.require_at_most(entries, limits.CELLS, "entries")
     with limits.parsing("a Matrix Market file"):
+        if field == "complex" or symmetry not in ("general", "symmetric"):
+            raise ValueError(f"a {field} {symmetry} matrix holds no probabilities")
+        # SciPy ignores some surplus numbers, and writes others past the end of its array.
+        whole = rows * (rows + 1) // 2 if symmetry == "symmetric" else entries
+        needed = 2 + whole if form == "array" else 3 + entries * (2 if field == "pattern" else 3)
+        if surplus := _words(re.sub(rb"(?m)^[ \t]*%.*", b"", content)) - needed:
+            side = "many" if surplus > 0 else "few"
+            raise ValueError(f"it has {abs(surplus):,} numbers too {side} for its declared size")
         return scipy.io.mmread(io.BytesIO(content), spmatrix=False)
+
+
+def _words(content: bytes) -> int:
+    """`len(content.split())` for content that ends in a line break, without the list."""
+    space = np.frombuffer(content, np.uint8) <= ord(" ")
+    return int(np.count_nonzero(space[1:] > space[:-1]))

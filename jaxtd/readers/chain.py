@@ -34,7 +34,7 @@ def probabilities(
     """
     entries, states = csr_array(chain.matrix).tocoo(), chain.states
     if (bad := np.flatnonzero(~np.isfinite(entries.data) | (entries.data < 0))).size:
-        source, target = (states[index[bad[0]]] for index in entries.coords)
+        source, target = (states[int(index[bad[0]])] for index in entries.coords)
         raise ValueError(
             f"the entry from {source!r} to {target!r} is {entries.data[bad[0]]:g}, but must be "
             "finite and 0 or more. For a matrix of rates Q, save scipy.linalg.expm(Q * step)."
@@ -50,7 +50,7 @@ def probabilities(
             "its columns sum to 1 (or 100) and its rows do not. If each column holds the moves out "
             "of one state, pass transposed=True."
         )
-    if misses[worst := misses.argmax()] > allowed:
+    if misses[worst := int(misses.argmax())] > allowed:
         fix = "Correct the row or, if these are counts, say so with the option for counts."
         raise ValueError(
             f"the row of state {states[worst]!r} sums to {sums[worst]:.6g}, not 1 or 100, which "

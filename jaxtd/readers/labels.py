@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,17})(?:[.,]0+)?")
-_SAVED_FLOAT = re.compile(r"-?[0-9]\.[0-9]+[eE]\+0[0-9]")
+_SAVED_FLOAT = re.compile(r"-?[0-9](\.[0-9]+)?[eE]\+0?[0-9]")
 
 
 def tidy(text: str) -> str:

@@ -67,9 +67,9 @@ def _without_footnotes(table: Table, notes: list[str]) -> Table:
 
 def _labelled(table: Table) -> tuple[list[str], list[str], Table] | None:
     """Column labels, row labels and body, if a row and a column name mostly the same states."""
-    filled = table.cells != ""
+    filled, fewest = table.cells != "", min(2, len(table.cells) - 1)
     for top in range(min(PREAMBLE, len(table.cells) - 1)):
-        if filled[top].sum() < 2 or all(map(is_number, table.cells[top])):
+        if filled[top].sum() < fewest or all(map(is_number, table.cells[top])):
             continue
         part = table.part(slice(top, None), filled[top:].any(axis=0))
         header, width = part.cells[0].tolist(), len(part.columns)
@@ -83,7 +83,7 @@ def _labelled(table: Table) -> tuple[list[str], list[str], Table] | None:
                 shifted = is_text(header[0]) or "" not in part.cells[1:, -1]
             heads = header[:-1] if shifted else [header[i] for i in others]
             shared = len(rows & {loose(head) for head in heads})
-            if (shifted or not is_number(header[side])) and shared >= max(2, len(rows) / 2):
+            if (shifted or not is_number(header[side])) and shared >= max(fewest, len(rows) / 2):
                 return heads, names, part.part(slice(1, None), others)
     return None
 

@@ -120,7 +120,7 @@ def _note_doubtful(states: list[Hashable], notes: list[str]) -> None:
 def _note_evidence(chain: Chain, ended: np.ndarray, rare: float, notes: list[str]) -> None:
     """Say which rows of P rest on little or nothing. Those with nothing become terminal."""
     seen, states = chain.matrix.sum(axis=1), chain.states
-    chain.terminal = [states[i] for i in np.flatnonzero((seen == 0) & ~ended)]
+    chain.terminal = [states[i] for i in np.flatnonzero((seen == 0) & ~ended).tolist()]
     if chain.terminal:
         notes.append(
             f"states never left, and so taken as terminal, with value 0: {shown(chain.terminal)}. "
@@ -129,7 +129,7 @@ def _note_evidence(chain: Chain, ended: np.ndarray, rare: float, notes: list[str
     if (stuck := np.flatnonzero((seen > 0) & (chain.matrix.diagonal() == seen))).size:
         notes.append(
             "states never left for another, so absorbing, and terminal if they pay nothing: "
-            f"{shown(states[i] for i in stuck)}."
+            f"{shown(states[i] for i in stuck.tolist())}."
         )
     if (few := np.flatnonzero((seen > 0) & (seen < rare))).size:
         few = few[np.argsort(seen[few], kind="stable")]

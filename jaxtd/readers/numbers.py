@@ -1,6 +1,7 @@
 """Numbers as people write them: 0.25, 0,25, 25%, 1/4 and 2.5E-1."""
 
 import re
+from collections.abc import Iterable
 from typing import Literal
 
 import numpy as np
@@ -39,7 +40,7 @@ def numbers(table: Table, kind: Kind, decimal: str | None) -> np.ndarray:
     return values.reshape(table.cells.shape)
 
 
-def _decimal_mark(table: Table, texts: np.ndarray, kind: Kind) -> str:
+def _decimal_mark(table: Table, texts: Iterable[str], kind: Kind) -> str:
     """The decimal mark, unless the cells that have a mark could all be grouping thousands."""
     doubtful = None
     for text in texts:

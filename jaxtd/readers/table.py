@@ -64,7 +64,7 @@ def read_table(
         frame, separator = _split(text, separator, spaces)
     else:
         frame = pd.DataFrame(_sheet_rows(path, sheet, notes), dtype=object)
-    cells = np.frompyfunc(str.strip, 1, 1)(frame.to_numpy(object))
+    cells = np.asarray(np.frompyfunc(str.strip, 1, 1)(frame.to_numpy(object)))
     rows, columns = (np.arange(1, size + 1) for size in cells.shape)
     table = Table(cells, rows, columns, separator).trimmed()
     if not table.cells.size:

@@ -59,7 +59,9 @@ CASES = {
     "states.mtx": (MARKET + "999999999 999999999 1\n1 1 1\n", "states, and the limit"),
     "entries.mtx": (MARKET + "2 2 99999999999\n1 1 1\n", "entries, and the limit"),
     "comma.mtx": (MARKET + "1 1 1\n1 1 1,5", "line 3"),
-    "short.mtx": (MARKET + "2 2 2\n1 1 1\n", "damaged"),
+    "short.mtx": (MARKET + "2 2 2\n1 1 1\n", "3 numbers too few"),
+    "long.mtx": ("%%MatrixMarket matrix array real symmetric\n1 1\n" + "1\n" * 99, "too many"),
+    "skew.mtx": ("%%MatrixMarket matrix array real skew-symmetric\n1 1\n1\n", "skew-symmetric"),
 }
 
 

@@ -68,6 +68,13 @@ def test_each_format_gives_the_same_values(read, name):
     assert mrp.states == (NAMES if name in ("table.XLSX", "dense.npz") else COUNTED)
 
 
+@pytest.mark.parametrize("form", [np.array, scipy.sparse.coo_array])
+def test_a_symmetric_matrix_market_file_gives_both_halves(read, form):
+    matrix = np.array([[0.25, 0.75], [0.75, 0.25]])
+    mrp, _ = read(read_matrix, lambda path: scipy.io.mmwrite(path, form(matrix)), "half.mtx")
+    np.testing.assert_allclose(mrp.transitions, matrix)
+
+
 def test_rows_rounded_for_print_are_rescaled_aloud(read):
     text = "0,1,2\n0.8999,0.0999,0.0\n0.1,0.7001,0.2\n0.0,0.0,1.0\n"
     mrp, notes = read(read_matrix, text, rewards=[1, 1, 0], discount=1, states=["A", "B", "D"])
