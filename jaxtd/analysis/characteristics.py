@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import diffrax
 import equinox as eqx
@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 from ..base import checks
 from ..base.machine import require_memory
 from ..base.wrapped import Wrapped
+from ..dynamics.bracket import Field
 from ..dynamics.flow import Flow
 from ..dynamics.td import TD
 from ..simulation.blocks import layout
@@ -86,7 +87,7 @@ def characteristic_transform(
     settings = checks.positive_number("tolerance", tolerance), checks.count("max_steps", max_steps)
     require_memory("The result", 16 * starts.size * len(ts), "Save fewer times or starts.")
     if callable(initial):
-        initial = _at_each(Wrapped(td.checked_transform(initial)), starts)
+        initial = _at_each(Wrapped(td.checked_transform(cast(Field, initial))), starts)
     initial = td.value.checked("initial", np.zeros(size) if initial is None else initial)
     if initial.shape not in ((size,), starts.shape):
         raise ValueError(f"initial has shape {initial.shape}, but starts has {starts.shape}.")

@@ -121,7 +121,9 @@ def search(td: TD, extent: Extent, flow: str) -> Equilibria:
     still, jacobian = at_rest(td, h, points, size)
     chosen: list[int] = []
     for i in np.flatnonzero(still):
-        if np.all(np.linalg.norm(points[chosen] - points[i], axis=1) > 1e-5 * size):
+        if np.all(
+            np.linalg.norm(points[chosen] - points[i], axis=1) > 1e-5 * _scale(points[i], size)
+        ):
             chosen.append(int(i))
     inside = np.array([extent.meets(points[i]) for i in chosen], bool)
     order = np.lexsort((*points[chosen].T[::-1], ~inside))
@@ -136,10 +138,12 @@ def at_rest(td: TD, h: float, points: np.ndarray, size: float) -> tuple[np.ndarr
     at = local(td, points)
     field, jacobian = at.flow(h)
     values = np.abs(at.error) + np.abs(np.asarray(td.process.true_values))
-    values += np.einsum("pnm,pm->pn", np.abs(at.error_jacobian), np.abs(points) + 1e-3 * size)
+    values += np.einsum(
+        "pnm,pm->pn", np.abs(at.error_jacobian), np.abs(points) + 1e-3 * _scale(points, size)
+    )
     weights = abs(td.symmetric.matrix()) + h * abs(td.rotation.matrix())
     terms = np.einsum("pnm,np->p", np.abs(at.error_jacobian), weights @ values.T)
-    terms += np.einsum("pij,pj->p", np.abs(jacobian), np.abs(points) + 1e-3 * size)
+    terms += np.einsum("pij,pj->p", np.abs(jacobian), np.abs(points) + 1e-3 * _scale(points, size))
     return finite(jacobian) & (np.linalg.norm(field, axis=1) <= 1e-14 * terms), jacobian
 
 
@@ -150,12 +154,17 @@ def brief(vector: np.ndarray) -> str:
     return f"({', '.join(words if len(words) <= 4 else [*words[:2], '...', words[-1]])})"
 
 
+def _scale(points: np.ndarray, size: float) -> np.ndarray:
+    """The length against which nearness is judged. A vast region must not blur nearby points."""
+    return np.minimum(size, 1 + np.linalg.norm(points, axis=-1, keepdims=True))
+
+
 def _simple(td: TD, h: float, points: np.ndarray, jacobian: np.ndarray, size: float) -> np.ndarray:
     """Whether each root is simple. Near a multiple one the Jacobian only looks invertible."""
     if not len(points) or td.value.size > td.value.state_count:
         return np.zeros(len(points), bool)
     left, values, right = np.linalg.svd(jacobian)
-    nearby = local(td, points + 1e-6 * size * right[:, -1]).flow(h)[1]
+    nearby = local(td, points + 1e-6 * _scale(points, size) * right[:, -1]).flow(h)[1]
     change = np.einsum("pi,pij,pj->p", left[:, :, -1], nearby - jacobian, right[:, -1])
     return values[:, -1] > np.maximum(_SINGULAR * values[:, 0], 20 * np.abs(change))
 

@@ -37,6 +37,7 @@ class Extent(NamedTuple):
             return True
         if self.box is not None:
             fit = scipy.optimize.lsq_linear(across.T, target, self.box, method="bvls")
+            near = _TOUCHING * np.min(self.box[1] - self.box[0]) + 1e-13 * np.linalg.norm(theta)
             return bool(np.linalg.norm(fit.fun) <= near)
         if np.linalg.norm(self.points @ across - target, axis=1).min() <= near:
             return True

@@ -41,7 +41,7 @@ def settle(
 
 def finite(array: np.ndarray) -> np.ndarray:
     """Whether each member of a batch is finite throughout."""
-    return np.isfinite(array).all(axis=tuple(range(1, array.ndim)))
+    return np.asarray(np.isfinite(array).all(axis=tuple(range(1, array.ndim))))
 
 
 def _step(residual: np.ndarray, jacobian: np.ndarray, damping: np.ndarray) -> np.ndarray:

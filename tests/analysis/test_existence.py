@@ -50,6 +50,11 @@ def test_tds_equilibria_agree_with_scipy_for_any_key(seed):
     np.testing.assert_allclose(found.theta, [[-1 / 4] * 2, saddle, [0, 0]], atol=1e-9)
 
 
+def test_a_vast_box_neither_merges_equilibria_nor_takes_in_distant_ones():
+    assert len(jaxtd.equilibria(problems.example(), jaxtd.Box(-1e6, 1e6))) == 3
+    assert len(jaxtd.equilibria(whitened(), jaxtd.Box([2, -1e8], [3, 1e8]))) == 0
+
+
 def test_minima_of_a_wide_network_are_samples_of_a_continuum():
     td, theta = problems.network(states=4, inputs=2, width=3)
     found = jaxtd.equilibria(td, theta + 0.1 * np.random.default_rng(0).normal(size=(4, 13)))

@@ -55,7 +55,7 @@ def extremes(td: TD, centre: np.ndarray, radius: float, random: np.random.Genera
         metric = basis * values ** (-(which + 1) / 2 * (sign > 0))
 
         def place(x: np.ndarray) -> tuple[np.ndarray, float, float]:
-            length = np.linalg.norm(direction := metric @ x[1:])
+            length = float(np.linalg.norm(direction := metric @ x[1:]))
             return direction / length, radius * (_INNER + (1 - _INNER) * np.cos(x[0]) ** 2), length
 
         def ratio(x: np.ndarray) -> tuple[float, np.ndarray]:

@@ -83,7 +83,8 @@ def extreme_eigenvalue(matrix: Any, which: str) -> float:
         values = np.linalg.eigvalsh(scipy.sparse.csr_array(matrix).toarray())
         return float(values[0 if which == "SA" else -1])
     guess = np.random.default_rng(0).normal(size=size)
-    return float(eigsh(matrix, 1, which=which, v0=guess, tol=1e-6, return_eigenvectors=False)[0])
+    values, _ = eigsh(matrix, 1, which=which, v0=guess, tol=1e-6)  # pyright: ignore[reportArgumentType]
+    return float(values[0])
 
 
 def checked_ball(radius: Any, delta: Any, beta: Any) -> tuple[float, float | None, float]:
