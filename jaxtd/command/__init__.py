@@ -1,1 +1,3 @@
-"""The `jaxtd` command."""
+"""The `jaxtd` command. It imports JAX only once its arguments are known to be good."""
+
+from .main import main as main

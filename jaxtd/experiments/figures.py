@@ -1,0 +1,74 @@
+"""Which figures an experiment gets."""
+
+import functools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+from matplotlib.axes import Axes
+
+from .. import plots
+from .experiment import Experiment, file_name
+from .piece import chain_of
+from .setting import experiment_setting
+
+_CURVES = 4  # The most values of a swept key that one figure can tell apart.
+
+Drawings = Iterator[tuple[str, Callable[[], Axes]]]
+
+
+def draw(experiment: Experiment, dataset: xr.Dataset, folder: Path) -> None:
+    """Save the figures of the first point of the sweep with a result, and those across it.
+
+    A file's name ends with the keys that are held fixed in it.
+    """
+    first = next(p for p in experiment.pieces() if not dataset.failure.sel(p.labels).item())
+    for name, drawing in _at_point(experiment, dataset, first.point):
+        plots.save(drawing(), folder / file_name(name, first.point))
+    held = {key: value for key, value in first.point.items() if key != "seed"}
+    for key in held:
+        others = {other: value for other, value in held.items() if other != key}
+        for name, drawing in _across(dataset.drop_dims("parameter").sel(others), key):
+            plots.save(drawing(), folder / file_name(name, others))
+
+
+def _at_point(experiment: Experiment, dataset: xr.Dataset, point: dict[str, Any]) -> Drawings:
+    td = experiment_setting(experiment, **point).td
+    here = dataset.sel(point).isel(parameter=slice(td.value.size))
+    each = {name: one for name, one in _by_transform(here).items() if not one.failure.item()}
+    yield "distance", functools.partial(plots.distance, each)
+    if here.sizes["start"] > 1:
+        yield "gains", functools.partial(plots.gains, each)
+    if (chain := chain_of(td)) and len(chain.closed_classes) == 1:
+        yield "currents", functools.partial(plots.currents, chain)
+    for name, one in each.items() if experiment.keep.trajectories else ():
+        yield f"energy-{name}", functools.partial(plots.energy, one, td)
+        if not one.why_no_remainder.item():
+            yield f"remainder-{name}", functools.partial(plots.remainder, one)
+        if td.value.size == 2:
+            portrait = plots.figure_1 if here.sizes["start"] == 1 else plots.phase_portrait
+            yield f"portrait-{name}", functools.partial(portrait, one, td)
+        elif td.value.size > 2:
+            yield f"portrait-{name}", functools.partial(plots.projection, one)
+
+
+def _across(dataset: xr.Dataset, key: str) -> Drawings:
+    """The effect of one swept key, with the seeds pooled."""
+    each, values = _by_transform(dataset), dataset[key].values
+    if key == "h" and (values > 0).sum() > 1:
+        yield "distance-against-h", functools.partial(plots.distance_against_h, each)
+        yield "gain-against-h", functools.partial(plots.gain_against_h, each)
+    elif key != "h" and len(values) > 1:
+        shown = values[[i * (len(values) - 1) // (_CURVES - 1) for i in range(_CURVES)]]
+        for name, one in each.items():
+            curves = {f"{key} {x}": _pooled(one.sel({key: x})) for x in shown}
+            yield f"gains-by-{key}-{name}", functools.partial(plots.gains, curves)
+
+
+def _by_transform(dataset: xr.Dataset) -> dict[str, xr.Dataset]:
+    return {str(name): dataset.sel(transform=name) for name in dataset["transform"].values}
+
+
+def _pooled(dataset: xr.Dataset) -> xr.Dataset:
+    return dataset.stack(every=[axis for axis in ("seed", "start") if axis in dataset.dims])

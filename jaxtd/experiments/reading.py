@@ -1,0 +1,64 @@
+"""Reading an experiment from a TOML file, a bundled name or a dictionary."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
+
+from .bundled import bundled_file, bundled_names
+from .experiment import Experiment
+from .schema import mistakes, suggestion
+
+MAX_BYTES = 2**20
+
+Source = Experiment | Mapping[str, Any] | str | os.PathLike[str]
+
+
+def read_experiment(source: Source) -> Experiment:
+    """The checked experiment in a TOML file, a bundled name, or a dictionary of the same tables.
+
+    Files and modules that it names are looked for beside its file, or else in the current folder.
+    """
+    if isinstance(source, Experiment):
+        return source
+    if isinstance(source, Mapping):
+        name, home = "The experiment", Path.cwd()
+        data = to_jsonable_python(dict(source), fallback=_plain)
+    else:
+        name = os.fspath(source)
+        path = bundled_file(name) if name in bundled_names() else Path(name)
+        data, home = _parsed(path), path.absolute().parent
+    try:
+        return Experiment.model_validate(data, context=home)
+    except ValidationError as error:
+        raise ValueError(f"{name} is not valid:\n  {mistakes(error, data)}") from None
+
+
+def _plain(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError(
+            f"An experiment holds numbers, text, lists and tables, not {value!r}. Name a function "
+            'as "module:function".'
+        )
+    return value.tolist()
+
+
+def _parsed(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise FileNotFoundError(
+            f"{path} is neither a file nor a bundled experiment. "
+            + suggestion(path.stem, bundled_names())
+        )
+    if (size := path.stat().st_size) > MAX_BYTES:
+        raise ValueError(
+            f"{path} has {size:,} bytes, and an experiment file may have {MAX_BYTES:,}. Keep a "
+            'large chain in a file of its own, with kind = "matrix".'
+        )
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not TOML in UTF-8: {error}") from None

@@ -1,0 +1,47 @@
+"""The types of an experiment's keys, and the tables that occur in several places."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, JsonValue
+
+from .table import Table
+
+
+def _reference(text: str) -> str:
+    module, _, name = text.partition(":")
+    if not all(part.isidentifier() for part in [*module.split("."), name]):
+        raise ValueError(f'{text!r} must have the form "module:function", without ".py".')
+    return text
+
+
+def _rectangular(rows: list[list[float]]) -> list[list[float]]:
+    if len(lengths := sorted({len(row) for row in rows})) > 1:
+        raise ValueError(f"its rows must be equally long, but have lengths {lengths}.")
+    return rows
+
+
+Positive = Annotated[float, Field(gt=0)]
+NotNegative = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Count = Annotated[int, Field(ge=1, le=2**22)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Vector = Annotated[list[float], Field(min_length=1)]
+Matrix = Annotated[list[Vector], Field(min_length=1), AfterValidator(_rectangular)]
+Reference = Annotated[str, AfterValidator(_reference)]
+Label = str | int
+
+
+class Call(Table):
+    """The user's own `module:function`, which also gets `options` as keyword arguments."""
+
+    function: Reference
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+
+
+class Function(Call):
+    kind: Literal["function"]
+
+
+class Given(Table):
+    kind: Literal["given"]
+    rows: Matrix

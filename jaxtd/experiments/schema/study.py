@@ -1,0 +1,102 @@
+"""The tables that say what is done with a problem: starts, times, T, solver and sweep."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from .common import (
+    Count,
+    Fraction,
+    Function,
+    Given,
+    NotNegative,
+    Positive,
+    Seed,
+    Vector,
+)
+from .table import Table
+
+
+class Bounds(Table):
+    """The corners of a box. One number stands for every parameter."""
+
+    low: Vector | float
+    high: Vector | float
+
+
+class Drawn(Table):
+    """`count` starts to judge T on, and `training` others to learn it from."""
+
+    count: Count = 32
+    training: Count = 1024
+
+
+class Nearby(Drawn):
+    kind: Literal["nearby"]
+    centre: Vector | None = None
+    scale: Positive = 0.1
+
+
+class Fresh(Drawn):
+    kind: Literal["fresh"]
+
+
+class Uniform(Drawn, Bounds):
+    kind: Literal["uniform"]
+
+
+class Times(Table):
+    horizon: Positive
+    count: Annotated[int, Field(ge=2, le=2**20)] = 32
+    spacing: Literal["log", "even"] = "log"
+
+
+class Learned(Table):
+    kind: Literal["learned"]
+    objective: Literal["residual", "pde", "trajectories"] | None = None
+    effort: Positive = 1.0
+    box: Bounds | None = None
+
+
+class Affine(Table):
+    kind: Literal["affine"]
+    least_squares: bool = False
+
+
+class Algorithm(Table):
+    h: NotNegative | None = None
+    steps: Count | None = None
+    trace: Fraction | None = None
+    weights: Vector | None = None
+
+
+class Solver(Table):
+    rtol: Annotated[float, Field(ge=1e-14, lt=1)] = 1e-8
+    atol: Positive = 1e-10
+    method: Literal["auto", "explicit", "implicit"] = "auto"
+    max_steps: Annotated[int, Field(ge=1)] = 200_000
+
+
+class Keep(Table):
+    trajectories: bool = True
+    remainder: bool = True
+
+
+class Sweep(Table):
+    h: list[NotNegative] | None = None
+    discount: list[Fraction] | None = None
+    trace: list[Fraction] | None = None
+    steps: list[Count] | None = None
+    width: list[Count] | None = None
+    seed: list[Seed] | None = None
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        for name, values in self.arguments().items():
+            if not values or len(set(values)) < len(values):
+                raise ValueError(f"{name} must list one value or more, and none of them twice.")
+        return self
+
+
+Starts = Annotated[Nearby | Fresh | Uniform | Given, Field(discriminator="kind")]
+Transform = Annotated[Learned | Affine | Function, Field(discriminator="kind")]

@@ -1,0 +1,83 @@
+"""A table of an experiment file, and plain words for the mistakes found in one."""
+
+import difflib
+import re
+import reprlib
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+_SHOWN = 8  # mistakes in one message
+
+
+class Table(BaseModel):
+    """A table that takes no unknown key, no NaN and no number written as text."""
+
+    model_config = ConfigDict(strict=True, frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_known_keys(cls, data: Any) -> Any:
+        for key in data if isinstance(data, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}. {suggestion(key, cls.model_fields)}")
+        return data
+
+    def arguments(self, *without: str) -> dict[str, Any]:
+        """The keys that have a value, for the Python function that this table mirrors."""
+        return self.model_dump(exclude={"kind", *without}, exclude_none=True)
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """The choice nearest to `word`, if one is near, and the list of all."""
+    names = list(choices)
+    near = difflib.get_close_matches(word[:100].lower(), names, n=1, cutoff=0.5)
+    return (f"Did you mean {near[0]!r}? " if near else "") + f"Choose from: {', '.join(names)}."
+
+
+def mistakes(error: ValidationError, data: dict[str, Any]) -> str:
+    """One line for each key of `data` that `error` finds fault with."""
+    found: dict[str, str] = {}
+    for detail in error.errors(include_url=False):
+        found.setdefault(_key(detail, data), _fault(detail))
+    lines = [f"{key}: {fault}" if key else fault for key, fault in found.items()]
+    more = [f"and {len(lines) - _SHOWN} more"] if len(lines) > _SHOWN else []
+    return "\n  ".join(lines[:_SHOWN] + more)
+
+
+def _key(detail: Any, data: Any) -> str:
+    """The dotted key of a fault. pydantic's location also names the members of unions."""
+    key = ""
+    for part in detail["loc"]:
+        if isinstance(data, list) and isinstance(part, int):
+            key, data = f"{key}[{part}]", data[part]
+        elif isinstance(data, dict) and part in data and not _is_tag(part, data, detail):
+            key, data = f"{key}.{part}", data[part]
+    missing = f".{detail['loc'][-1]}" if detail["type"] == "missing" else ""
+    return (key + missing).removeprefix(".")
+
+
+def _is_tag(part: Any, table: dict[str, Any], detail: Any) -> bool:
+    # A kind may share its name with a key, as in kind = "function", function = "...".
+    return part == table.get("kind") and detail["loc"].count(part) == 1
+
+
+def _fault(detail: Any) -> str:
+    context, given = detail.get("ctx", {}), detail["input"]
+    match detail["type"]:
+        case "value_error":
+            return str(context["error"])
+        case "missing":
+            return "this key is required."
+        case "union_tag_not_found":
+            return 'this table needs a key kind = "...".'
+        case "union_tag_invalid":
+            kinds = re.findall("'(.*?)'", context["expected_tags"])
+            return f"unknown kind {context['tag']!r}. {suggestion(context['tag'], kinds)}"
+        case "literal_error":
+            choices = re.findall("'(.*?)'", context["expected"])
+            return f"{reprlib.repr(given)} is unknown. {suggestion(str(given), choices)}"
+        case "model_type" | "model_attributes_type" | "dict_type":
+            return f"must be a table, not {reprlib.repr(given)}."
+    return f"{detail['msg'].removeprefix('Input ')}, not {reprlib.repr(given)}."

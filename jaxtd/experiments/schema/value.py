@@ -1,0 +1,56 @@
+"""The kinds of `[value]`, and of its features."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from .common import Call, Count, Function, Given
+from .table import Table
+
+
+class OneHot(Table):
+    kind: Literal["one-hot"]
+
+
+class Random(Table):
+    kind: Literal["random"]
+    size: Count
+
+
+class Grid(Table):
+    kind: Literal["grid"]
+    shape: Annotated[list[Count], Field(min_length=1)]
+
+
+Features = Annotated[OneHot | Random | Grid | Given | Function, Field(discriminator="kind")]
+
+
+class Tabular(Table):
+    kind: Literal["tabular"]
+
+
+class Linear(Table):
+    kind: Literal["linear"]
+    features: Features
+
+
+class Mlp(Table):
+    kind: Literal["mlp"]
+    features: Features
+    width: Count = 16
+    depth: Annotated[int, Field(ge=0, le=1000)] = 1
+    activation: Literal["tanh", "gelu", "softplus", "sigmoid", "silu", "relu"] = "tanh"
+
+
+class Network(Call):
+    kind: Literal["network"]
+    features: Features
+    width: Count | None = None
+
+
+class Formula(Call):
+    kind: Literal["formula"]
+    size: Count
+
+
+Value = Annotated[Tabular | Linear | Mlp | Network | Formula, Field(discriminator="kind")]

@@ -1,0 +1,132 @@
+"""From an experiment's tables to jaxtd's objects: the problem, its starts and its times."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Float, PRNGKeyArray
+
+from ..base.checks import require_float64
+from ..base.machine import require_memory
+from ..dynamics.regions import Box
+from ..dynamics.td import TD
+from ..processes.process import Process
+from ..values.formula import Formula
+from ..values.linear import Linear, Tabular
+from ..values.network import Network
+from ..values.starts import fresh_starts, nearby_starts
+from ..values.value import Value
+from . import schema as s
+from .experiment import Experiment
+from .processes import make_process
+from .reading import Source, read_experiment
+from .user_code import bound
+
+# Stored results depend on this order: add new streams at the end.
+_STREAMS = ("process", "features", "model", "starts", "training starts", "learning")
+
+
+class Setting(NamedTuple):
+    """What an experiment compares at one point of its sweep: `compare(td, T, starts, ts)`."""
+
+    td: TD
+    starts: Float[np.ndarray, "start m"]
+    ts: Float[np.ndarray, " time"]
+
+
+def experiment_setting(experiment: Source, **point: Any) -> Setting:
+    """The problem, starts and times at one point of the sweep, such as `h=0.1, seed=2`."""
+    require_float64()
+    one = read_experiment(experiment).at(**point)
+    own_seed = getattr(one.process, "seed", None)
+    key = stream(one.seed if own_seed is None else own_seed, "process")
+    process = make_process(one.process, one.home, key)
+    td = TD(process, _value(one, process), **one.td.arguments("h"))
+    if one.td.h is not None:
+        td = td.with_h(one.td.h)
+    return Setting(td, draw_starts(one, td.value, training=False), _times(one.times))
+
+
+def stream(seed: int, purpose: str) -> PRNGKeyArray:
+    """The key for one purpose. A sweep over anything but the seed draws the same numbers."""
+    return jax.random.fold_in(jax.random.key(seed), _STREAMS.index(purpose))
+
+
+def draw_starts(one: Experiment, value: Any, training: bool) -> Float[np.ndarray, "start m"]:
+    """The starts on which T is judged, or the independent ones from which it is learned."""
+    table = one.starts
+    if isinstance(table, s.Given):
+        return np.asarray(value.checked("starts.rows", table.rows))
+    count = table.training if training else table.count
+    key = stream(one.seed, "training starts" if training else "starts")
+    require_memory("The starts", 8 * count * value.size, "Use fewer, or a smaller value function.")
+    match table:
+        case s.Uniform():
+            low, high = Box(table.low, table.high).bounds(value.size)
+            starts = jax.random.uniform(key, (count, value.size), minval=low, maxval=high)
+        case s.Fresh():
+            starts = fresh_starts(value, _maker(one, value.features), count, key=key)
+        case s.Nearby():
+            centre = table.centre or value.flatten(value.template.unwrap())
+            centre = value.checked("starts.centre", centre)
+            starts = nearby_starts(centre, count, key=key, scale=table.scale)
+    return np.asarray(starts)
+
+
+def _value(one: Experiment, process: Process) -> Value:
+    match one.value:
+        case s.Tabular():
+            return Tabular(len(process.true_values))
+        case s.Formula():
+            return Formula(bound(one.value, one.home), one.value.size)
+        case s.Linear():
+            return Linear(_features(one, one.value.features, process))
+        case s.Mlp() | s.Network():
+            features = _features(one, one.value.features, process)
+            return Network(_maker(one, features)(stream(one.seed, "model")), features)
+
+
+def _maker(one: Experiment, features: Any) -> Callable[[PRNGKeyArray], Any]:
+    """The function from a key to a newly initialised network."""
+    table = one.value
+    if isinstance(table, s.Network):
+        width = {} if table.width is None else {"width": table.width}
+        return functools.partial(bound(table, one.home), **width)
+    assert isinstance(table, s.Mlp)
+    inputs = np.shape(features)[-1]
+    weights = table.width * (inputs + (table.depth - 1) * table.width)
+    require_memory("The network", 8 * weights, "Lower its width or depth.")
+    activation = getattr(jax.nn, table.activation)
+    return lambda key: eqx.nn.MLP(inputs, "scalar", table.width, table.depth, activation, key=key)
+
+
+def _features(one: Experiment, table: s.Features, process: Process) -> Any:
+    n = len(process.true_values)
+    match table:
+        case s.Given():
+            return np.array(table.rows)
+        case s.Function():
+            return bound(table, one.home)(process)
+        case s.Grid():
+            if math.prod(table.shape) != n:
+                raise ValueError(
+                    f"value.features.shape is {table.shape}, but there are {n} states."
+                )
+            cells = np.indices(table.shape).reshape(-1, n).T
+            return 2 * cells / np.maximum(np.subtract(table.shape, 1), 1) - 1
+        case s.OneHot():
+            require_memory("One-hot features", 8 * n * n, "Use other features.")
+            return np.eye(n)
+        case s.Random():
+            require_memory("The features", 8 * n * table.size, "Lower their size.")
+            return jax.random.normal(stream(one.seed, "features"), (n, table.size))
+
+
+def _times(table: s.Times) -> np.ndarray:
+    if table.spacing == "even":
+        return np.linspace(0, table.horizon, table.count)
+    return np.r_[0, np.geomspace(table.horizon, table.horizon / 1000, table.count - 1)[::-1]]

@@ -1,0 +1,88 @@
+"""Finding the `module:function` that an experiment names."""
+
+import functools
+import importlib
+import importlib.util
+import json
+import sys
+import traceback
+import types
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from .schema import Call, suggestion
+
+_PREFIX = "jaxtd_experiment_"
+
+
+def source_file(reference: str, home: Path) -> Path:
+    """The file that defines the module of `reference`: the one in `home`, or an installed one."""
+    name = reference.partition(":")[0]
+    if (beside := home / f"{name}.py").is_file():
+        return beside
+    try:
+        with _searching(home):
+            spec = importlib.util.find_spec(name)
+    except (ModuleNotFoundError, ValueError):
+        spec = None
+    if spec is None or not spec.has_location:
+        raise ImportError(f"{reference!r} needs the file {beside}, or an installed module {name}.")
+    return Path(str(spec.origin))
+
+
+def bound(call: Call, home: Path) -> Callable[..., Any]:
+    """The function that `call` names, with its options filled in. This runs its module."""
+    function = _resolve(call.function, home)
+    return _with_options(function, json.dumps(call.options)) if call.options else function
+
+
+def describe(error: BaseException) -> str:
+    """An error as its type and message, with the line of the user's module that raised it."""
+    places = [
+        f" ({Path(frame.f_code.co_filename).name}, line {line})"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").startswith(_PREFIX)
+    ]
+    return f"{type(error).__name__}{''.join(places[-1:])}: {error}"
+
+
+@functools.cache
+def _with_options(function: Callable[..., Any], options: str) -> Callable[..., Any]:
+    """One object for each function and options, since JAX compiles again for a new one."""
+    return functools.partial(function, **json.loads(options))
+
+
+def _resolve(reference: str, home: Path) -> Callable[..., Any]:
+    name, _, attribute = reference.partition(":")
+    path = source_file(reference, home)
+    with _searching(home):
+        beside = path == home / f"{name}.py"
+        module = _run(path, path.read_bytes()) if beside else importlib.import_module(name)
+    if not callable(function := getattr(module, attribute, None)):
+        others = [key for key in dir(module) if key[0] != "_" and callable(getattr(module, key))]
+        raise ImportError(f"{path} has no function {attribute!r}. {suggestion(attribute, others)}")
+    return function
+
+
+@contextmanager
+def _searching(home: Path) -> Iterator[None]:
+    sys.path.insert(0, str(home))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(home))
+
+
+@functools.cache
+def _run(path: Path, source: bytes) -> types.ModuleType:
+    """Run each version of a file once.
+
+    `import` would give the old code after an edit, or another folder's module of the same name.
+    """
+    module = types.ModuleType(f"{_PREFIX}{abs(hash((path, source)))}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # Dataclasses, so equinox modules, look themselves up.
+    exec(compile(source, path, "exec"), vars(module))
+    return module

@@ -1,0 +1,77 @@
+import inspect
+
+import pytest
+
+import jaxtd
+from jaxtd.command import inspect as inspect_command
+from jaxtd.command import main
+from tests.experiments.tiny import write_tiny
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for module in ("run", "inspect"):  # The cache is a global setting, so other tests would get it.
+        monkeypatch.setattr(f"jaxtd.command.{module}.start_jax", lambda: None)
+    return lambda line: (main(line.split()), *capsys.readouterr())
+
+
+def test_init_writes_a_valid_file_and_never_replaces_one(command, tmp_path):
+    assert command("init h-sweep")[0] == 0
+    written, bundled = map(jaxtd.read_experiment, ("h-sweep.toml", "h-sweep"))
+    assert written.model_dump() == bundled.model_dump()
+    (tmp_path / "h-sweep.toml").write_text("edited")
+    code, _, error = command("init h-sweep")
+    assert code == 1 and "exists already" in error
+    assert (tmp_path / "h-sweep.toml").read_text() == "edited"
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("init hsweep", "Did you mean 'h-sweep'?"),
+        ("run absent.toml --out out", "neither a file nor a bundled experiment"),
+        ("run tiny.toml --out own.py", "own.py is a file"),
+        ("run tiny.toml --out out --processes 2", "--process-id together"),
+        ("inspect absent.csv", "There is no file absent.csv"),
+        ("inspect own.py --counts --state s", "--counts is for a matrix and --state for a log"),
+    ],
+)
+def test_an_error_is_one_line_and_an_exit_code(command, tmp_path, line, message):
+    write_tiny(tmp_path)
+    code, output, error = command(line)
+    assert (code, output, error.count("\n")) == (1, "", 1)
+    assert error.startswith("jaxtd: error: ") and message in error
+
+
+def test_a_stopped_or_failed_run_shows_in_the_exit_code(command, tmp_path, monkeypatch):
+    write_tiny(tmp_path)
+    line = "run tiny.toml --out out --no-figures"
+    monkeypatch.setenv("TROUBLE", "SIGINT")
+    code, _, error = command(line)
+    assert code == 130 and "Piece 2 of 3" in error and "Run this again to carry on" in error
+    monkeypatch.setenv("TROUBLE", "raise")
+    code, output, error = command(line)
+    assert code == 1 and "Failed, own,h=0.01: " in output and "1 of 3 pieces failed" in error
+    with pytest.raises(ArithmeticError):
+        command(line + " --debug")
+    monkeypatch.delenv("TROUBLE")
+    code, output, error = command(line + " --quiet")
+    assert code == 0 and "Piece 3" not in error and "gain in θ" in output
+
+
+def test_inspect_describes_a_matrix_and_a_log(command, tmp_path):
+    (tmp_path / "p.csv").write_text(",a,b\na,50,50\nb,25,75\n")
+    code, output, notes = command("inspect p.csv --discount 0.5")
+    assert code == 0 and "'a': 0.3333, 'b': 0.6667" in output and "discount 0.5" in output
+    assert notes.startswith("jaxtd: note: p.csv: ")
+    (tmp_path / "log.csv").write_text("from,to,n\nx,y,20\ny,x,10\ny,y,20\n")
+    code, output, _ = command("inspect log.csv --state from --next-state to --count n")
+    assert code == 0 and "'x': 0.25, 'y': 0.75" in output
+
+
+def test_inspect_has_an_option_for_each_argument_of_the_readers():
+    options = {"read_matrix": inspect_command._MATRIX, "read_log": inspect_command._LOG}
+    for reader, own in options.items():
+        arguments = inspect.signature(getattr(jaxtd, reader)).parameters.keys() - {"path", "start"}
+        assert arguments == (inspect_command._SHARED | own).keys()
