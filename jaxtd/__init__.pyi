@@ -65,3 +65,11 @@ from .experiments.results import load_results as load_results
 from .experiments.running import run_experiment as run_experiment
 from .experiments.setting import experiment_setting as experiment_setting
 from .sampling.sample import mean_path as mean_path
+from .analysis.lecture.finite_time import finite_time_bound as finite_time_bound
+from .analysis.lecture.gap import sampling_gap as sampling_gap
+from .analysis.lecture.geometry import conditioning_test as conditioning_test
+from .analysis.lecture.geometry import homogeneous_bound as homogeneous_bound
+from .analysis.lecture.geometry import reversibility_coefficient as reversibility_coefficient
+from .analysis.lecture.mean_path import mean_path_rate as mean_path_rate
+from .analysis.lecture.mean_path import progress_bound as progress_bound
+from .analysis.lecture.mean_path import update_bound as update_bound

@@ -97,3 +97,15 @@ def test_the_long_walk_settles_away_from_its_best_fit():
         np.sqrt([masses @ squares, squares.mean(), masses @ least]),
         [0.11673527317634982, 0.13254319456663488, 0.054376977916033846],
     )
+
+
+def test_frozen_lake_with_a_step_spent_in_each_terminal_state():
+    lake = jaxtd.from_gymnasium("FrozenLake-v1")
+    restarting = np.where(np.asarray(lake.terminal)[:, None], lake.start, lake.transitions)
+    known = [
+        0.3760969327480807, 0.14764872860627565, 0.06684925307074613, 0.03342462653537308,
+        0.14332256228847542, 0.08218384875722554, 0.019474404070589726, 0.0132247576514907,
+        0.0538707541173456, 0.01828970006356137, 0.011048363211612764, 0.002762090802903191,
+        0.015527609260658175, 0.008239682925287107, 0.0064293487122999565, 0.0016073371780749891,
+    ]  # fmt: skip
+    assert_allclose(jaxtd.MRP(restarting, np.zeros(16), 0.99).stationary, known, rtol=1e-12)

@@ -1,5 +1,7 @@
 """The result of `sample`."""
 
+from typing import Any
+
 import equinox as eqx
 import jax
 import numpy as np
@@ -38,7 +40,7 @@ class SampledRun(eqx.Module):
 
     def transformed(self, transform: Field) -> Float[Array, "*problem start time m"]:
         """z = θ + T(θ) at each saved step."""
-        return _transformed(transform, self.theta)
+        return transformed(transform, self.theta)
 
     def __repr__(self) -> str:
         if is_traced(self):
@@ -48,6 +50,7 @@ class SampledRun(eqx.Module):
 
 
 @eqx.filter_jit
-def _transformed(transform: Field, theta: Array) -> Array:
+def transformed(transform: Field, theta: Any) -> Array:
+    """θ + T(θ), for any array with the parameters on its last axis."""
     points = theta.reshape(-1, theta.shape[-1])
     return theta + jax.lax.map(transform, points, batch_size=256).reshape(theta.shape)

@@ -39,7 +39,7 @@ class Schedule(eqx.Module):
         return jnp.asarray(rule(count) if self.varies else rule, np.float64)
 
     def times(self, saves: Int[np.ndarray, " time"]) -> Float[Array, " time"]:
-        """α₀ + … + αₖ₋₁ for each k in `saves`. Refuses a step size that is negative or not finite."""
+        """α₀ + … + αₖ₋₁ for each k in `saves`. Refuses an α that is negative or not finite."""
         if not self.varies:
             return jax.device_put(self.rule.unwrap() * saves)
         times, bad = _accumulate(self, saves)

@@ -1,0 +1,161 @@
+"""Brandfonbrener and Bruna's (2020) conditions under which nonlinear TD behaves."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+from scipy.sparse import csr_array
+
+from ...dynamics.td import TD
+from ...processes.process import Process
+from ...values.value import Value
+from ..claims import Assumption, Claim, all_met
+from ..equilibria import require_concrete
+from ..linear import is_linear, rounding_level
+from ..paper.setting import definite
+from .setting import on_policy
+
+MAX_STATES = 2048
+_POINTS_AT_ONCE = 16
+
+
+def reversibility_coefficient(problem: TD | Process) -> float:
+    """ρ = inf (‖Sv‖² + ‖Av‖²)/‖hΩv‖² over all v. It is infinite for a reversible chain.
+
+    A `TD` gives that of its own A, so n-step TD gives ρₙ, with A = D(I − (γP)ⁿ).
+    """
+    _, symmetric, skew = _parts(problem)
+    if not skew.any():
+        return np.inf
+    stacked = np.vstack([symmetric, symmetric + skew])
+    # ρ does not depend on the units of each entry of v, so rare states need not lose digits.
+    units = np.abs(stacked).max(axis=0)
+    _, sizes, directions = np.linalg.svd(stacked / units, full_matrices=False)
+    kept = sizes > rounding_level(sizes)
+    return float(np.linalg.norm(skew / units @ directions[kept].T / sizes[kept], 2) ** -2)
+
+
+def conditioning_test(td: TD, theta: Any) -> Claim:
+    """TD converges to V* while the kernel K = ∇V∇Vᵀ has a condition number below ρ.
+
+    Then E(θ(t)) ≤ exp(−rate·t)E(θ₀), with rate = 2λmin(S)·min(λmin(K) − λmax(K)/ρ). K is examined
+    at the points `theta` [..., m], such as a run's, so unless V is linear this is an estimate. Only
+    states that are updated count. `measure` takes a run's first saved θ for θ₀, so save time 0.
+
+    Result: `rate`. Facts: `rho`, and `condition`, K's condition number at each point.
+    """
+    name, points = "Brandfonbrener and Bruna, conditioning", _points(td, theta)
+    support, symmetric, _ = _parts(td)
+    facts: dict[str, Any] = {"rho": reversibility_coefficient(td)}
+    enough = Assumption("there is a parameter for each state", td.value.size, "≥", support.size)
+    assumptions = [definite(td), enough]
+    if not all_met(assumptions):
+        return Claim(name, assumptions, facts=facts)
+    lowest, highest = np.asarray(_kernel_extremes(td.value, support, points)).T
+    with np.errstate(divide="ignore", invalid="ignore"):
+        condition = np.where(lowest > 1e-28 * highest, highest / lowest, np.inf)
+    facts["condition"] = condition.reshape(np.shape(theta)[:-1])
+    statement, estimated = "K's condition number is below ρ", not is_linear(td)
+    assumptions.append(Assumption(statement, condition.max(), "<", facts["rho"], estimated))
+    rate = 2 * max(np.linalg.eigvalsh(symmetric)[0], 0) * np.min(lowest - highest / facts["rho"])
+
+    def observe(theta: np.ndarray) -> np.ndarray:
+        error = (_values(td, theta) - np.asarray(td.process.true_values))[..., support]
+        energy = np.sum(error @ symmetric * error, axis=-1)
+        return energy / np.where(energy[..., :1] == 0, np.inf, energy[..., :1])
+
+    return Claim(
+        name,
+        assumptions,
+        "E(θ) / E(θ₀)",
+        results={"rate": rate},
+        facts=facts,
+        curve=lambda ts: np.exp(-rate * ts),
+        observe=observe,
+    )
+
+
+def homogeneous_bound(td: TD, theta: Any) -> Claim:
+    """If V(cθ) = cᵏV(θ) for c > 0, then liminf ‖V(θ(t))‖_μ ≤ ‖(I − γP)V*‖_μ/(1 − γ) from any start.
+
+    ‖θ‖ falls whenever ‖V‖_μ is above the bound. ReLU networks without biases are such models.
+    Homogeneity is tested by Euler's identity ∇V·θ = kV at the points `theta` [..., m], so unless V
+    is linear this is an estimate. For n-step TD and TD(λ), I − γP is D⁻¹A and γ is their κ.
+
+    Fact: `degree`, k.
+    """
+    name, points = "Brandfonbrener and Bruna, homogeneous models", _points(td, theta)
+    assumptions, policy = on_policy(td)
+    degree = 1.0
+    if not is_linear(td):
+        values, slopes = map(np.asarray, _along_rays(td.value, points))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            scale = np.maximum(np.abs(values), np.abs(slopes)).max(axis=1, keepdims=True)
+            values, slopes = (part / np.where(scale, scale, 1) for part in (values, slopes))
+            degree = np.sum(values * slopes) / np.sum(values**2)
+        defect = np.abs(slopes - degree * values).max()
+        assumptions.append(Assumption("V is homogeneous: ∇V·θ = kV", defect, "≤", 1e-9, True))
+        assumptions.append(Assumption("its degree k is positive", degree, ">", 1e-9, True))
+    if policy is None:
+        return Claim(name, assumptions, facts={"degree": degree})
+    masses = policy.masses
+    pulls = (td.symmetric.matrix() + float(td.h) * td.rotation.matrix()) @ np.asarray(
+        td.process.true_values
+    )
+    bound = np.linalg.norm(pulls[masses > 0] / masses[masses > 0] ** 0.5) / (1 - policy.contraction)
+    return Claim(
+        name,
+        assumptions,
+        "‖V(θ)‖_μ",
+        bound,
+        facts={"degree": degree},
+        curve=lambda _: bound,
+        observe=lambda theta: np.sqrt(_values(td, theta) ** 2 @ masses),
+        sense="liminf",
+    )
+
+
+def _parts(problem: TD | Process) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The states that A touches, and S and hΩ on them."""
+    if isinstance(problem, Process):
+        symmetric, rotation, h = problem.split()
+    else:
+        require_concrete(problem)
+        symmetric, rotation, h = problem.symmetric, problem.rotation, problem.h
+    parts = csr_array(symmetric.matrix()), csr_array(float(h) * rotation.matrix())
+    support = np.flatnonzero((abs(parts[0]) + abs(parts[1])).sum(axis=1))
+    if support.size > MAX_STATES:
+        raise ValueError(
+            f"ρ factors A whole, so it takes up to {MAX_STATES} states, not {support.size}. Use "
+            "irreversibility, which has no such limit."
+        )
+    return support, *(part[support][:, support].toarray() for part in parts)  # pyright: ignore[reportReturnType]
+
+
+def _points(td: TD, theta: Any) -> np.ndarray:
+    require_concrete(td)
+    points = np.asarray(td.value.checked("theta", theta)).reshape(-1, td.value.size)
+    if not len(points):
+        raise ValueError("theta is empty: it needs at least one point.")
+    return points
+
+
+def _values(td: TD, theta: np.ndarray) -> np.ndarray:
+    """V at points that may be NaN."""
+    td.value.checked("theta", np.nan_to_num(theta))
+    values = np.asarray(_along_rays(td.value, theta.reshape(-1, td.value.size))[0])
+    return values.reshape(*theta.shape[:-1], -1)
+
+
+@jax.jit
+def _along_rays(value: Value, points: Any) -> tuple[Array, Array]:
+    return jax.lax.map(lambda x: jax.jvp(value, (x,), (x,)), points, batch_size=_POINTS_AT_ONCE)
+
+
+@jax.jit
+def _kernel_extremes(value: Value, support: Any, points: Any) -> Array:
+    def extremes(theta: Array) -> Array:
+        return jax.numpy.linalg.svdvals(value.jacobian(theta)[support])[np.array([-1, 0])] ** 2
+
+    return jax.lax.map(extremes, points)

@@ -1,0 +1,139 @@
+"""The assumptions and constants that the results on on-policy TD share."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from ...dynamics.td import TD
+from ...processes.algorithm import Algorithm
+from ...processes.mrp import MRP
+from ...values.linear import Linear
+from ..claims import Assumption, all_met
+from ..equilibria import require_concrete
+from ..linear import is_linear, rounding_level
+from ..paper.setting import linear_setting
+
+ROUNDING = 1e-12
+
+
+class OnPolicy(NamedTuple):
+    """A chain under the weights μ, where vᵀAv ≥ (1 − κ)‖v‖²_D for all v.
+
+    Attributes:
+        contraction: κ, which is γ for TD(0), γⁿ for n-step TD and γ(1 − λ)/(1 − γλ) for TD(λ).
+    """
+
+    chain: MRP
+    masses: Float[np.ndarray, " n"]
+    steps: int
+    trace: float
+    contraction: float
+
+
+class LinearTD(NamedTuple):
+    """On-policy TD with linear values, on the parameters that move.
+
+    Attributes:
+        matrix: ΦᵀAΦ, so that ḡ(θ) = matrix·(θ* − θ).
+        spectrum, basis: the eigenvalues of Σ = ΦᵀDΦ, rising from ω, and its eigenvectors.
+        fixed_point: θ*, the shortest if there are several.
+        short, full_rank: that ‖φ(s)‖ ≤ 1, and that ω > 0.
+    """
+
+    moving: Bool[np.ndarray, " m"]
+    matrix: np.ndarray
+    spectrum: np.ndarray
+    basis: np.ndarray
+    fixed_point: Float[np.ndarray, " m"]
+    short: Assumption
+    full_rank: Assumption
+
+    def offset(self, theta: np.ndarray) -> np.ndarray:
+        """θ* − θ."""
+        return (self.fixed_point - theta)[..., self.moving]
+
+    def squared_distance(self, theta: np.ndarray) -> np.ndarray:
+        """‖θ − θ*‖²."""
+        return np.sum(self.offset(theta) ** 2, axis=-1)
+
+    def value_error(self, theta: np.ndarray) -> np.ndarray:
+        """‖V_θ − V_θ*‖²_D."""
+        return (self.offset(theta) @ self.basis) ** 2 @ np.maximum(self.spectrum, 0)
+
+    def whitened(self) -> np.ndarray:
+        """A basis of the θ that change V, in which ‖·‖_D is the Euclidean norm."""
+        seen = self.spectrum > rounding_level(self.spectrum)
+        return self.basis[:, seen] / np.sqrt(self.spectrum[seen])
+
+
+def holds(statement: str, truth: object) -> Assumption:
+    """An assumption that is simply true or false."""
+    return Assumption(statement, bool(truth), "≥", 1)
+
+
+def on_policy(td: TD) -> tuple[list[Assumption], OnPolicy | None]:
+    """That `td` is on-policy TD on a discounted chain, and if so its constants."""
+    require_concrete(td)
+    chain, steps, trace, weights = td.process, 1, 0.0, None
+    if isinstance(chain, Algorithm):
+        chain, steps, trace, weights = (
+            chain.chain,
+            int(chain.steps),
+            float(chain.trace),
+            chain.weights,
+        )
+    assumptions = [holds("A comes from a Markov chain", isinstance(chain, MRP))]
+    if not isinstance(chain, MRP):
+        return assumptions, None
+    discount = float(chain.discount)
+    assumptions.append(Assumption("the discount is below 1", discount, "<", 1))
+    if weights is not None:
+        single = len(chain.closed_classes) == 1
+        gap = np.abs(np.asarray(weights) - np.asarray(chain.stationary)).sum() if single else np.nan
+        assumptions.append(Assumption("the weights are μ, in the 1-norm", gap, "≤", ROUNDING))
+    if not all_met(assumptions):
+        return assumptions, None
+    contraction = discount**steps * (1 - trace) / (1 - discount * trace)
+    return assumptions, OnPolicy(chain, np.asarray(chain.stationary), steps, trace, contraction)
+
+
+def linear_td(td: TD) -> tuple[list[Assumption], tuple[OnPolicy, LinearTD] | None]:
+    """That `td` is also linear, and if so its matrices."""
+    assumptions, policy = on_policy(td)
+    assumptions.append(holds("the values are Linear or Tabular", is_linear(td)))
+    if float(td.h) != (own := float(td.process.irreversibility)):
+        limit = own * (1 + ROUNDING)
+        assumptions.append(Assumption("h is at most the chain's own", td.h, "≤", limit))  # pyright: ignore[reportArgumentType]
+    if policy is None or not all_met(assumptions):
+        return assumptions, None
+    setting = linear_setting(td)
+    matrix, drive = setting.parts.flow(float(td.h))
+    if isinstance(td.value, Linear):
+        features = np.asarray(td.value.features)
+        longest = np.linalg.norm(features[policy.masses > 0], axis=1).max()
+        features = features[:, setting.moving]
+        covariance = features.T @ (policy.masses[:, None] * features)
+    else:
+        longest, covariance = 1, np.diag(policy.masses[setting.moving])
+    spectrum, basis = np.linalg.eigh(covariance)
+    return assumptions, (
+        policy,
+        LinearTD(
+            setting.moving,
+            matrix,
+            spectrum,
+            basis,
+            setting.padded(np.linalg.lstsq(matrix, drive)[0]),
+            Assumption("‖φ(s)‖ ≤ 1 for every state", longest, "≤", 1 + ROUNDING),
+            Assumption("ω > 0: Φ has full rank", spectrum[0], ">", rounding_level(spectrum)),
+        ),
+    )
+
+
+def checked_start(td: TD, start: object) -> Float[np.ndarray, " m"]:
+    """One θ₀."""
+    theta = np.asarray(td.value.checked("start", start))
+    if theta.ndim != 1:
+        raise ValueError(f"start has shape {theta.shape}, but must be one θ, of shape [m].")
+    return theta
