@@ -84,7 +84,7 @@ def run_one(job: Job, member: tuple[Int[Array, ""], Float[Array, " m"]]) -> Samp
     state, saved = jax.lax.scan(until_saved, state, (jnp.append(0, job.saves[:-1]), job.saves))
     failure = jnp.where(state.size > HUGE, Outcome.DIVERGED, Outcome.NOT_FINITE)
     outcome = jnp.where(state.size <= HUGE, Outcome.FINISHED, failure)
-    return Sampled(*saved, outcome.astype(np.int32), state.sound)
+    return Sampled(saved[0], saved[1], outcome.astype(np.int32), state.sound)
 
 
 def _mean_update(flow: Flow) -> Update:

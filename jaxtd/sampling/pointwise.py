@@ -64,9 +64,9 @@ def _differentiated(value_at: Callable[[PyTree, Array], Array], parameters: PyTr
         error = move.reward + move.discount * value_at(parameters, move.target) - value
         # Dividing by this 1 makes XLA finish the gradient and δ before it updates θ. Otherwise it
         # copies the weights, and works δ out again for every row of them.
-        if len(leaves := jax.tree.leaves(gradient)) > 1:
-            error /= 1 + 0 * sum(leaf.ravel()[0] for leaf in leaves if leaf.size)
-        return error, gradient
+        leaves = jax.tree.leaves(gradient)
+        firsts = [leaf.ravel()[0] for leaf in leaves if leaf.size and len(leaves) > 1]
+        return error / (1 + 0 * sum(firsts, move.reward)), gradient
 
     return Pointwise(parameters, error)
 

@@ -23,10 +23,7 @@ class Schedule(eqx.Module):
         if not (callable(step_size) or checks.is_traced(step_size)):
             step_size = np.asarray(checks.positive_number("step_size", step_size))
         self.rule = Wrapped(step_size)
-        shape = (
-            jax.eval_shape(self.__call__, np.int64(0)).shape if self.varies else np.shape(step_size)
-        )
-        if shape:
+        if shape := jax.eval_shape(Schedule.__call__, self, np.int64(0)).shape:
             raise ValueError(f"step_size must give one number for a step, not shape {shape}.")
 
     @property
