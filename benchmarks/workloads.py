@@ -50,3 +50,38 @@ def narrow(seed, count=2048):
     rewards = values - chain.discount * chain.transitions @ values
     td = jaxtd.TD(jaxtd.MRP(chain.transitions, rewards, chain.discount), td.value)
     return td, jaxtd.nearby_starts(3 * theta, count, key=key)
+
+
+def polynomial(seed, count):
+    """Example 4.1, with starts drawn on its box."""
+    process = jaxtd.RawProcess([[2, 1.1], [0.9, 1]], [0, 0])
+    starts = np.random.default_rng(seed).uniform([-1.5, -1], [1.5, 3.5], (count, 2))
+    return jaxtd.TD(process, jaxtd.Formula(_polynomial_values, 2)), starts
+
+
+def _polynomial_values(theta):
+    return theta.sum() ** 2 + theta
+
+
+def deep(seed, count):
+    td, _, key = network_problem(seed, 32, mlp(8, 16, 6), 8)
+    return td, jaxtd.fresh_starts(td.value, mlp(8, 16, 6), count, key=key)
+
+
+def far_sighted(seed, count):
+    """The stiff problem with γ = 0.999."""
+    td, starts = stiff(seed, count)
+    return jaxtd.TD(jaxtd.MRP(td.process.transitions, td.process.rewards, 0.999), td.value), starts
+
+
+def large_linear(seed, states):
+    features = np.random.default_rng(seed).normal(size=(states, 16))
+    return jaxtd.TD(jaxtd.garnet(states, 4, key=jax.random.key(seed)), jaxtd.Linear(features))
+
+
+def large_network(seed, states=10_000, width=96):
+    """Garnet(states, 4) with MLP(8, width, 2), which has 10,273 parameters by default."""
+    chain, features, model = jax.random.split(jax.random.key(seed), 3)
+    initial = mlp(8, width, 2)(model)
+    value = jaxtd.Network(initial, jax.random.normal(features, (states, 8)))
+    return jaxtd.TD(jaxtd.garnet(states, 4, key=chain), value), value.flatten(initial)[None]

@@ -37,7 +37,7 @@ class _NewtonInterpolation(diffrax.AbstractLocalInterpolation):
     t1: Any
     times: Float[Array, " row"]
     differences: Float[Array, "row m"]
-    order: Int[Array, ""]
+    order: Float[Array, ""]  # diffrax fills its buffers with infinity, which no integer holds.
 
     def evaluate(self, t0: Any, t1: Any = None, left: bool = True) -> Float[Array, " m"]:
         if t1 is not None:
@@ -133,7 +133,11 @@ class LowRankBDF(diffrax.AbstractImplicitSolver, diffrax.AbstractAdaptiveSolver)
         error = jnp.maximum(error, strain) / jnp.maximum(size(correction), 1e-300)
         converged = jnp.isfinite(contraction)
         y_error = jnp.where(converged, error * correction, jnp.inf)
-        dense = {"times": history.times, "differences": history.differences, "order": past.order}
+        dense = {
+            "times": history.times,
+            "differences": history.differences,
+            "order": 1.0 * past.order,
+        }
         # `diffeqsolve` reports this only if the step is kept, as a fixed step is.
         results = diffrax.RESULTS
         result = results.where(converged, results.successful, results.nonlinear_divergence)

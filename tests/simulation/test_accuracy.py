@@ -26,11 +26,11 @@ def test_default_tolerances_give_six_digits(local, method):
     td, theta, truth = local
     run = simulate(td, theta, TIMES, method=method)
     assert error(run.theta[0], truth) < 1e-6
-    assert run.stiff[0] == (method != "explicit")
+    assert method == "auto" or run.stiff[0] == (method == "implicit")
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_error_stays_within_a_hundred_tolerances_on_random_problems(local, seed):
+def test_error_stays_within_twenty_tolerances_on_random_problems(local, seed):
     """The discounts reach 0.999, and the rewards are large enough to leave a large residual."""
     td, theta = problems.network(seed)
     chain, discount = td.process, [0.5, 0.9, 0.999][seed % 3]
@@ -39,13 +39,14 @@ def test_error_stays_within_a_hundred_tolerances_on_random_problems(local, seed)
     ts = TIMES / 3
     truth = network_solution(td, theta, ts)
     for rtol in (1e-4, 1e-6, 1e-8, 1e-10):
-        assert error(simulate(td, theta, ts, rtol=rtol, atol=rtol / 100).theta, truth) < 100 * rtol
+        assert error(simulate(td, theta, ts, rtol=rtol, atol=rtol / 100).theta, truth) < 20 * rtol
 
 
 def test_a_thousand_times_the_horizon_takes_few_more_steps(local):
     td, theta, _ = local
     short, long = (simulate(td, theta, scale * TIMES) for scale in (1, 1000))
     assert long.ok[0]
+    assert long.stiff[0]
     assert long.steps[0] < 2 * short.steps[0]
 
 

@@ -1,0 +1,107 @@
+"""Timing solvers at equal error. A solver is a function from a tolerance to θ [start, time, m]."""
+
+import time
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from matplotlib.figure import Figure
+
+import jaxtd
+
+
+class Row(NamedTuple):
+    ours: float
+    peer: str = ""
+    theirs: float | None = None
+    notes: str = ""
+
+    def line(self, case):
+        both = (
+            " | " if self.theirs is None else f"{self.theirs:.3g} | {self.theirs / self.ours:.3g}×"
+        )
+        return f"| {case} | {self.peer} | {self.ours:.3g} | {both} | {self.notes} |\n"
+
+
+def timed(call, budget=0.5):
+    """The least seconds of as many calls as fit in the budget, at least one, and the result."""
+    seconds = []
+    while sum(seconds) < budget:
+        begun = time.perf_counter()
+        result = jax.block_until_ready(call())
+        seconds.append(time.perf_counter() - begun)
+    return min(seconds), result
+
+
+def error(theta, truth):
+    """The worst ‖θ − θ_true‖ / max(‖θ_true‖, 1) at a saved time. Infinite if a solve failed."""
+    truth = np.asarray(truth)
+    misses = np.linalg.norm(np.asarray(theta) - truth, axis=-1)
+    worst = np.max(misses / np.maximum(np.linalg.norm(truth, axis=-1), 1))
+    return worst if np.isfinite(worst) else np.inf
+
+
+def ours(td, starts, ts):
+    def solve(rtol):
+        return jaxtd.simulate(td, starts, ts, rtol=rtol, atol=rtol / 100).theta
+
+    solve(1e-8)
+    return solve
+
+
+class Curve:
+    """One solver's time and error at the tolerances 10^(−k/4), each run once it is needed."""
+
+    def __init__(self, solve, truth, credit=1):
+        self.solve, self.truth, self.credit, self.points = solve, truth, credit, {}
+
+    def at(self, k):
+        if k not in self.points:
+            seconds, theta = timed(lambda: self.solve(10 ** (-k / 4)))
+            self.points[k] = seconds / self.credit, error(theta, self.truth)
+        return self.points[k]
+
+    def reaching(self, target):
+        """The seconds at the loosest tolerance that reaches the error, and that tolerance."""
+        k = round(-4 * np.log10(target))
+        while k > 8 and self.at(k)[1] <= target:
+            k -= 1
+        while self.at(k)[1] > target:
+            if (k := k + 1) > 54:
+                return np.inf, np.nan
+        return self.at(k)[0], 10 ** (-k / 4)
+
+
+def race(name, options, solve, peers, targets):
+    """A row for each peer and target error, and the plot. `peers` holds (solver, cores credited).
+
+    The reference is jaxtd's at 1e-12. A peer reaches a target only if it agrees with that.
+    """
+    truth = np.asarray(solve(1e-12))
+    own = Curve(solve, truth)
+    curves = {peer: Curve(solver, truth, credit) for peer, (solver, credit) in peers.items()}
+    rows = []
+    for target in targets:
+        seconds, tolerance = own.reaching(target)
+        for peer, curve in curves.items():
+            theirs, their_tolerance = curve.reaching(target)
+            notes = f"error {target:g}: rtol {tolerance:.1e}, the peer's {their_tolerance:.1e}"
+            rows.append(Row(seconds, peer, theirs, notes))
+    for k in range(16, 41, 4):
+        own.at(k)
+    rows.append(Row(own.at(32)[0], notes=f"default tolerances: error {own.at(32)[1]:.1e}"))
+    plot(options.out / f"simulation-{name}.png", name, {"jaxtd": own} | curves)
+    return rows
+
+
+def plot(path, title, curves):
+    figure = Figure(figsize=(5.5, 3.8), layout="constrained")
+    axes = figure.subplots()
+    for label, curve in curves.items():
+        axes.loglog(
+            *np.transpose([curve.points[k] for k in sorted(curve.points)]), "o-", label=label
+        )
+    axes.set(title=title, xlabel="seconds", ylabel="error")
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(path, dpi=130)

@@ -1,0 +1,127 @@
+"""The cases about size and start-up, most of which run in a fresh process."""
+
+import functools
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import diffrax
+import jax
+import numpy as np
+import simulation_peers as peers
+import workloads
+from simulation_race import Row, error, timed
+
+import jaxtd
+
+STRETCH = 24  # steps of Tsit5 timed at each point of the large network's trajectory
+
+PREAMBLE = "import jax, numpy as np; jax.config.update('jax_enable_x64', True)\n"
+PEAK = "\nprint(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+FIRST_JAXTD = """
+import jaxtd
+value = jaxtd.Formula(lambda x: x.sum() ** 2 + x, 2)
+td = jaxtd.TD(jaxtd.RawProcess([[2, 1.1], [0.9, 1]], [0, 0]), value)
+np.asarray(jaxtd.simulate(td, [[-1, 3]], np.linspace(0, 10, 33)).theta)
+"""
+FIRST_DIFFRAX = """
+import diffrax
+def field(t, x, args):
+    values, pull_back = jax.vjp(lambda x: x.sum() ** 2 + x, x)
+    return -pull_back(np.array([[2, 1.1], [0.9, 1]]) @ values)[0]
+np.asarray(diffrax.diffeqsolve(
+    diffrax.ODETerm(field), diffrax.Tsit5(), 0, 10, None, np.array([-1.0, 3]),
+    saveat=diffrax.SaveAt(ts=np.linspace(0, 10, 33)),
+    stepsize_controller=diffrax.PIDController(1e-8, 1e-10),
+).ys)
+"""
+
+
+def in_fresh_process(code):
+    """Its seconds, imports and compilation included, and its peak memory in GiB, read on Linux."""
+    begun = time.perf_counter()
+    printed = subprocess.check_output(
+        [sys.executable, "-c", PREAMBLE + code + PEAK],
+        cwd=Path(__file__).parent,
+        env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"},
+    )
+    return time.perf_counter() - begun, int(printed.split()[-1]) / 2**20
+
+
+def first_result(name, options):
+    own, theirs = (
+        min(in_fresh_process(code)[0] for _ in range(1 if options.tiny else 3))
+        for code in (FIRST_JAXTD, FIRST_DIFFRAX)
+    )
+    return [Row(own, "diffrax Tsit5", theirs, "Example 4.1, from launching Python")]
+
+
+def large_linear(name, options):
+    rows = []
+    for states in [1000] if options.tiny else [200_000, 1_000_000]:
+        seconds, memory = in_fresh_process(
+            f"import jaxtd, workloads; td = workloads.large_linear(0, {states})\n"
+            "assert jaxtd.simulate(td, np.ones((8, 16)), workloads.saved_times(1e3)).ok.all()"
+        )
+        rows.append(Row(seconds, notes=f"{states:,} states, set-up included: {memory:.2f} GiB"))
+    return rows
+
+
+def million_starts(name, options):
+    count = 1000 if options.tiny else 1_000_000
+    seconds, memory = in_fresh_process(
+        f"import jaxtd, workloads; td, starts = workloads.polynomial(0, {count})\n"
+        "run = jaxtd.simulate(td, starts, np.linspace(0, 10, 33), summary=lambda x: x[-1])\n"
+        "assert run.ok.all()"
+    )
+    return [Row(seconds, notes=f"{count:,} starts, keeping the last θ: {memory:.2f} GiB")]
+
+
+def large_network(name, options):
+    """One tolerance for both sides, since every solve is long. A tighter solve gives the error."""
+    td, starts = workloads.large_network(0, *((520, 10) if options.tiny else ()))
+    ts, rtol = workloads.saved_times(1e3), 1e-5
+
+    def solve(rtol, **more):
+        return jaxtd.simulate(td, starts, ts, rtol=rtol, atol=rtol / 100, **more)
+
+    solve(rtol, method="implicit", max_steps=1)
+    seconds, run = timed(functools.partial(solve, rtol))
+    truth = np.asarray(solve(rtol / 30).theta)
+    notes = f"rtol {rtol:g}: {run.steps[0]} steps, error {error(run.theta, truth):.0e}; "
+    if options.full:
+        theirs, theta = timed(functools.partial(peers.vmapped_tsit5(td, starts, ts), rtol))
+        return [
+            Row(seconds, "diffrax Tsit5", theirs, f"{notes}the peer's {error(theta, truth):.0e}")
+        ]
+    knots = [0, 16, 22, 25, 28, 30, 31]
+    steps, each = tsit5_estimate(td, ts[knots], truth[0, knots], rtol)
+    notes += f"the peer's {steps:,.0f} steps are estimated from {STRETCH} at each of 7 times"
+    return [Row(seconds, "diffrax Tsit5, extrapolated", steps * each, notes)]
+
+
+def tsit5_estimate(td, ts, trajectory, rtol):
+    """Steps to the horizon, from the step size that Tsit5 settles at, and the seconds of one.
+
+    Rejected steps are left out of the count, in the peer's favour.
+    """
+    flow, saveat = td.flow(), diffrax.SaveAt(steps=True)
+    stretch = jax.jit(lambda x: peers.tsit5(flow, x, 1e9, rtol, saveat, max_steps=STRETCH).ts)
+    compiled = stretch.lower(trajectory[0]).compile()
+    rates, seconds = [], []
+    for theta in trajectory:
+        elapsed, reached = timed(functools.partial(compiled, theta))
+        sizes = np.diff(np.asarray(reached)[np.isfinite(reached)])
+        rates.append(1 / sizes[len(sizes) // 2 :].mean())
+        seconds.append(elapsed / STRETCH)
+    return np.trapezoid(rates, ts), min(seconds)
+
+
+CASES = {
+    "first-result": first_result,
+    "large-linear": large_linear,
+    "million-starts": million_starts,
+    "large-mlp": large_network,
+}
