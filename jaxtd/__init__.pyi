@@ -73,3 +73,4 @@ from .analysis.lecture.geometry import reversibility_coefficient as reversibilit
 from .analysis.lecture.mean_path import mean_path_rate as mean_path_rate
 from .analysis.lecture.mean_path import progress_bound as progress_bound
 from .analysis.lecture.mean_path import update_bound as update_bound
+from .transforms.learning import learn_transform as learn_transform

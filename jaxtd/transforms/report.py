@@ -1,6 +1,7 @@
 """What is known about one transformation."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import equinox as eqx
 import numpy as np
@@ -33,6 +34,13 @@ class History(eqx.Module):
     step: Float[np.ndarray, " checkpoint"] = _curve()
     training: Float[np.ndarray, " checkpoint"] = _curve()
     validation: Float[np.ndarray, " checkpoint"] = _curve()
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[float]]) -> Self:
+        """From rows of step (for a polynomial, degree), training error and validation error."""
+        table = np.full((CHECKPOINTS, 3), np.nan)
+        table[: len(rows)] = np.reshape(rows, (-1, 3))
+        return cls(*table.T)
 
 
 class Report(eqx.Module):

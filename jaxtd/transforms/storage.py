@@ -16,7 +16,7 @@ import numpy as np
 from ..base.checks import require_float64
 from ..base.files import replacing
 from ..values.value import Value
-from . import shifts
+from . import network, shifts
 from .report import History, Report
 
 FORMAT, VERSION = "jaxtd transform", 1
@@ -77,7 +77,9 @@ def read(path: Path, value: Value, like: Any) -> dict[str, Any]:
 
 
 def _classes() -> dict[str, type]:
-    return {kind.__name__: kind for kind in (Report, History, shifts.Affine)}
+    kinds = [Report, History, shifts.Zero, shifts.Affine, shifts.Chebyshev, network.ShiftNetwork]
+    kinds += [network.Scales, network.Weights, network.NeuronWeights, network.Exchange]
+    return {kind.__name__: kind for kind in (*kinds, network.Gated)}
 
 
 def _contents(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

@@ -44,7 +44,7 @@ class Transform(eqx.Module):
         return cls(Wrapped(function), jax.device_put(np.float64(1)), report, _signature(td, point))
 
     def __call__(self, theta: Any) -> Float[Array, "*batch m"]:
-        return _shifts(self.function, self.factor, self._checked("theta", theta))
+        return self.factor * each(self.function, self._checked("theta", theta))
 
     def inverse(self, z: Any) -> Float[Array, "*batch m"]:
         """The θ with θ + T(θ) = z, by Newton's method. Inside `jit`, a failure gives NaN."""
@@ -118,7 +118,7 @@ def _signature(td: TD, point: Any) -> Float[Array, "3 m"]:
     return jax.device_put(np.stack([point, td.gradient(point), td.skew(point)]))
 
 
-def _each(function: Field, points: Array) -> Array:
+def _mapped(function: Field, points: Array) -> Array:
     if points.ndim == 1:
         return function(points)
     flat = points.reshape(-1, points.shape[-1])
@@ -127,13 +127,15 @@ def _each(function: Field, points: Array) -> Array:
 
 
 @jax.jit
-def _shifts(function: Wrapped, factor: Array, theta: Array) -> Array:
-    return factor * _each(function.unwrap(), theta)
+@jax.default_matmul_precision("highest")
+def each(function: Wrapped, theta: Any) -> Float[Array, "*batch m"]:
+    """`function` of each θ, a few hundred at a time."""
+    return _mapped(function.unwrap(), theta)
 
 
 @jax.jit
 def _inverses(function: Wrapped, factor: Array, zs: Array) -> Array:
-    return _each(lambda z: _inverse(lambda theta: factor * function.unwrap()(theta), z), zs)
+    return _mapped(lambda z: _inverse(lambda theta: factor * function.unwrap()(theta), z), zs)
 
 
 def _inverse(shift: Field, z: Float[Array, " m"]) -> Float[Array, " m"]:

@@ -1,0 +1,80 @@
+"""From a user's region to three separate sets of θ: to train, to select and to report."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from ..dynamics.regions import Box, Trajectories
+from ..dynamics.td import TD
+
+_DRAWN = 16384
+_FEWEST = 8
+
+
+class Starts(NamedTuple):
+    """Shuffled θ. `followed` says whether the region is their trajectories, or just these points.
+
+    `time_scale` is the usual E/‖𝒮‖², the time in which the gradient flow makes headway.
+    """
+
+    training: Float[np.ndarray, "training m"]
+    validation: Float[np.ndarray, "validation m"]
+    held_out: Float[np.ndarray, "held_out m"]
+    followed: bool
+    horizon: float
+    time_scale: float
+
+    def times(self) -> Float[np.ndarray, " time"]:
+        """The times at which gain is measured."""
+        return np.append(0, np.geomspace(self.horizon / 1000, self.horizon, 31))
+
+
+def split_region(td: TD, region: Any, random: np.random.Generator) -> Starts:
+    """The starts in a `Box`, `Trajectories`, array of points or sampler `key -> θ`."""
+    followed = isinstance(region, Trajectories)
+    # A repeated start would be both trained on and held out.
+    points = np.unique(_points(td, region, random), axis=0)
+    if len(points) < _FEWEST:
+        raise ValueError(
+            f"The region has {len(points)} different starts, and learning needs at least {_FEWEST},"
+            " since some are held out. Hundreds work far better: see jaxtd.nearby_starts."
+        )
+    random.shuffle(points)
+    aside = min(max(len(points) // 8, 2), 128 if followed else 1024)
+    held_out, validation, training = np.split(points, [aside, 2 * aside])
+    energies, speeds = jax.device_get(_energies_and_speeds(td, validation[:128]))
+    if not np.isfinite(speeds).all():
+        bad = validation[np.argmin(np.isfinite(speeds))]
+        raise ValueError(f"The TD field is not finite at θ = {bad}, which is in the region.")
+    moving = speeds > 0
+    scale = float(np.median(np.abs(energies[moving]) / speeds[moving])) if moving.any() else 1.0
+    horizon = region.horizon if followed else 100 * scale
+    return Starts(training, validation, held_out, followed, horizon, scale)
+
+
+def edge_points(box: Box, size: int, random: np.random.Generator) -> Float[np.ndarray, "point m"]:
+    """Points that crowd to the box's edges, as polynomials need to be right there."""
+    low, high = box.bounds(size)
+    return low + (high - low) * random.beta(0.5, 0.5, (4096, size))
+
+
+def _points(td: TD, region: Any, random: np.random.Generator) -> np.ndarray:
+    size = td.value.size
+    count = int(np.clip(2**24 // size, 256, _DRAWN))
+    if isinstance(region, Box):
+        return random.uniform(*region.bounds(size), (count, size))
+    if isinstance(region, Trajectories):
+        region = region.starts
+    elif callable(region):
+        keys = jax.random.split(jax.random.key(random.integers(2**32)), count)
+        if (drawn := jax.eval_shape(region, keys[0]).shape) != (size,):
+            raise ValueError(f"The sampler must give one θ of shape ({size},), not {drawn}.")
+        region = jax.vmap(region)(keys)
+    return np.asarray(td.value.checked("region", region)).reshape(-1, size)
+
+
+@jax.jit
+def _energies_and_speeds(td: TD, points: Array) -> tuple[Array, Array]:
+    return td.energy(points), (td.gradient(points) ** 2).sum(axis=-1)
