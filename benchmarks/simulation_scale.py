@@ -80,7 +80,7 @@ def million_starts(name, options):
 
 
 def large_network(name, options):
-    """One tolerance for both sides, since every solve is long. A tighter solve gives the error."""
+    """Solves are too long for a search, and stability, not the tolerance, sets Tsit5's steps."""
     td, starts = workloads.large_network(0, *((520, 10) if options.tiny else ()))
     ts, rtol = workloads.saved_times(1e3), 1e-5
 
@@ -89,17 +89,21 @@ def large_network(name, options):
 
     solve(rtol, method="implicit", max_steps=1)
     seconds, run = timed(functools.partial(solve, rtol))
-    truth = np.asarray(solve(rtol / 30).theta)
-    notes = f"rtol {rtol:g}: {run.steps[0]} steps, error {error(run.theta, truth):.0e}; "
+    tight_seconds, tight = timed(functools.partial(solve, rtol / 30))
+    truth = np.asarray(tight.theta)
     if options.full:
         theirs, theta = timed(functools.partial(peers.vmapped_tsit5(td, starts, ts), rtol))
-        return [
-            Row(seconds, "diffrax Tsit5", theirs, f"{notes}the peer's {error(theta, truth):.0e}")
-        ]
-    knots = [0, 16, 22, 25, 28, 30, 31]
-    steps, each = tsit5_estimate(td, ts[knots], truth[0, knots], rtol)
-    notes += f"the peer's {steps:,.0f} steps are estimated from {STRETCH} at each of 7 times"
-    return [Row(seconds, "diffrax Tsit5, extrapolated", steps * each, notes)]
+        peer, about = "diffrax Tsit5", f"the peer's error at {rtol:g} is {error(theta, truth):.0e}"
+    else:
+        knots = [0, 16, 22, 25, 28, 30, 31]
+        steps, each = tsit5_estimate(td, ts[knots], truth[0, knots], rtol)
+        peer, theirs = "diffrax Tsit5, extrapolated", steps * each
+        about = f"the peer's {steps:,.0f} steps are estimated from {STRETCH} at each of 7 times"
+    notes = f"rtol {rtol:g}: {run.steps[0]} steps, error {error(run.theta, truth):.0e}"
+    return [
+        Row(seconds, peer, theirs, notes),
+        Row(tight_seconds, peer, theirs, f"rtol {rtol / 30:.0e}: {tight.steps[0]} steps; {about}"),
+    ]
 
 
 def tsit5_estimate(td, ts, trajectory, rtol):

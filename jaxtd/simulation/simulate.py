@@ -47,7 +47,8 @@ def simulate(
         flow: `"td"`, or `"gradient"` for θ̇ = −𝒮(θ).
         rtol, atol: each step keeps its error in θᵢ near atol + rtol·|θᵢ|.
         method: `"auto"` takes a closed form, Tsit5 or BDF, whichever is fastest for each start.
-            `"explicit"` forces Tsit5 and `"implicit"` BDF.
+            `"explicit"` forces Tsit5 and `"implicit"` BDF. Only `"auto"` loosens the
+            tolerances for a value function with kinks.
         max_steps: a start that needs more ends as `Outcome.STEP_LIMIT`.
         summary: a JAX function of one trajectory, whose value is kept instead of the trajectory.
         progress: show a bar. By default long work does so in a terminal.
@@ -59,10 +60,10 @@ def simulate(
         raise ValueError(f"method must be one of {METHODS}, not {method!r}.")
     rtol, atol = _checked_tolerances(rtol, atol)
     kinked = tds[0].value.smoothness == 0
-    if kinked:
+    if kinked and method == "auto":
         numpy: Any = jnp if checks.is_traced((rtol, atol)) else np
         rtol, atol = numpy.maximum(rtol, _KINK_TOLERANCE), numpy.maximum(atol, _KINK_TOLERANCE)
-        method = "explicit" if method == "auto" else method
+        method = "explicit"
     limit = np.int32(min(checks.count("max_steps", max_steps), 2**31 - 2))
     job = Job(Stack(problems), ts, rtol, atol, limit, METHODS.index(method))
 
@@ -148,7 +149,7 @@ def _summarise(summary: Wrapped, trajectory: Array) -> Any:
 
 def _run(job: Job, solved: Solved, error: Any, summarised: bool) -> Run:
     theta, summary = (None, solved.theta) if summarised else (solved.theta, None)
-    fields = solved._asdict() | {"theta": theta, "summary": summary}
+    fields: Any = solved._asdict() | {"theta": theta, "summary": summary}
     return Run(ts=job.ts, rtol=job.rtol, atol=job.atol, error=error, **fields)
 
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from ..solvers.bdf import LowRankBDF
-from ..solvers.explicit import UnrolledTsit5, stiffness
+from ..solvers.bdf import BDFState, LowRankBDF
+from ..solvers.explicit import STABILITY_LIMIT, UnrolledTsit5, stiffness
 from ..solvers.loop import RUNNING, UNSUITED, Position, integrate
 from .blocks import Layout
 from .costs import Costs
@@ -113,7 +113,7 @@ def _explicit(job: Job, member: tuple[Array, Position]) -> tuple[Array, Position
     # Where its steps are cheap, BDF wins well before Tsit5 meets the edge of its stability.
     limit, worth = min(1.2 * cost, 2), cost * _implicit_steps(job)
 
-    def doubt(_: Position, at: Position, dense: dict[str, Any]) -> Float[Array, ""]:
+    def doubt(_: Position, at: Position, dense: dict[str, Any], slope: Array) -> Float[Array, ""]:
         held_back = (stiffness(dense) > limit) & (job.ts[-1] - at.t > worth * at.dt)
         # If BDF has given up before, the wait keeps further attempts a small part of the work.
         waited = at.steps >= _RETRY * start.steps
@@ -128,15 +128,17 @@ def _explicit(job: Job, member: tuple[Array, Position]) -> tuple[Array, Position
 
 def _implicit(job: Job, member: tuple[Array, Position]) -> tuple[Array, Position]:
     problem, start = job.problems[member[0]], member[1]
-    # Tsit5 would cover this much time for the cost of one step. Where the approximate Jacobian
-    # misses the stiffness, BDF falls behind that pace, and hands the solve back.
-    pace = Costs.of(problem.value).implicit_step * start.dt
+    cost = Costs.of(problem.value).implicit_step
 
-    def doubt(before: Position, at: Position, _: dict[str, Any]) -> Float[Array, ""]:
+    def doubt(before: Position, at: Position, _: Any, state: BDFState) -> Float[Array, ""]:
+        # Tsit5 would cover this much time for the cost of one step. Where the approximate Jacobian
+        # misses the stiffness, BDF falls behind that pace, and hands the solve back.
+        pace = cost * jnp.fmin(start.dt, STABILITY_LIMIT / state.chord.radius)
         lost = (1 - (at.t - before.t) / pace) / _implicit_steps(job)
         return jnp.where(job.method == _AUTO, lost, 0)
 
-    rtol, atol = jnp.maximum(_BDF_TIGHTENING * job.rtol, 1e-13), _BDF_TIGHTENING * job.atol
+    rtol: Any = jnp.maximum(_BDF_TIGHTENING * job.rtol, 1e-13)
+    atol = _BDF_TIGHTENING * job.atol
     solver = LowRankBDF(diffrax.VeryChord(rtol, atol, norm=_root_mean_square))
     controller = diffrax.PIDController(rtol, atol, norm=_root_mean_square, safety=0.9, factormax=2)
     start = start._replace(outcome=jnp.where(start.outcome < 0, RUNNING, start.outcome))

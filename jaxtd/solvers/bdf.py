@@ -139,7 +139,7 @@ class LowRankBDF(diffrax.AbstractImplicitSolver, diffrax.AbstractAdaptiveSolver)
             "order": 1.0 * past.order,
         }
         # `diffeqsolve` reports this only if the step is kept, as a fixed step is.
-        results = diffrax.RESULTS
+        results: Any = diffrax.RESULTS
         result = results.where(converged, results.successful, results.nonlinear_divergence)
         return y1, y_error, dense, BDFState(history, chord), result
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+STABILITY_LIMIT = 3.5
 _TABLEAU = diffrax.Tsit5.tableau
 
 
@@ -51,7 +52,7 @@ class UnrolledTsit5(diffrax.AbstractAdaptiveSolver):
 def stiffness(dense_info: dict[str, Any]) -> Float[Array, ""]:
     """Step × the Jacobian's largest eigenvalue, from the two stages at the step's end.
 
-    Tsit5 is stable up to 3.5, so values near that mean that stability is what limits the step.
+    Values near `STABILITY_LIMIT` mean that stability is what limits the step.
     """
     k = dense_info["k"]
     apart = _combination(_TABLEAU.a_lower[-1] - np.append(_TABLEAU.a_lower[-2], 0), k[:-1])

@@ -30,7 +30,7 @@ class Position(NamedTuple):
     dt: Any = None
 
 
-Doubt = Callable[[Position, Position, dict[str, Any]], Any]
+Doubt = Callable[[Position, Position, dict[str, Any], Any], Any]
 
 
 class _State(NamedTuple):
@@ -44,8 +44,8 @@ class _State(NamedTuple):
 
 def integrate(
     term: diffrax.AbstractTerm,
-    solver: diffrax.AbstractSolver,
-    controller: diffrax.PIDController,
+    solver: Any,
+    controller: Any,
     start: Position,
     ts: Float[Array, " time"],
     args: Any,
@@ -54,8 +54,9 @@ def integrate(
 ) -> tuple[Float[Array, "time m"], Position]:
     """Solve from `start` to the last of `ts`. Returns y at `ts` (NaN if unreached) and the end.
 
-    `doubt(before, after, dense_info)` weighs each step as evidence that another solver would be
-    faster. The solve stops as UNSUITED once the sum, which never falls below 0, reaches 1.
+    `doubt(before, after, dense_info, solver_state)` weighs each step as evidence that another
+    solver would be faster. The solve stops as UNSUITED once the sum reaches 1. The sum never falls
+    below −3, so that a good stretch excuses only a short bad one.
     """
     end, order = ts[-1], solver.error_order(term)
 
@@ -70,7 +71,7 @@ def integrate(
             t, target, y, y1, args, error, order, state.controller
         )
         at = Position(t1, jnp.where(keep, y1, y), steps + 1, state.at.outcome, t_next - t1)
-        doubted = jnp.maximum(state.doubt + doubt(state.at, at, dense), 0)
+        doubted = jnp.maximum(state.doubt + doubt(state.at, at, dense, solver_state), -3)
         size, stalled = _size(y1), ~(at.dt > 1e-15 * t1)
         outcome = _first(
             (keep & (size > HUGE), Outcome.DIVERGED),

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -19,11 +19,13 @@ class Chord(eqx.Module):
     """The Jacobian BᵀCB in use, with G = BBᵀ, and how well it has served.
 
     It is replaced once the iterations that it has wasted would have paid for a new one.
+    `radius` is (Σλ⁴)^¼ over its eigenvalues, a little above the largest.
     """
 
     basis: Float[Array, "rank m"]
     core: Float[Array, "rank rank"]
     core_gram: Float[Array, "rank rank"]
+    radius: Float[Array, ""]
     credit: Float[Array, ""]
     rate: Float[Array, ""]
 
@@ -31,15 +33,17 @@ class Chord(eqx.Module):
     def of(cls, jacobian: LowRank) -> Self:
         """A new chord. How fast it converges is not yet known."""
         basis, core = jacobian.basis, jacobian.core
-        credit = jnp.float64(jacobian.cost)
-        return cls(basis, core, core @ (basis @ basis.T), credit, jnp.float64(1))
+        core_gram = core @ (basis @ basis.T)
+        squared = core_gram @ core_gram
+        radius = jnp.abs(jnp.sum(squared * squared.T)) ** 0.25
+        return cls(basis, core, core_gram, radius, jnp.float64(jacobian.cost), jnp.float64(1))
 
     @classmethod
     def expired(cls, jacobian: Callable[[], LowRank]) -> Self:
         """A chord of the right shapes, which is replaced before its first use."""
         shapes = jax.eval_shape(jacobian)
         basis, core = jnp.zeros_like(shapes.basis), jnp.zeros_like(shapes.core)
-        return cls(basis, core, core, jnp.float64(0), jnp.float64(1))
+        return cls(basis, core, core, jnp.float64(0), jnp.float64(0), jnp.float64(1))
 
     def renewed(self, jacobian: Callable[[], LowRank]) -> Self:
         """This chord, or a new one if it has expired."""
@@ -74,7 +78,7 @@ class Chord(eqx.Module):
             _, count, _, rate, converged = state
             return ~converged & (count < _ITERATIONS) & ((count < 2) | (rate < 1))
 
-        start = jnp.zeros_like(self.basis[0]), 0, jnp.inf, self.rate, False
+        start: Any = jnp.zeros_like(self.basis[0]), 0, jnp.inf, self.rate, False
         correction, count, _, rate, converged = jax.lax.while_loop(unfinished, iterate, start)
         seen = jnp.where(converged, jnp.where(count > 1, rate, 0), jnp.inf)
         # One iteration can hide a stale Jacobian, so even that is charged a little. Slow

@@ -1,6 +1,6 @@
 """Value functions that are linear in θ."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import equinox as eqx
 from jaxtyping import Array, Float
@@ -14,7 +14,7 @@ class Tabular(Value):
 
     size: int = eqx.field(static=True)
     state_count: int = eqx.field(static=True)
-    smoothness: ClassVar[int] = 3
+    smoothness: int = eqx.field(default=3, static=True)
 
     def __init__(self, size: int) -> None:
         self.size = self.state_count = count("size", size)
@@ -29,7 +29,7 @@ class Linear(Value):
     features: Float[Array, "n m"]
     size: int = eqx.field(static=True)
     state_count: int = eqx.field(static=True)
-    smoothness: ClassVar[int] = 3
+    smoothness: int = eqx.field(default=3, static=True)
 
     def __init__(self, features: Any) -> None:
         self.features = real_array("features", features)

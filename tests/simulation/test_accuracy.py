@@ -70,6 +70,15 @@ def test_bdf_is_accurate_with_each_kind_of_jacobian(shape):
     assert implicit.steps[0] < 1500
 
 
+def test_bdf_keeps_a_solve_whose_stiffness_grows():
+    td, theta = problems.network(states=520, width=10, depth=2)
+    auto, implicit, explicit = (
+        simulate(td, theta, 4 * TIMES, rtol=1e-5, atol=1e-7, method=method).steps[0]
+        for method in ("auto", "implicit", "explicit")
+    )
+    assert auto < 1.1 * implicit < explicit
+
+
 def test_bdf_hands_back_where_the_stiffness_is_not_gauss_newton():
     """The residual stays near 1, so the curvature of V, not its slope, sets the fast rates."""
     rates = np.geomspace(1e-3, 30, 40)
@@ -117,6 +126,7 @@ def test_relu_finishes_and_states_its_accuracy():
     assert run.ok[0]
     assert_allclose([run.rtol, run.atol], 1e-6)
     assert "kinks" in repr(run)
+    assert simulate(td, theta, TIMES / 1000, method="explicit").rtol == 1e-8
     flow = td.flow()
 
     def euler(theta, _):
