@@ -5,12 +5,18 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
 from .. import plots
-from .experiment import Experiment, file_name
+from ..dynamics.regions import Box
+from ..dynamics.td import TD
+from ..transforms.transform import load_transform
+from .experiment import Experiment, Piece, file_name
+from .folder import Folder
 from .piece import chain_of
+from .schema import Learned
 from .setting import experiment_setting
 
 _CURVES = 4  # The most values of a swept key that one figure can tell apart.
@@ -18,22 +24,24 @@ _CURVES = 4  # The most values of a swept key that one figure can tell apart.
 Drawings = Iterator[tuple[str, Callable[[], Axes]]]
 
 
-def draw(experiment: Experiment, dataset: xr.Dataset, folder: Path) -> None:
+def draw(experiment: Experiment, dataset: xr.Dataset, folder: Folder) -> None:
     """Save the figures of the first point of the sweep with a result, and those across it.
 
     A file's name ends with the keys that are held fixed in it.
     """
     first = next(p for p in experiment.pieces() if not dataset.failure.sel(p.labels).item())
-    for name, drawing in _at_point(experiment, dataset, first.point):
-        plots.save(drawing(), folder / file_name(name, first.point))
+    for name, drawing in _at_point(experiment, dataset, folder, first.point):
+        plots.save(drawing(), folder.figures / file_name(name, first.point))
     held = {key: value for key, value in first.point.items() if key != "seed"}
     for key in held:
         others = {other: value for other, value in held.items() if other != key}
         for name, drawing in _across(dataset.drop_dims("parameter").sel(others), key):
-            plots.save(drawing(), folder / file_name(name, others))
+            plots.save(drawing(), folder.figures / file_name(name, others))
 
 
-def _at_point(experiment: Experiment, dataset: xr.Dataset, point: dict[str, Any]) -> Drawings:
+def _at_point(
+    experiment: Experiment, dataset: xr.Dataset, folder: Folder, point: dict[str, Any]
+) -> Drawings:
     td = experiment_setting(experiment, **point).td
     here = dataset.sel(point).isel(parameter=slice(td.value.size))
     each = {name: one for name, one in _by_transform(here).items() if not one.failure.item()}
@@ -42,6 +50,9 @@ def _at_point(experiment: Experiment, dataset: xr.Dataset, point: dict[str, Any]
         yield "gains", functools.partial(plots.gains, each)
     if (chain := chain_of(td)) and len(chain.closed_classes) == 1:
         yield "currents", functools.partial(plots.currents, chain)
+    for name in each:
+        if isinstance(table := experiment.transforms[name], Learned):
+            yield from _of_learning(name, table, td, folder.transform_file(Piece(name, point)))
     for name, one in each.items() if experiment.keep.trajectories else ():
         yield f"energy-{name}", functools.partial(plots.energy, one, td)
         if not one.why_no_remainder.item():
@@ -51,6 +62,15 @@ def _at_point(experiment: Experiment, dataset: xr.Dataset, point: dict[str, Any]
             yield f"portrait-{name}", functools.partial(portrait, one, td)
         elif td.value.size > 2:
             yield f"portrait-{name}", functools.partial(plots.projection, one)
+
+
+def _of_learning(name: str, table: Learned, td: TD, file: Path) -> Drawings:
+    transform = load_transform(file, td)
+    if np.isfinite(transform.report.history.step).sum() > 1:
+        yield f"training-{name}", functools.partial(plots.training, transform)
+    if table.box and td.value.size == 2 and td.h > 0:
+        box = Box(table.box.low, table.box.high)
+        yield f"residual-{name}", functools.partial(plots.residual, td, transform, box)
 
 
 def _across(dataset: xr.Dataset, key: str) -> Drawings:

@@ -105,7 +105,7 @@ def _write_results(
     if figures:
         _log.info("Drawing figures")
         try:
-            draw(experiment, dataset, folder.figures)
+            draw(experiment, dataset, folder)
         except Exception as error:
             error.add_note(f"This came from drawing the figures. {folder.results} is complete.")
             raise

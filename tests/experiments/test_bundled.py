@@ -9,7 +9,6 @@ from jaxtd.experiments.bundled import bundled_file
 
 def test_example_4_1_gives_the_known_distances_and_orders(tmp_path):
     tables = tomllib.loads(bundled_file("example-4-1").read_text("utf-8"))
-    tables["transforms"]["learned"]["effort"] = 0.2
     tables["sweep"]["h"] = [0.1, 0.0125]
     table = jaxtd.run_experiment(tables, tmp_path).table.set_index("transform")
     paper, learned = table.loc["paper"], table.loc["learned"]
