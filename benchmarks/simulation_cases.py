@@ -26,6 +26,8 @@ def versus(workload, count, ts, rivals, targets, name, options):
     td, starts = workload(0, min(count, 2) if options.tiny else count)
     starts, ts = np.asarray(starts), ts / (100 if options.tiny else 1)
     made = {label: (make(td, starts, ts), credit) for label, (make, credit) in rivals.items()}
+    # BDF compiles when a start first needs it, which must not be in a timed call.
+    jaxtd.simulate(td, starts, ts, method="implicit", max_steps=1)
     return race(name, options, ours(td, starts, ts), made, targets)
 
 

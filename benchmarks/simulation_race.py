@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 import jaxtd
 
@@ -102,6 +103,9 @@ def plot(path, title, curves):
             *np.transpose([curve.points[k] for k in sorted(curve.points)]), "o-", label=label
         )
     axes.set(title=title, xlabel="seconds", ylabel="error")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.tick_params(which="minor", labelbottom=False)
     axes.grid(alpha=0.3)
     axes.legend()
     figure.savefig(path, dpi=130)
