@@ -45,7 +45,10 @@ def _at_point(
     td = experiment_setting(experiment, **point).td
     here = dataset.sel(point).isel(parameter=slice(td.value.size))
     each = {name: one for name, one in _by_transform(here).items() if not one.failure.item()}
-    yield "distance", functools.partial(plots.distance, each)
+    # At time 0 a distance is rounding alone, which would stretch a log axis down to 1e-16.
+    later = {name: one.isel(time=slice(1, None)) for name, one in each.items()}
+    over_time = functools.partial(_over_time, experiment.times.spacing)
+    yield "distance", functools.partial(over_time, plots.distance, later)
     if here.sizes["start"] > 1:
         yield "gains", functools.partial(plots.gains, each)
     if (chain := chain_of(td)) and len(chain.closed_classes) == 1:
@@ -54,14 +57,20 @@ def _at_point(
         if isinstance(table := experiment.transforms[name], Learned):
             yield from _of_learning(name, table, td, folder.transform_file(Piece(name, point)))
     for name, one in each.items() if experiment.keep.trajectories else ():
-        yield f"energy-{name}", functools.partial(plots.energy, one, td)
+        yield f"energy-{name}", functools.partial(over_time, plots.energy, later[name], td)
         if not one.why_no_remainder.item():
-            yield f"remainder-{name}", functools.partial(plots.remainder, one)
+            yield f"remainder-{name}", functools.partial(over_time, plots.remainder, later[name])
         if td.value.size == 2:
             portrait = plots.figure_1 if here.sizes["start"] == 1 else plots.phase_portrait
             yield f"portrait-{name}", functools.partial(portrait, one, td)
         elif td.value.size > 2:
             yield f"portrait-{name}", functools.partial(plots.projection, one)
+
+
+def _over_time(spacing: str, plot: Callable[..., Axes], *arguments: Any) -> Axes:
+    ax = plot(*arguments)
+    ax.set_xscale("log" if spacing == "log" else "linear")
+    return ax
 
 
 def _of_learning(name: str, table: Learned, td: TD, file: Path) -> Drawings:

@@ -44,7 +44,7 @@ def test_an_error_is_one_line_and_an_exit_code(command, tmp_path, line, message)
     assert error.startswith("jaxtd: error: ") and message in error
 
 
-def test_a_stopped_or_failed_run_shows_in_the_exit_code(command, tmp_path, monkeypatch):
+def test_a_stopped_or_failed_run_shows_in_the_exit_code(command, tmp_path, monkeypatch, capsys):
     write_tiny(tmp_path)
     line = "run tiny.toml --out out --no-figures"
     monkeypatch.setenv("TROUBLE", "SIGINT")
@@ -55,9 +55,10 @@ def test_a_stopped_or_failed_run_shows_in_the_exit_code(command, tmp_path, monke
     assert code == 1 and "Failed, own,h=0.01: " in output and "1 of 3 pieces failed" in error
     with pytest.raises(ArithmeticError):
         command(line + " --debug")
+    capsys.readouterr()
     monkeypatch.delenv("TROUBLE")
     code, output, error = command(line + " --quiet")
-    assert code == 0 and "Piece 3" not in error and "gain in θ" in output
+    assert (code, error) == (0, "") and "gain in θ" in output
 
 
 def test_inspect_describes_a_matrix_and_a_log(command, tmp_path):

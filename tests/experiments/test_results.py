@@ -109,3 +109,17 @@ def test_results_too_large_for_one_file_are_refused_before_any_solve(tmp_path):
     tables["starts"]["count"] = 2**16
     with pytest.raises(RuntimeError, match="trajectories = false"):
         jaxtd.run_experiment(tables, tmp_path)
+
+
+def test_a_transformation_learned_on_trajectories_is_saved_and_drawn(tmp_path):
+    tables = tiny(transforms={"default": {"kind": "learned", "effort": 0.02}}, td={"h": 0.02})
+    tables |= {"sweep": {}, "keep": {"trajectories": False}}
+    tables["starts"]["training"] = 64
+    one = jaxtd.run_experiment(tables, tmp_path).dataset.sel(transform="default")
+    td, starts, ts = jaxtd.experiment_setting(tables)
+    transform = jaxtd.load_transform(tmp_path / "transforms" / "default.npz", td)
+    assert one.objective == "trajectories" and one.report == str(transform.report)
+    np.testing.assert_allclose(
+        jaxtd.compare(td, transform, starts, ts, remainder=False).gain, one.gain
+    )
+    assert (tmp_path / "figures" / "training-default.pdf").is_file()
