@@ -33,9 +33,10 @@ def draw(experiment: Experiment, dataset: xr.Dataset, folder: Folder) -> None:
     for name, drawing in _at_point(experiment, dataset, folder, first.point):
         plots.save(drawing(), folder.figures / file_name(name, first.point))
     held = {key: value for key, value in first.point.items() if key != "seed"}
+    small = dataset.drop_dims("parameter", errors="ignore")
     for key in held:
         others = {other: value for other, value in held.items() if other != key}
-        for name, drawing in _across(dataset.drop_dims("parameter").sel(others), key):
+        for name, drawing in _across(small.sel(others), key):
             plots.save(drawing(), folder.figures / file_name(name, others))
 
 
@@ -43,7 +44,7 @@ def _at_point(
     experiment: Experiment, dataset: xr.Dataset, folder: Folder, point: dict[str, Any]
 ) -> Drawings:
     td = experiment_setting(experiment, **point).td
-    here = dataset.sel(point).isel(parameter=slice(td.value.size))
+    here = dataset.sel(point).isel(parameter=slice(td.value.size), missing_dims="ignore")
     each = {name: one for name, one in _by_transform(here).items() if not one.failure.item()}
     # At time 0 a distance is rounding alone, which would stretch a log axis down to 1e-16.
     later = {name: one.isel(time=slice(1, None)) for name, one in each.items()}

@@ -43,15 +43,16 @@ def compute(
     options = one.solver.arguments() | {"remainder": remainder, "progress": progress}
     td, starts, ts = setting
     result = together(lambda: compare(td, transform, starts, ts, **options))
-    variables = _comparison(result, one.keep.trajectories) | _problem(setting)
+    variables = _comparison(result) | _problem(setting)
     variables |= _report(made_here.report if made_here else Report("given"), bool(made_here))
-    return xr.Dataset(variables, {"ts": ("time", ts), "state": _labels(td)}), made_here
+    dataset = xr.Dataset(variables, {"ts": ("time", ts), "state": _labels(td)})
+    return dataset if one.keep.trajectories else dataset.drop_dims("parameter"), made_here
 
 
 def _require_room(experiment: Experiment, setting: Setting) -> None:
     """Refuse now, and not after the whole sweep, results too large to be put in one file."""
     keep, (count, m) = experiment.keep, setting.starts.shape
-    numbers = m + len(setting.ts) * (3 + keep.trajectories * m * (4 + 3 * keep.remainder))
+    numbers = len(setting.ts) * (3 + keep.trajectories * m * (4 + 3 * keep.remainder))
     require_memory(
         "results.nc",
         8 * count * numbers * experiment.piece_count(),
@@ -73,14 +74,14 @@ def _transform(one: Experiment, name: str, td: TD, progress: bool | None) -> Fie
     return learn_transform(td, region, key=key, progress=progress, **table.arguments("box"))
 
 
-def _comparison(result: Comparison, trajectories: bool) -> dict[str, Any]:
+def _comparison(result: Comparison) -> dict[str, Any]:
     names = [field.name for field in dataclasses.fields(result) if field.name != "ts"]
     arrays = {name: getattr(result, name) for name in [*names, "ok"]}
     why = arrays.pop("why_no_remainder")
     return {
         name: (_AXES[: array.ndim], np.asarray(array))
         for name, array in arrays.items()
-        if array is not None and (trajectories or array.ndim < len(_AXES))
+        if array is not None
     } | {"why_no_remainder": why or ""}
 
 
