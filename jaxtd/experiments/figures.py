@@ -52,7 +52,12 @@ def _at_point(
     yield "distance", functools.partial(over_time, plots.distance, later)
     if here.sizes["start"] > 1:
         yield "gains", functools.partial(plots.gains, each)
-    if (chain := chain_of(td)) and len(chain.closed_classes) == 1:
+    # At another h than its own, the flow no longer has the chain's currents.
+    if (
+        (chain := chain_of(td))
+        and experiment.at(**point).td.h is None
+        and len(chain.closed_classes) == 1
+    ):
         yield "currents", functools.partial(plots.currents, chain)
     for name in each:
         if isinstance(table := experiment.transforms[name], Learned):
