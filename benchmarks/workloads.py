@@ -85,3 +85,11 @@ def large_network(seed, states=10_000, width=96):
     initial = mlp(8, width, 2)(model)
     value = jaxtd.Network(initial, jax.random.normal(features, (states, 8)))
     return jaxtd.TD(jaxtd.garnet(states, 4, key=chain), value), value.flatten(initial)[None]
+
+
+def frozen_lake(seed, count=1024):
+    model_key, key = jax.random.split(jax.random.key(seed))
+    model = mlp(2, 16, 1)(model_key)
+    value = jaxtd.Network(model, np.indices((4, 4)).reshape(2, 16).T / 3)
+    td = jaxtd.TD(jaxtd.from_gymnasium("FrozenLake-v1", discount=0.99), value)
+    return td, jaxtd.nearby_starts(value.flatten(model), count, key=key)

@@ -1,5 +1,7 @@
 """Sizing and initialising the default network from a sample of its data."""
 
+import functools
+
 import jax
 import numpy as np
 import scipy.linalg
@@ -18,12 +20,13 @@ RIDGE = 1e-3
 
 def initial_network(
     value: Value,
+    by_neuron: bool,
     points: Float[np.ndarray, "point m"],
     targets: Float[np.ndarray, "point m"],
     random: np.random.Generator,
 ) -> ShiftNetwork:
     """A network with T = 0, scaled for `points` and for a T about as large as `targets`."""
-    observed, units = jax.device_get(_observations(value, points))
+    observed, units = jax.device_get(_observations(value, by_neuron, points))
     names = ["values", "theta"] if units is None else ["values", "theta beside neurons", "kernel"]
     observations = tuple(
         _whitening(x, COMPONENTS[name], RIDGE, random)
@@ -69,9 +72,13 @@ def initial_network(
     return ShiftNetwork(value, scales, weights)
 
 
-@jax.jit
-def _observations(value: Value, points: Array) -> tuple[list[Array], Neurons | None]:
-    return jax.lax.map(lambda theta: observe(value, theta), points, batch_size=min(len(points), 64))
+@functools.partial(jax.jit, static_argnums=1)
+def _observations(
+    value: Value, by_neuron: bool, points: Array
+) -> tuple[list[Array], Neurons | None]:
+    return jax.lax.map(
+        lambda theta: observe(value, by_neuron, theta), points, batch_size=min(len(points), 64)
+    )
 
 
 def _principal(

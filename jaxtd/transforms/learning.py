@@ -21,6 +21,7 @@ from .collocation import DEGREES, fit_polynomials
 from .initial import initial_network
 from .lessons import Equation, Following, Lesson, cast, region_points
 from .network import ShiftNetwork
+from .plan import Plan, plan_for
 from .report import History, Report
 from .shifts import Zero
 from .starts import Starts, edge_points, split_region
@@ -85,9 +86,10 @@ def learn_transform(
     interrupted = False
     for first in range(0, len(waiting), together):
         group = waiting[first : first + together]
-        pupils = [_pupil(tasks[i], objective, network, effort) for i in group]
-        steps = _steps(tasks[group[0]], objective, effort)
-        train(pupils, optimizer, 0 if interrupted else steps, progress)
+        plan = plan_for(*tasks[group[0]][:2], objective, effort, network is not None)
+        pupils = [_pupil(tasks[i], objective, network, plan) for i in group]
+        if not interrupted:
+            train(pupils, optimizer, plan, progress)
         interrupted |= pupils[0].interrupted
         for i, pupil in zip(group, pupils, strict=True):
             flags = {"history": History.of(pupil.rows), "met_nan": pupil.met_nan}
@@ -152,40 +154,27 @@ def _direct(task: _Task, region: Any, objective: str) -> tuple[Field, dict[str, 
         return affine.function.unwrap(), fields
     if td.value.size not in DEGREES:
         return None
-    training, validation = region_points(td, starts, random)
+    groups = starts.training[:4096], starts.validation
+    training, validation = (region_points(td, starts, group, random) for group in groups)
     if isinstance(region, Box):
         training = edge_points(region, td.value.size, random)
     fits = fit_polynomials(td, training[:4096], validation)
     return fits[-1].function, {"history": History.of([fit[1:] for fit in fits])}
 
 
-def _work(td: TD) -> float:
-    """The cost of one solve, relative to that of an MLP with 1,400 weights on 32 states."""
-    return td.value.state_count * td.value.size / 45_000 * (1 if td.value.smoothness else 30)
-
-
-def _pupil(task: _Task, objective: str, network: Any, effort: float) -> Pupil:
+def _pupil(task: _Task, objective: str, network: Any, plan: Plan) -> Pupil:
     td, starts, random = task
-    affordable = min(1500 / _work(td), 2**22 / td.value.size, 16384) * min(1, 4 * effort)
-    starts = starts._replace(training=starts.training[: max(64, int(affordable))])
-    dtype = np.float32 if network is None else np.float64
     # At this h the second-order terms are negligible, and TD still differs measurably from g.
     small = 0.005 * np.abs(np.asarray(td.symmetric.entries)).max() / float(td.h)
     lessons: list[Lesson] = []
     if objective != "residual":
         scale = small if objective == "pde" else max(small, 1)
-        lessons.append(Following(td, starts, dtype, random, scale))
+        lessons.append(Following(td, starts, plan, random, scale))
     if objective != "trajectories":
-        lessons.append(Equation(td, starts, dtype, random, PDE_WEIGHT if lessons else 1))
+        lessons.append(Equation(td, starts, plan, random, PDE_WEIGHT if lessons else 1))
     if network is None:
-        network = cast(initial_network(td.value, *lessons[0].sample(), random), dtype)
-    return Pupil(network, lessons, int(random.integers(2**31)))
-
-
-def _steps(task: _Task, objective: str, effort: float) -> int:
-    """More data supports longer training, and more parameters need it."""
-    wanted = np.clip(max(len(task.starts.training), 3 * task.td.value.size), 1500, 12000)
-    return max(1, int(effort * min(wanted, max(6000 / _work(task.td), 300))))
+        network = initial_network(td.value, plan.by_neuron, *lessons[0].sample(), random)
+    return Pupil(cast(network, plan.dtype), lessons, int(random.integers(2**31)))
 
 
 def _in_float64(network: Any, td: TD) -> Field:

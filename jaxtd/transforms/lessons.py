@@ -1,5 +1,6 @@
 """The data for each objective: how it is made, renewed during training, and validated."""
 
+import dataclasses
 import functools
 import math
 from typing import Any, Protocol
@@ -14,13 +15,14 @@ from ..dynamics.flow import Flow
 from ..dynamics.td import TD
 from ..simulation.simulate import simulate
 from .losses import Residual, Tracking
+from .plan import Plan
 from .sensitivity import sensitivity_for
 from .starts import Starts
 from .transform import each
 
-_GRIDS = 8  # groups of starts, each saved at its own times, so that T sees all times
+_GRIDS = 4  # groups of starts, each saved at its own times, so that T sees all times
 _SAMPLE = 4096
-BATCH, TIMES, TOL = 48, 5, 3e-5
+TOL, GUESS = 3e-5, 0.1
 
 
 class Lesson(Protocol):
@@ -31,7 +33,7 @@ class Lesson(Protocol):
         ...
 
     def loss(self, transform: Wrapped | None) -> Residual | Tracking:
-        """The loss, with its data brought up to date for the current T (None before training)."""
+        """The loss, on new data made for the current T (None before training)."""
         ...
 
     def error(self, transform: Wrapped) -> float:
@@ -50,42 +52,44 @@ def cast(tree: Any, dtype: Any) -> Any:
 
 
 def region_points(
-    td: TD, starts: Starts, random: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Shuffled training and validation points of the region: the starts, or their TD paths."""
+    td: TD, starts: Starts, group: np.ndarray, random: np.random.Generator
+) -> Float[np.ndarray, "point m"]:
+    """The points that some starts stand for: themselves, or their TD paths in random order."""
     if not starts.followed:
-        return starts.training, starts.validation
-    parts = []
-    for group in (starts.training, starts.validation):
-        paths = _solve(td, group, _grids(starts, len(group), random), "td", 1e-4)
-        paths = paths[_finished(paths)]
-        parts.append(random.permutation(paths.reshape(-1, paths.shape[-1])))
-    return parts[0], parts[1]
+        return group
+    paths = _solve(td, group, _grids(starts, len(group), random), "td", 1e-4)
+    return random.permutation(paths[_finished(paths)].reshape(-1, paths.shape[-1]))
 
 
 class Equation:
     """L(T) = 𝒜 at the points of the region."""
 
     def __init__(
-        self, td: TD, starts: Starts, dtype: Any, random: np.random.Generator, weight: float = 1
+        self, td: TD, starts: Starts, plan: Plan, random: np.random.Generator, weight: float = 1
     ) -> None:
-        points, checks = region_points(td, starts, random)
-        skews = np.concatenate([td.skew(x) for x in np.split(points, range(512, len(points), 512))])
+        self._td, self._starts, self._plan, self._random = td, starts, plan, random
+        points = region_points(td, starts, starts.validation, random)[:_SAMPLE]
+        skews = np.asarray(td.skew(points))
         size = np.sqrt(np.mean(skews**2)) or np.float64(1)
-        batch = 256 if weight == 1 else 128
-        data = td.flow("gradient"), points, skews, size, np.float64(weight)
-        self._loss = Residual(*cast(data, dtype), batch=batch)
-        self._checks = cast((checks[:512], td.skew(checks[:512])), dtype)
-        self._sample = points[:_SAMPLE], starts.time_scale * skews[:_SAMPLE]
+        data = td.flow("gradient"), points[:512], skews[:512], size, np.float64(weight)
+        self._checks = Residual(*cast(data, plan.dtype), batch=plan.points)
 
     def sample(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._sample
+        points = self._draw(_SAMPLE)
+        return points, GUESS * self._starts.time_scale * np.asarray(self._td.skew(points))
 
     def loss(self, transform: Wrapped | None) -> Residual:
-        return self._loss
+        points = self._draw(self._plan.new_points)
+        points, skews = cast((points, self._td.skew(points)), self._plan.dtype)
+        return dataclasses.replace(self._checks, points=points, skews=skews)
 
     def error(self, transform: Wrapped) -> float:
-        return float(_relative_residual(self._loss, transform, *self._checks))
+        return float(_relative_residual(self._checks, transform))
+
+    def _draw(self, count: int) -> Float[np.ndarray, "count m"]:
+        group = self._starts.draw(count // 24 if self._starts.followed else count, self._random)
+        points = region_points(self._td, self._starts, group, self._random)
+        return np.resize(points, (count, points.shape[1]))
 
 
 class Following:
@@ -95,59 +99,55 @@ class Following:
     """
 
     def __init__(
-        self, td: TD, starts: Starts, dtype: Any, random: np.random.Generator, scale: float = 1
+        self, td: TD, starts: Starts, plan: Plan, random: np.random.Generator, scale: float = 1
     ) -> None:
-        self._td, self._scale, self._dtype = td.with_h(scale * float(td.h)), scale, dtype
-        self._random, self._times = random, starts.times()
-        checks = starts.validation[: max(32, min(128, 2**15 // td.value.size))]
-        paths = _solve(self._td, checks, self._times[None], "td", 1e-8)
-        sizes = _furthest(_solve(self._td, checks, self._times[None], "gradient", 1e-8) - paths)
-        finished = _finished(sizes)
-        self._check_paths, self._check_sizes = paths[finished], np.maximum(sizes[finished], 1e-12)
+        self._td, self._scale = td.with_h(scale * float(td.h)), scale
+        self._starts, self._plan, self._random = starts, plan, random
+        checks, times = starts.validation[: plan.checks], starts.times()[None]
+        paths = _solve(self._td, checks, times, "td", 1e-8)
+        gaps = _solve(self._td, checks, times, "gradient", 1e-8) - paths
+        finished = _finished(gaps)
+        self._check_paths = paths[finished]
+        self._check_sizes = np.maximum(_furthest(gaps[finished]), 1e-12)
         # The targets are small differences of solutions, so their size sets the tolerance.
         relative = np.median(self._check_sizes / np.maximum(_furthest(self._check_paths), 1e-12))
         self._tolerance = float(np.clip(3 * TOL * relative, 1e-9, TOL))
-        self._grids = _grids(starts, len(starts.training), random)
-        self._paths = _solve(self._td, starts.training, self._grids, "td", self._tolerance)
-        self._starts = starts.training
-        self._flows = self._gradient_flows(self._starts)
-        sizes = _furthest(self._flows - self._paths)
-        self._sizes = np.maximum(sizes, 0.1 * np.median(sizes[_finished(sizes)]) + 1e-12)
 
     def sample(self) -> tuple[np.ndarray, np.ndarray]:
-        starts = self._random.choice(_finished(self._sizes), _SAMPLE)
-        chosen = starts, self._random.integers(self._paths.shape[1], size=_SAMPLE)
-        return self._paths[chosen], (self._flows[chosen] - self._paths[chosen]) / self._scale
+        paths, flows, _ = self._solved(None, max(self._plan.new_starts, self._plan.checks))
+        chosen = tuple(self._random.integers(side, size=_SAMPLE) for side in paths.shape[:2])
+        return paths[chosen], (flows[chosen] - paths[chosen]) / self._scale
 
     def loss(self, transform: Wrapped | None) -> Tracking:
-        value = self._td.value
+        value, plan = self._td.value, self._plan
         form = sensitivity_for(value.state_count, value.size) if value.smoothness else None
-        if transform is not None and form is not None:
-            moved = self._gradient_flows(self._moved(transform, self._starts))
-            finished = np.isfinite(moved).all(axis=(1, 2))
-            self._flows[finished] = moved[finished]
-        # Starts that failed are replaced by others, so that the shapes never change.
-        kept = np.resize(_finished(self._sizes), len(self._sizes))
-        paths, flows, sizes = self._paths[kept], self._flows[kept], self._sizes[kept]
-        data = self._td.flow("gradient"), paths, (flows - paths) / self._scale, sizes / self._scale
-        descent, *data = cast(data, self._dtype)
-        times = self._grids[kept * len(self._grids) // len(kept)]
-        along = form and _sensitivities(form, descent, *cast((flows, times), self._dtype))
-        batch, times = (BATCH, TIMES) if value.size <= 512 else (BATCH // 4, 2 * TIMES)
-        return Tracking(descent, *data, along, batch, times)  # pyright: ignore[reportCallIssue]
+        paths, flows, times = self._solved(form and transform, plan.new_starts)
+        size = np.median(self._check_sizes) / self._scale
+        data = self._td.flow("gradient"), paths, (flows - paths) / self._scale, size
+        descent, *data = cast(data, plan.dtype)
+        along = form and _sensitivities(form, descent, *cast((flows, times), plan.dtype))
+        return Tracking(descent, *data, along, plan.starts, plan.times)  # pyright: ignore[reportCallIssue]
 
     def error(self, transform: Wrapped) -> float:
         z = self._moved(transform, self._check_paths)
-        flows = _solve(self._td, z[:, 0], self._times[None], "gradient", self._tolerance)
+        flows = _solve(self._td, z[:, 0], self._starts.times()[None], "gradient", self._tolerance)
         errors = _furthest(z - flows) / self._check_sizes
         return float(np.median(np.where(np.isnan(errors), np.inf, errors)))
 
     def _moved(self, transform: Wrapped, points: np.ndarray) -> np.ndarray:
-        shifts = np.asarray(each(transform, points.astype(self._dtype)), float)
+        shifts = np.asarray(each(transform, points.astype(self._plan.dtype)), float)
         return points + self._scale * np.where(np.isfinite(shifts), shifts, 0)
 
-    def _gradient_flows(self, starts: np.ndarray) -> np.ndarray:
-        return _solve(self._td, starts, self._grids, "gradient", self._tolerance)
+    def _solved(self, transform: Wrapped | None, count: int) -> tuple[np.ndarray, ...]:
+        """TD from new starts θ₀, the gradient flow from their z₀, and the times of each."""
+        starts = self._starts.draw(count, self._random)
+        grids = _grids(self._starts, count, self._random)
+        moved = starts if transform is None else self._moved(transform, starts)
+        paths = _solve(self._td, starts, grids, "td", self._tolerance)
+        flows = _solve(self._td, moved, grids, "gradient", self._tolerance)
+        # Starts that failed are replaced by others, so that the shapes never change.
+        kept = np.resize(_finished(flows - paths), count)
+        return paths[kept], flows[kept], grids[kept * len(grids) // count]
 
 
 def _grids(starts: Starts, count: int, random: np.random.Generator) -> np.ndarray:
@@ -188,9 +188,9 @@ def _finished(results: np.ndarray) -> np.ndarray:
 
 
 @jax.jit
-def _relative_residual(loss: Residual, transform: Wrapped, points: Array, skews: Array) -> Array:
-    scale = loss.size / (jnp.sqrt(jnp.mean(skews**2)) + 1e-30)
-    return scale * loss.relative(transform.unwrap(), points, skews)
+def _relative_residual(loss: Residual, transform: Wrapped) -> Array:
+    scale = loss.size / (jnp.sqrt(jnp.mean(loss.skews**2)) + 1e-30)
+    return scale * loss.relative(transform.unwrap(), loss.points, loss.skews)
 
 
 @functools.partial(jax.jit, static_argnums=0)

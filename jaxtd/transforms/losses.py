@@ -37,7 +37,7 @@ class Residual(eqx.Module):
 
 
 class Tracking(eqx.Module):
-    """‖θ + T(θ) − g(z₀)‖ along trajectories, relative to how far each strays with T = 0.
+    """‖θ + T(θ) − g(z₀)‖ along trajectories, relative to how far they stray with T = 0.
 
     `targets` is g − θ for the gradient flows g last solved. Since then z₀ = θ₀ + T(θ₀) has
     drifted, and `sensitivity` moves g with it. That frees T(θ₀), which is what lets T match the
@@ -47,7 +47,7 @@ class Tracking(eqx.Module):
     descent: Flow
     paths: Float[Array, "start time m"]
     targets: Float[Array, "start time m"]
-    sizes: Float[Array, " start"]
+    size: Float[Array, ""]
     sensitivity: ByMatrices | ByKernel | None
     batch: int = eqx.field(static=True)
     times: int = eqx.field(static=True)
@@ -58,17 +58,17 @@ class Tracking(eqx.Module):
         strata = jnp.arange(self.times) + jax.random.uniform(time_key, (self.batch, self.times))
         later = (strata * (self.paths.shape[1] - 1) / self.times).astype(int)
         chosen = starts, jnp.pad(1 + later, ((0, 0), (1, 0)))
-        points, sizes = self.paths[chosen], self.sizes[starts]
+        points = self.paths[chosen]
         if NOISE:
             noise = jax.random.normal(noise_key, points.shape, points.dtype).at[:, 0].set(0)
-            points += NOISE * sizes[..., None] / points.shape[-1] ** 0.5 * noise
+            points += NOISE * self.size / points.shape[-1] ** 0.5 * noise
         shifts = jax.vmap(transform)(points.reshape(-1, points.shape[-1])).reshape(points.shape)
         misses = shifts - self.targets[chosen]
         drift, misses = misses[:, :1], misses[:, 1:]
 
         def mean_length(vectors: Array) -> Float[Array, ""]:
             # Lengths, not their squares, so that a few hard starts don't take over.
-            return jnp.mean(jnp.sqrt(jnp.sum((vectors / sizes[..., None]) ** 2, -1) + 1e-8))
+            return jnp.mean(jnp.sqrt(jnp.sum((vectors / self.size) ** 2, -1) + 1e-8))
 
         if self.sensitivity is None:
             return mean_length(misses) + mean_length(drift) / self.times

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ..values.value import Value
-from .neurons import Neurons, has_neurons, neurons
+from .neurons import Neurons, neurons
 from .shifts import Affine
 
 
@@ -75,7 +75,7 @@ class ShiftNetwork(eqx.Module):
 
     def __call__(self, theta: Float[Array, " m"]) -> Float[Array, " m"]:
         scales, weights = self.scales, self.weights
-        observed, units = observe(self.value, theta)
+        observed, units = observe(self.value, weights.neurons is not None, theta)
         pairs = zip(scales.observations, observed, strict=True)
         context = weights.blocks[0](weights.read(jnp.hstack([whiten(x) for whiten, x in pairs])))
         if units is None or weights.neurons is None:
@@ -94,10 +94,12 @@ class ShiftNetwork(eqx.Module):
         return scales.size * (weights.write(context) @ scales.directions + by_neuron)
 
 
-def observe(value: Value, theta: Float[Array, " m"]) -> tuple[list[Array], Neurons | None]:
+def observe(
+    value: Value, by_neuron: bool, theta: Float[Array, " m"]
+) -> tuple[list[Array], Neurons | None]:
     """What the context reads (V, θ and, for an MLP, its tangent kernel), and an MLP's neurons."""
     observed = [value(theta).astype(theta.dtype), theta]
-    if not has_neurons(value):
+    if not by_neuron:
         return observed, None
     units = neurons(value, theta)
     return [*observed, units.kernel()], units

@@ -25,6 +25,15 @@ class Starts(NamedTuple):
     followed: bool
     horizon: float
     time_scale: float
+    independent: bool
+
+    def draw(self, count: int, random: np.random.Generator) -> Float[np.ndarray, "count m"]:
+        """Starts to train on. Where parameters vary independently, each comes from any start.
+
+        That makes new starts from the same distribution, so T can't memorise the given ones.
+        """
+        shape = (count, self.training.shape[1] if self.independent else 1)
+        return np.take_along_axis(self.training, random.integers(len(self.training), size=shape), 0)
 
     def times(self) -> Float[np.ndarray, " time"]:
         """The times at which gain is measured."""
@@ -49,9 +58,10 @@ def split_region(td: TD, region: Any, random: np.random.Generator) -> Starts:
         bad = validation[np.argmin(np.isfinite(speeds))]
         raise ValueError(f"The TD field is not finite at θ = {bad}, which is in the region.")
     moving = speeds > 0
-    scale = float(np.median(np.abs(energies[moving]) / speeds[moving])) if moving.any() else 1.0
-    horizon = region.horizon if followed else 100 * scale
-    return Starts(training, validation, held_out, followed, horizon, scale)
+    scales = np.abs(energies[moving]) / speeds[moving] if moving.any() else np.ones(1)
+    scale, slow = np.quantile(scales, [0.5, 0.9]).tolist()
+    horizon = region.horizon if followed else 100 * slow
+    return Starts(training, validation, held_out, followed, horizon, scale, _uncorrelated(training))
 
 
 def edge_points(box: Box, size: int, random: np.random.Generator) -> Float[np.ndarray, "point m"]:
@@ -73,6 +83,19 @@ def _points(td: TD, region: Any, random: np.random.Generator) -> np.ndarray:
             raise ValueError(f"The sampler must give one θ of shape ({size},), not {drawn}.")
         region = jax.vmap(region)(keys)
     return np.asarray(td.value.checked("region", region)).reshape(-1, size)
+
+
+def _uncorrelated(points: np.ndarray) -> bool:
+    """Whether the correlations between parameters are no larger than chance would make them."""
+    varying = points[:2048, points[:2048].std(axis=0) > 0]
+    count, size = varying.shape
+    if count < 32 or size < 2:
+        return False
+    unit = (varying - varying.mean(axis=0)) / varying.std(axis=0) / count**0.5
+    gram = unit.T @ unit if size < count else unit @ unit.T
+    pairs = size * (size - 1) / 2
+    chi_squared = (count - 1) * (np.sum(gram**2) - size) / 2
+    return bool(chi_squared < pairs + 6 * (2 * pairs) ** 0.5)
 
 
 @jax.jit

@@ -2,7 +2,11 @@
 
 import dataclasses
 import functools
+import itertools
+import math
+import operator
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -14,12 +18,13 @@ from jaxtyping import Array, PyTree
 
 from ..base.progress import progress_bar
 from ..base.wrapped import Wrapped
+from ..simulation.blocks import one_blas_thread
 from .lessons import Lesson
 from .network import ShiftNetwork
+from .plan import Plan
 from .soap import scale_by_soap
 
-_STAGES = 20  # each ends with a validation
-_RENEWALS = (2, 4, 7, 10, 13, 17)  # the stages that begin with new solves of the gradient flow
+_CHECKS = 16  # validations in a run, at most
 RATE, DECAY = 2e-3, 0.0
 
 
@@ -49,35 +54,54 @@ class _State(NamedTuple):
     optimiser: PyTree
 
 
-def train(pupils: Sequence[Pupil], optimizer: Any, steps: int, progress: bool | None) -> None:
-    """Train each pupil's network for `steps`. After a NaN or Ctrl-C, each keeps its best state."""
+def train(pupils: Sequence[Pupil], optimizer: Any, plan: Plan, progress: bool | None) -> None:
+    """Train each pupil's network. After a NaN or Ctrl-C, each keeps its best state.
+
+    While one thread takes a stage's steps, this one validates and solves for the next stage's data.
+    """
     weights, fixed = zip(*(_partition(pupil.best) for pupil in pupils), strict=True)
     state = _start(optimizer, _stack(weights))
     rest, seeds = _stack([Wrapped(part) for part in fixed]), np.array([p.seed for p in pupils])
-    networks, losses = [pupil.best for pupil in pupils], None
-    bounds = np.unique(np.linspace(0, steps, _STAGES + 1).astype(int))
-    with progress_bar("Learning T", steps, progress) as bar:
+    networks, means = [pupil.best for pupil in pupils], np.full(len(pupils), np.nan)
+    bounds = np.linspace(0, plan.steps, plan.stages + 1).astype(int)
+
+    def new_losses(trained: bool) -> PyTree:
+        current = [Wrapped(network) if trained else None for network in networks]
+        pairs = zip(pupils, current, strict=True)
+        return _stack([[lesson.loss(now) for lesson in pupil.lessons] for pupil, now in pairs])
+
+    def validate(step: int) -> None:
+        for pupil, network, mean in zip(pupils, networks, means, strict=True):
+            if not pupil.met_nan:
+                pupil.validate(network, step, mean)
+
+    def advance(*arguments: Any) -> tuple[_State, Array]:
+        with jax.enable_x64(True):  # The caller's setting may be local to its thread.
+            return jax.block_until_ready(_advance(optimizer, *arguments, plan.steps))
+
+    bar = progress_bar("Learning T", plan.steps, progress)
+    with bar, ThreadPoolExecutor(1) as worker, one_blas_thread():
         try:
-            for pupil in pupils:
-                pupil.validate(pupil.best, 0, np.nan)
-            for stage, (first, last) in enumerate(zip(bounds, bounds[1:], strict=False)):
-                if stage == 0 or stage in _RENEWALS:
-                    current = [Wrapped(network) if stage else None for network in networks]
-                    pairs = zip(pupils, current, strict=True)
-                    losses = _stack([[each.loss(now) for each in p.lessons] for p, now in pairs])
-                state, means = _advance(optimizer, state, rest, losses, seeds, first, last, steps)
+            losses = new_losses(trained=False)
+            for stage, (first, last) in enumerate(itertools.pairwise(bounds)):
+                stepping = worker.submit(advance, state, rest, losses, seeds, first, last)
+                if stage % math.ceil(plan.stages / _CHECKS) == 0:
+                    validate(first)
+                if last < plan.steps:
+                    losses = new_losses(trained=stage > 0)
+                state, means = stepping.result()
                 averages, means = jax.device_get((state.average, means))
                 for i, pupil in enumerate(pupils):
-                    average = jax.tree.map(lambda x, i=i: x[i], averages)
-                    finite = all(np.isfinite(x).all() for x in jax.tree.leaves((average, means[i])))
-                    pupil.met_nan |= not finite
+                    average = jax.tree.map(operator.itemgetter(i), averages)
+                    leaves = jax.tree.leaves((average, means[i]))
+                    pupil.met_nan |= not all(np.isfinite(leaf).all() for leaf in leaves)
                     if not pupil.met_nan:
                         networks[i] = eqx.combine(jax.device_put(average), fixed[i])
-                        pupil.validate(networks[i], last, means[i])
                 if all(pupil.met_nan for pupil in pupils):
                     break
                 bar.set_postfix_str(f"error {max(p.best_error for p in pupils):.3g}", refresh=False)
                 bar.update(last - first)
+            validate(plan.steps)
         except KeyboardInterrupt:
             for pupil in pupils:
                 pupil.interrupted = True
