@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from . import init, inspect, run
+from . import init, inspect, reproduce, run
 
 _INTERRUPTED = 130  # 128 + SIGINT, as shells report it
 
@@ -41,7 +41,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=importlib.metadata.version("jaxtd"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, module in {"run": run, "init": init, "inspect": inspect}.items():
+    modules = {"run": run, "init": init, "inspect": inspect, "reproduce": reproduce}
+    for name, module in modules.items():
         summary = str(module.__doc__).partition(": ")[2]
         command = commands.add_parser(name, help=summary, description=summary)
         module.add_arguments(command)

@@ -89,3 +89,26 @@ def test_the_gap_is_refused_where_runs_fail():
     assert "no sampled run fails" in repr(claim.failed) and claim.bound is None
     with pytest.raises(ValueError, match="two different sizes"):
         jaxtd.sampling_gap(linear(), np.ones(3), 1, [0.01], key=KEY)
+
+
+def test_a_linear_part_plus_a_homogeneous_one_nears_the_projection_of_the_true_values():
+    rng = np.random.default_rng(0)
+    features, mixing = rng.normal(size=(2, 8, 2))
+    value = jaxtd.Formula(lambda x: features @ x[:2] + (mixing @ x[2:]) ** 3, 4)
+    theta = rng.normal(size=(200, 4)) * np.geomspace(0.1, 10, 200)[:, None]
+    for seed in range(6):
+        mrp = linear(seed).process
+        td, masses, target = TD(mrp, value), np.asarray(mrp.stationary), np.asarray(mrp.true_values)
+        best = np.linalg.solve(features.T * masses @ features, features.T * masses @ target)
+        left = (np.eye(8) - 0.9 * np.asarray(mrp.transitions)) @ (target - features @ best)
+        claim = jaxtd.homogeneous_bound(td, theta, linear=2)
+        assert_allclose([claim["degree"], claim.bound], [3, 10 * (left**2 @ masses) ** 0.5])
+        # The derivative of ‖θ₁ − best‖²/2 + ‖θ₂‖²/(2k) along the flow.
+        growth = np.sum(np.c_[theta[:, :2] - best, theta[:, 2:] / 3] * td.field(theta), axis=1)
+        size = claim.measure(theta)
+        assert np.any(size > claim.bound)
+        assert np.all(growth <= -0.1 * size * (size - claim.bound) + 1e-9)
+    assert "homogeneous" in repr(jaxtd.homogeneous_bound(td, theta).failed)
+    assert "Φθ₁ + f(θ₂)" in repr(jaxtd.homogeneous_bound(td, theta, linear=3).failed)
+    with pytest.raises(ValueError, match="linear is 4"):
+        jaxtd.homogeneous_bound(td, theta, linear=4)

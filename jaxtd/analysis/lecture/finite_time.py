@@ -57,7 +57,7 @@ def finite_time_bound(
     elif step_size not in ("robust", "decaying"):
         raise ValueError(f'step_size must be a number, "robust" or "decaying", not {step_size!r}.')
     radius = None if radius is None else positive_number("radius", radius)
-    markov, name = sampling == "markov", f"Bhandari, Russo and Singal, {sampling} sampling"
+    markov, name = sampling == "markov", f"{sampling.capitalize()} sampling bound"
     if found is None:
         return Claim(name, assumptions)
 

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array
 from scipy.sparse import csr_array
 
+from ...base.checks import count
 from ...dynamics.td import TD
 from ...processes.process import Process
 from ...values.value import Value
@@ -45,7 +46,7 @@ def conditioning_test(td: TD, theta: Any) -> Claim:
 
     Result: `rate`. Facts: `rho`, and `condition`, K's condition number at each point.
     """
-    name, points = "Brandfonbrener and Bruna, conditioning", _points(td, theta)
+    name, points = "Conditioning test", _points(td, theta)
     support, symmetric, _ = _parts(td)
     facts: dict[str, Any] = {"rho": reversibility_coefficient(td)}
     enough = Assumption("there is a parameter for each state", td.value.size, "≥", support.size)
@@ -76,20 +77,31 @@ def conditioning_test(td: TD, theta: Any) -> Claim:
     )
 
 
-def homogeneous_bound(td: TD, theta: Any) -> Claim:
+def homogeneous_bound(td: TD, theta: Any, *, linear: int = 0) -> Claim:
     """If V(cθ) = cᵏV(θ) for c > 0, then liminf ‖V(θ(t))‖_μ ≤ ‖(I − γP)V*‖_μ/(1 − γ) from any start.
 
     ‖θ‖ falls whenever ‖V‖_μ is above the bound. ReLU networks without biases are such models.
     Homogeneity is tested by Euler's identity ∇V·θ = kV at the points `theta` [..., m], so unless V
     is linear this is an estimate. For n-step TD and TD(λ), I − γP is D⁻¹A and γ is their κ.
 
+    With `linear=p`, V may be Φθ₁ + f(θ₂), where θ₁ is the first p parameters and f is homogeneous.
+    For the μ-weighted projection Π onto Φ, liminf ‖V − ΠV*‖_μ ≤ ‖(I − γP)(V* − ΠV*)‖_μ/(1 − γ).
+
     Fact: `degree`, k.
     """
-    name, points = "Brandfonbrener and Bruna, homogeneous models", _points(td, theta)
+    name, points = "Homogeneous bound", _points(td, theta)
     assumptions, policy = on_policy(td)
-    degree = 1.0
+    if count("linear", linear, 0) >= td.value.size:
+        raise ValueError(f"linear is {linear}, but must be below m = {td.value.size}.")
+    degree, rest = 1.0, points * (np.arange(td.value.size) >= linear)
+    features = np.zeros((td.value.state_count, 0))
+    if linear:
+        features = np.asarray(_jacobian(td.value, points[0]))[:, :linear]
+        whole, parts = _values(td, points), points[:, :linear] @ features.T + _values(td, rest)
+        defect = np.abs(whole - parts).max() / (np.abs(whole).max() or 1)
+        assumptions.append(Assumption("V is Φθ₁ + f(θ₂)", defect, "≤", 1e-9, not is_linear(td)))
     if not is_linear(td):
-        values, slopes = map(np.asarray, _along_rays(td.value, points))
+        values, slopes = map(np.asarray, _along_rays(td.value, rest))
         with np.errstate(divide="ignore", invalid="ignore"):
             scale = np.maximum(np.abs(values), np.abs(slopes)).max(axis=1, keepdims=True)
             values, slopes = (part / np.where(scale, scale, 1) for part in (values, slopes))
@@ -99,19 +111,18 @@ def homogeneous_bound(td: TD, theta: Any) -> Claim:
         assumptions.append(Assumption("its degree k is positive", degree, ">", 1e-9, True))
     if policy is None:
         return Claim(name, assumptions, facts={"degree": degree})
-    masses = policy.masses
-    pulls = (td.symmetric.matrix() + float(td.h) * td.rotation.matrix()) @ np.asarray(
-        td.process.true_values
-    )
+    masses, target = policy.masses, np.asarray(td.process.true_values)
+    fit = features @ np.linalg.lstsq(features * masses[:, None] ** 0.5, target * masses**0.5)[0]
+    pulls = (td.symmetric.matrix() + float(td.h) * td.rotation.matrix()) @ (target - fit)
     bound = np.linalg.norm(pulls[masses > 0] / masses[masses > 0] ** 0.5) / (1 - policy.contraction)
     return Claim(
         name,
         assumptions,
-        "‖V(θ)‖_μ",
+        "‖V(θ) − ΠV*‖_μ" if linear else "‖V(θ)‖_μ",
         bound,
         facts={"degree": degree},
         curve=lambda _: bound,
-        observe=lambda theta: np.sqrt(_values(td, theta) ** 2 @ masses),
+        observe=lambda theta: np.sqrt((_values(td, theta) - fit) ** 2 @ masses),
         sense="liminf",
     )
 
@@ -146,6 +157,11 @@ def _values(td: TD, theta: np.ndarray) -> np.ndarray:
     td.value.checked("theta", np.nan_to_num(theta))
     values = np.asarray(_along_rays(td.value, theta.reshape(-1, td.value.size))[0])
     return values.reshape(*theta.shape[:-1], -1)
+
+
+@jax.jit
+def _jacobian(value: Value, theta: Any) -> Array:
+    return value.jacobian(theta)
 
 
 @jax.jit

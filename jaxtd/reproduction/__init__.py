@@ -1,0 +1,1 @@
+"""The results of both papers, and those they build on, each checked by a computation."""

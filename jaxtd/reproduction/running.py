@@ -1,0 +1,67 @@
+"""Running the checks, and saving their table and figures."""
+
+import csv
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from ..base.files import replacing
+from ..plots.canvas import save
+from . import lecture, linear_case, nonlinear_case, related, transformation
+from .rows import Check, Entries, Finding, Picture, Row
+
+CHECKS: tuple[Check, ...] = (
+    linear_case.flows,
+    transformation.general_flow,
+    transformation.example,
+    transformation.example_equilibria,
+    linear_case.existence,
+    linear_case.ultimate_bound,
+    linear_case.linear_remainder,
+    linear_case.largest_h,
+    nonlinear_case.example_bound,
+    nonlinear_case.learned_bound,
+    nonlinear_case.energy_offset,
+    nonlinear_case.kernel,
+    nonlinear_case.operators,
+    lecture.algorithm,
+    lecture.lemmas,
+    lecture.mean_rate,
+    lecture.sampled_flow,
+    related.finite_time,
+    related.geometry,
+    related.divergence,
+    related.other_algorithms,
+)
+
+
+def reproduce(
+    checks: Iterable[Check], out: str | os.PathLike[str], keep_going: bool = True
+) -> Iterator[Row]:
+    """Yield each row once it is computed, and write `reproduction.csv` and `figures/` in `out`.
+
+    A check that raises an error gives a row that disagrees, unless `keep_going` is false.
+    """
+    folder, rows = Path(out), []
+    (folder / "figures").mkdir(parents=True, exist_ok=True)
+    for check in checks:
+        for entry in _guarded(check) if keep_going else check():
+            if isinstance(entry, Picture):
+                save(entry.ax, folder / "figures" / entry.name)
+            else:
+                rows.append(entry.cells())
+                yield entry
+    # Spreadsheets need the byte-order mark to read θ.
+    with (
+        replacing(folder / "reproduction.csv") as path,
+        path.open("w", encoding="utf-8-sig", newline="") as file,
+    ):
+        csv.writer(file).writerows([rows[0].keys(), *(row.values() for row in rows)])
+
+
+def _guarded(check: Check) -> Entries:
+    try:
+        yield from check()
+    except Exception as error:
+        failure = Finding(f"{type(error).__name__}: {error}", False)
+        yield Row(check.__name__, "The check runs to its end", [failure])
