@@ -47,7 +47,7 @@ def narrow() -> tuple[TD, Float[np.ndarray, " 9"]]:
     model = eqx.nn.MLP(2, "scalar", 2, 1, jnp.tanh, key=model_key)
     value = Network(model, jax.random.normal(feature_key, (32, 2)))
     theta, moves = 3 * np.asarray(value.flatten(model)), garnet(32, 3, key=chain_key).transitions
-    values = np.asarray(value(theta))
+    values = np.asarray(value(jnp.asarray(theta)))
     return TD(MRP(moves, values - 0.9 * (moves @ values), 0.9), value), theta
 
 
