@@ -2,12 +2,11 @@
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.sparse.linalg import gmres
 from jaxtyping import Array, Float
 
 from ..dynamics.bracket import Field
 
-_DENSE_SIZE = 32
+_REMEMBERED, _ITERATIONS, _TOLERANCE = 32, 200, 1e-5
 
 
 def pull_back(
@@ -15,17 +14,39 @@ def pull_back(
 ) -> Float[Array, " m"]:
     """(I + DT(θ))⁻¹·vector to four digits, or infinite where I + DT is too near singular."""
     _, derivative = jax.linearize(transform, theta)
-    length = jnp.linalg.norm(vector)
-    unit = vector / jnp.where(length > 0, length, 1)
 
     def stretch(x: Array) -> Array:
         return x + derivative(x)
 
-    if theta.size <= _DENSE_SIZE:
-        solution = jnp.linalg.solve(jax.vmap(stretch, out_axes=1)(jnp.eye(theta.size)), unit)
-    else:
-        solution, _ = gmres(
-            stretch, unit, tol=1e-5, restart=32, maxiter=6, solve_method="incremental"
+    solution, solved = jax.lax.custom_linear_solve(stretch, vector, _solve, _solve, has_aux=True)
+    return jnp.where(solved, solution, jnp.inf)
+
+
+def _solve(product: Field, target: Float[Array, " m"]) -> tuple[Float[Array, " m"], Array]:
+    """Generalised conjugate residuals. JAX's GMRES is its equal, but calls LAPACK in a batch."""
+    memory, length = min(target.size, _REMEMBERED), jnp.linalg.norm(target)
+
+    def iterate(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        solution, miss, directions, images, count = state
+        image = product(miss)
+        overlaps = images @ image
+        direction, image = miss - overlaps @ directions, image - overlaps @ images
+        size = jnp.linalg.norm(image)
+        # A direction that the matrix all but removes would make the solution rounding noise.
+        size = jnp.where(size > 1e-12 * jnp.linalg.norm(direction), size, jnp.nan)
+        direction, image = direction / size, image / size
+        oldest = (jnp.arange(memory) == count % memory)[:, None]
+        directions, images = (
+            jnp.where(oldest, direction, directions),
+            jnp.where(oldest, image, images),
         )
-    solved = jnp.linalg.norm(stretch(solution) - unit) <= 1e-4
-    return length * jnp.where(solved, solution, jnp.where(length > 0, jnp.inf, 0))
+        step = image @ miss
+        return solution + step * direction, miss - step * image, directions, images, count + 1
+
+    def unfinished(state: tuple[Array, ...]) -> Array:
+        return (jnp.linalg.norm(state[1]) > _TOLERANCE * length) & (state[4] < _ITERATIONS)
+
+    empty = jnp.zeros((memory, target.size), target.dtype)
+    start = jnp.zeros_like(target), target, empty, empty, 0
+    solution, miss, *_ = jax.lax.while_loop(unfinished, iterate, start)
+    return solution, jnp.linalg.norm(miss) <= _TOLERANCE * length

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from ..base.lapack import in_small_batches
 from .low_rank import LowRank
 
 _ITERATIONS = 4
@@ -62,12 +63,13 @@ class Chord(eqx.Module):
         rank's size is factored. Returns d, the factor by which the iteration was seen to contract
         (0 if it needed one step, infinite if it failed), and the chord for the next step.
         """
-        factors = jax.scipy.linalg.lu_factor(jnp.eye(len(self.core)) / weight - self.core_gram)
+        matrix = jnp.eye(len(self.core)) / weight - self.core_gram
+        factors = in_small_batches(jax.scipy.linalg.lu_factor)(matrix)
 
         def iterate(state: tuple[Array, ...]) -> tuple[Array, ...]:
             correction, count, last, rate, _ = state
             miss = defect(correction)
-            within = jax.scipy.linalg.lu_solve(factors, self.core @ (self.basis @ miss))
+            within = in_small_batches(_substitute)(*factors, self.core @ (self.basis @ miss))
             change = miss + within @ self.basis
             length = size(change)
             rate = jnp.where(count > 0, jnp.maximum(0.3 * rate, length / last), rate)
@@ -85,3 +87,7 @@ class Chord(eqx.Module):
         # contraction also holds the step back.
         credit = self.credit - jnp.where(converged, 0.5 * count - 0.3 + (seen > 0.4), 8)
         return correction, seen, dataclasses.replace(self, credit=credit, rate=rate)
+
+
+def _substitute(factors: Array, pivots: Array, vector: Array) -> Array:
+    return jax.scipy.linalg.lu_solve((factors, pivots), vector)

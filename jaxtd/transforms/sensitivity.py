@@ -4,6 +4,7 @@ The change v obeys v̇ = −D𝒮·v. It is advanced between a few dozen stored 
 of its size. That is enough, since v is only how far z₀ has drifted since the last true solve.
 """
 
+from functools import partial
 from typing import Self
 
 import equinox as eqx
@@ -11,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from ..base.lapack import in_small_batches
 from ..dynamics.flow import Flow
 
 _MAX_SIZE, _MAX_STATES = 64, 128
@@ -26,7 +28,9 @@ class ByMatrices(eqx.Module):
         """The sensitivity of `path`, a trajectory of `flow` at the times `ts`."""
         jacobians = jax.vmap(jax.jacfwd(flow))((path[1:] + path[:-1]) / 2).astype(path.dtype)
         steps = jnp.diff(ts)[:, None, None] * jacobians
-        return cls(jax.scipy.linalg.expm(steps, max_squarings=32))
+        return cls(
+            jax.vmap(in_small_batches(partial(jax.scipy.linalg.expm, max_squarings=24)))(steps)
+        )
 
     def __call__(self, flow: Flow, change: Float[Array, " m"]) -> Float[Array, "interval m"]:
         return jax.lax.scan(lambda v, matrix: (matrix @ v,) * 2, change, self.maps)[1]
@@ -51,7 +55,7 @@ class ByKernel(eqx.Module):
         def inverse(point: Array, weight: Array) -> Array:
             jacobian = flow.value.jacobian(point)
             matrix = identity / weight + symmetric @ (jacobian @ jacobian.T)
-            return jnp.linalg.solve(matrix, symmetric).astype(path.dtype)
+            return in_small_batches(jnp.linalg.solve)(matrix, symmetric).astype(path.dtype)
 
         return cls(path[1:], ratios, weights, jax.vmap(inverse)(path[1:], weights))
 

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
+from ..base.lapack import in_small_batches
+
 _MOMENTUM, _MEMORY = 0.95, 0.99
 _REFRESH = 25  # steps between eigendecompositions
 _MAX_SIDE = 512  # a longer axis keeps its own basis
@@ -64,7 +66,7 @@ def _gram(gradient: Array, axis: int) -> Array:
 
 def _eigenbasis(gram: Array) -> Array:
     floor = 1e-7 * jnp.eye(len(gram), dtype=gram.dtype)
-    return jnp.linalg.eigh(gram / (jnp.trace(gram) + 1e-30) + floor)[1]
+    return in_small_batches(jnp.linalg.eigh)(gram / (jnp.trace(gram) + 1e-30) + floor)[1]
 
 
 def _rotated(x: Array, bases: dict[int, Array]) -> Array:
