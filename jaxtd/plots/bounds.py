@@ -16,14 +16,15 @@ def bound(
     claims: Claim | list[Claim],
     run: Any,
     *,
-    average: bool = False,
+    average: bool | None = None,
     problem: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """The bound of a claim, or of several on one quantity, against that quantity along a run.
 
-    `run` comes from `simulate`, `compare` or `sample`, and `average` takes the last's running mean.
-    The legend says where a bound is exceeded. A claim that does not apply gets no curve.
+    `run` comes from `simulate`, `compare` or `sample`. `average` takes the last's running mean, as
+    a claim about that mean does by default. The legend says where a bound is exceeded.
+    A claim that does not apply gets no curve.
     """
     claims = list(claims) if isinstance(claims, list | tuple) else [claims]
     if not claims or not all(isinstance(claim, Claim) for claim in claims):
@@ -36,6 +37,10 @@ def bound(
     ax = prepared(ax, "step" if clock == "step" else "time $t$", marks.plain(quantity))
     ax.set_yscale("log")
 
+    if average is None:
+        average = any(claim.results.get("averaged") for claim in claims)
+    if average and not has(run, "average"):
+        raise ValueError("run has no running mean of θ to measure: sample it with average=True.")
     rows = np.full((1, times.size), np.nan)
     if measuring := [claim for claim in claims if claim.observe or claim.applies]:
         path = starts.raw("average" if average else "theta" if has(run, "theta") else "td")

@@ -1,4 +1,4 @@
-"""Distance, energy and remainder against time, with bands over the starts."""
+"""Distance, energy and remainder against time, on a log axis if the times are log-spaced."""
 
 from typing import Any
 
@@ -20,14 +20,15 @@ def distance(
     `in_theta`, z's distance is pulled back through (I + DT)⁻¹.
     """
     each = {name: Starts(one, problem) for name, one in named(result).items()}
-    first, field = (
-        next(iter(each.values())),
-        "distance_in_theta" if in_theta else "transformed_distance",
-    )
-    ax = _over_time(ax, "distance to the gradient flow" + r", in $\theta$" * in_theta)
-    marks.band(ax, first.ts, first.finished("distance"), marks.TD, r"TD, $\theta$")
+    first = next(iter(each.values()))
+    field = "distance_in_theta" if in_theta else "transformed_distance"
+    curves = [(first, "distance", marks.TD, r"TD, $\theta$")]
     for i, (name, starts) in enumerate(each.items()):
-        marks.band(ax, starts.ts, starts.finished(field), marks.nth(i), f"transformed, $z${name}")
+        curves.append((starts, field, marks.nth(i), f"transformed, $z${name}"))
+    ax = _over_time(ax, first.ts, "distance to the gradient flow" + r", in $\theta$" * in_theta)
+    for starts, name, style, label in curves:
+        # At time 0 a distance is rounding alone, which would stretch the axis down to 1e-16.
+        marks.band(ax, starts.ts, starts.finished(name) * (starts.ts > 0), style, label)
     return _finish(ax, {name: starts.ok for name, starts in each.items()})
 
 
@@ -39,7 +40,7 @@ def energy(result: Any, td: TD, *, problem: int | None = None, ax: Axes | None =
         ("transformed", marks.TRANSFORMED, "transformed, $z$"),
         ("gradient", marks.GRADIENT, "gradient flow"),
     ]
-    ax = _over_time(ax, "energy $E$")
+    ax = _over_time(ax, starts.ts, "energy $E$")
     for name, style, label in (
         [("theta", marks.TD, r"$\theta$")] if has(result, "theta") else curves
     ):
@@ -56,16 +57,19 @@ def remainder(result: Any, *, problem: int | None = None, ax: Axes | None = None
     """‖R^h‖ against time, beside its two parts: T's defect and the second-order term."""
     starts = Starts(result, problem)
     parts = {"remainder": "whole", "second_order": "second-order part", "defect": "defect of $T$"}
-    ax = _over_time(ax, r"remainder $\|R^h\|$")
+    ax = _over_time(ax, starts.ts, r"remainder $\|R^h\|$")
     for i, (name, label) in enumerate(parts.items()):
         sizes = np.linalg.norm(starts.finished(name), axis=-1)
         marks.band(ax, starts.ts, sizes, marks.nth(i), label)
     return _finish(ax, {"": starts.ok})
 
 
-def _over_time(ax: Axes | None, quantity: str) -> Axes:
+def _over_time(ax: Axes | None, ts: np.ndarray, quantity: str) -> Axes:
     ax = prepared(ax, "time $t$", quantity)
     ax.set_yscale("log")
+    strides = np.diff(np.log(ts[ts > 0]))
+    if strides.size > 1 and strides[0] > 0 and np.allclose(strides, strides[0], rtol=1e-3):
+        ax.set_xscale("log")
     return ax
 
 

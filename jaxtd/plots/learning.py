@@ -5,11 +5,14 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
+from matplotlib.ticker import MaxNLocator
 
 from ..base.checks import count
 from ..dynamics.bracket import Field
 from ..dynamics.regions import Box
 from ..dynamics.td import TD
+from ..transforms.shifts import Chebyshev
+from ..transforms.transform import Transform
 from . import marks
 from .canvas import prepared
 from .results import field, named
@@ -18,11 +21,15 @@ from .results import field, named
 def training(transform: Any, *, ax: Axes | None = None) -> Axes:
     """The training and validation error of a learned T, or a dict of them by name, against step.
 
-    A star marks the least validation error.
+    A polynomial T is drawn against its degree. A star marks the least validation error.
     """
-    ax, notes = prepared(ax, "step", "relative error"), []
+    each = named(transform)
+    if len(clocks := {_clock(one) for one in each.values()}) > 1:
+        raise ValueError("transform mixes polynomials and networks: give each kind its own axes.")
+    ax, notes = prepared(ax, clocks.pop(), "relative error"), []
     ax.set_yscale("log")
-    for i, (name, one) in enumerate(named(transform).items()):
+    ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+    for i, (name, one) in enumerate(each.items()):
         report = getattr(one, "report", one)
         history = getattr(report, "history", report)
         steps, trained, validated = (field(history, k) for k in ("step", "training", "validation"))
@@ -40,6 +47,11 @@ def training(transform: Any, *, ax: Axes | None = None) -> Axes:
         notes += [text + name for flag, text in endings.items() if getattr(report, flag, False)]
     marks.legend(ax, "\n".join(["star: least validation error", *notes]))
     return ax
+
+
+def _clock(transform: Any) -> str:
+    fitted = isinstance(transform, Transform) and isinstance(transform.function.unwrap(), Chebyshev)
+    return "degree of the polynomial" if fitted else "step"
 
 
 def residual(

@@ -57,9 +57,10 @@ def band(
         warnings.filterwarnings("ignore", "All-NaN|Mean of empty", RuntimeWarning)
         low, middle, high = (f(rows, axis=0) for f in (np.nanmin, np.nanmedian, np.nanmax))
     marks = {"marker": style.marker, "markersize": 5} if marked or len(x) == 1 else {}
-    ax.plot(x, _visible(ax, middle), label=label, **style.line(**marks))
+    x = _visible(ax.get_xscale(), x)
+    ax.plot(x, _visible(ax.get_yscale(), middle), label=label, **style.line(**marks))
     if len(rows) > 1:
-        low, high = _visible(ax, low), _visible(ax, high)
+        low, high = _visible(ax.get_yscale(), low), _visible(ax.get_yscale(), high)
         ax.fill_between(x, low, high, color=style.color, alpha=0.11, linewidth=0)
         # The edges tell overlapping bands apart in greyscale.
         ax.plot(x, np.column_stack([low, high]), **style.line(linewidth=0.5, alpha=0.7))
@@ -93,6 +94,8 @@ def plain_ticks(*axes: Any) -> None:
 
 def legend(ax: Axes, note: str | None = None, below: bool = False) -> None:
     """A legend in the emptiest corner or `below`, and `note` above, where it hides no data."""
+    if _limit_empty_log_axes(ax):
+        note = f"{note or ''}\nnothing to draw: every value is 0 or unknown".strip()
     if ax.get_legend_handles_labels()[0]:
         under = {
             "loc": "upper center",
@@ -106,11 +109,19 @@ def legend(ax: Axes, note: str | None = None, below: bool = False) -> None:
         ax.set_title(note, loc="right", fontsize="x-small", color="0.25")
 
 
+def _limit_empty_log_axes(ax: Axes) -> bool:
+    """Whether a log axis has nothing positive, as at h = 0. Without limits it can't be drawn."""
+    least = dict(zip("xy", ax.dataLim.minpos, strict=True))
+    empty = [k for k in "xy" if getattr(ax, f"get_{k}scale")() == "log" and np.isinf(least[k])]
+    ax.set(**{f"{k}lim": (0.1, 10) for k in empty})
+    return bool(empty)
+
+
 def _minor_label(axis: Any, value: float, _: Any) -> str:
     decades = np.ptp(np.log10(axis.get_view_interval()))
     return f"{value:g}" if decades < 0.6 or (decades < 2.2 and f"{value:e}"[0] in "25") else ""
 
 
-def _visible(ax: Axes, values: np.ndarray) -> np.ndarray:
+def _visible(scale: str, values: np.ndarray) -> np.ndarray:
     """On a log axis a zero, such as the distance at time 0, is a gap and not a plunge."""
-    return np.where(values > 0, values, np.nan) if ax.get_yscale() == "log" else values
+    return np.where(values > 0, values, np.nan) if scale == "log" else values

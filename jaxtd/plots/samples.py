@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-import equinox as eqx
-import jax
 import numpy as np
 from matplotlib.axes import Axes
 
 from ..base.checks import real_numpy
 from ..dynamics.bracket import Field
+from ..sampling.run import transformed
 from . import marks
 from .canvas import prepared
 from .results import Starts, chosen_starts, counted, has
@@ -42,7 +41,7 @@ def sampled_paths(
         raise ValueError(f"flow has {mean.ok.size} starts: give it 1, or run's {sampled.ok.size}.")
     curves = {"theta" if has(flow, "theta") else "td": marks.TD.line(label="TD's mean flow")}
     if transform is not None:
-        paths = paths + np.stack([_shifts(transform, path) for path in paths])
+        paths = np.asarray(transformed(transform, paths))
         curves = {
             "transformed": marks.TD.line(label="mean flow, transformed"),
             "gradient_from_z": marks.GRADIENT.line(label="gradient flow from $z_0$"),
@@ -89,8 +88,3 @@ def gap_against_step(
     marks.power_law(ax, alphas[order], np.array(gaps)[order].T, marks.TRANSFORMED, "sampled TD")
     marks.legend(ax, counted({"": np.array(oks)}))
     return ax
-
-
-@eqx.filter_jit
-def _shifts(transform: Field, path: Any) -> jax.Array:
-    return jax.vmap(transform)(path)

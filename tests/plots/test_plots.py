@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 import jaxtd
 from jaxtd import plots
 from jaxtd.transforms.report import History
+from jaxtd.transforms.shifts import Chebyshev
 from tests.problems import example, example_transform
 
 TS = np.linspace(0, 2, 21)
@@ -45,6 +46,27 @@ def test_a_band_leaves_failed_starts_out_and_counts_them(sweep):
     assert ax.dataLim.ymax == pytest.approx(0.6)
     assert "1 of 4 failed" in note(ax)
     assert "4 of 4 failed" in note(plots.distance(sweep.assign(ok=sweep.ok & False), problem=0))
+
+
+def test_rounding_at_time_0_does_not_stretch_the_axis(sweep):
+    ax = plots.distance(sweep.assign(distance=sweep.distance + 1e-16), problem=0)
+    assert ax.get_ylim()[0] > 1e-4 and ax.get_xscale() == "linear"
+
+
+def test_log_spaced_times_get_a_log_axis(sweep):
+    ts = np.r_[0, np.geomspace(0.01, 2, 20)]
+    ax = plots.distance(sweep.assign(ts=("time", ts)), problem=0)
+    assert ax.get_xscale() == "log" and 0.005 < ax.get_xlim()[0] < 0.01
+
+
+@pytest.mark.parametrize("ok", [True, False])
+def test_a_log_axis_with_nothing_positive_says_so_and_can_be_drawn(sweep, ok):
+    flat = sweep.assign(
+        distance=0 * sweep.distance, transformed_distance=0 * sweep.distance, ok=sweep.ok & ok
+    )
+    for ax in (plots.distance(flat, problem=0), plots.distance_against_h(flat)):
+        ax.figure.draw_without_rendering()
+        assert "nothing to draw" in note(ax)
 
 
 def test_slopes_are_fitted_whatever_the_order_of_axes_and_of_h(sweep):
@@ -136,6 +158,17 @@ def test_a_bound_says_when_it_is_exceeded_or_does_not_apply():
     assert ax.lines[0].get_xydata().tolist() == [[0, 3], [5, 3], [10, 3]] and "T" in curves(ax)
 
 
+def test_a_bound_on_the_running_mean_measures_that_mean():
+    axes, about_mean = ("start", "time", "m"), claim(4, results={"averaged": True})
+    run = xr.Dataset(
+        {"theta": (axes, [[[9], [9]]]), "ok": ("start", [1]), "ts": ("time", [0.0, 1.0])}
+    )
+    ax = plots.bound(about_mean, run.assign(average=run.theta / 3))
+    assert curves(ax)["simulated"].tolist() == [3, 3]
+    with pytest.raises(ValueError, match="average=True"):
+        plots.bound(about_mean, run)
+
+
 def test_sampled_paths_share_the_time_of_the_flow(comparison):
     def run(theta):
         return xr.Dataset(
@@ -159,6 +192,15 @@ def test_training_drops_the_padding_and_marks_the_best_step():
     assert ax.lines[-1].get_xydata().tolist() == [[10, 0.2]] and "interrupted" in note(ax)
     with pytest.raises(ValueError, match="not learned"):
         plots.training(jaxtd.Report("exact"))
+
+
+def test_a_polynomials_history_runs_over_its_degree():
+    report = jaxtd.Report("pde", history=History.of([[1, 0.1, 0.2], [3, 0.01, 0.02]]))
+    polynomial = Chebyshev(np.zeros(2), np.ones(2), np.zeros((2, 2, 2)))
+    fitted = jaxtd.Transform.made_for(example(), polynomial, report)
+    assert "degree" in plots.training(fitted).get_xlabel()
+    with pytest.raises(ValueError, match="its own axes"):
+        plots.training({"polynomial": fitted, "network": report})
 
 
 def test_irreversibility_on_a_cycle_has_its_closed_form():
