@@ -11,8 +11,8 @@ from .table import PREAMBLE, Table
 
 def named_columns(
     table: Table, notes: list[str], names: Mapping[str, str]
-) -> tuple[Table, dict[str, Table]]:
-    """The rows below the header, and the column for each option."""
+) -> tuple[Table, dict[str, Table], dict[str, Table]]:
+    """The rows below the header, the column for each option, and the other columns by name."""
     heads = [finder(row) for row in table.cells[:PREAMBLE]]
     found = [sum(bool(find(name, head)) for name in names.values()) for head in heads]
     filled = (table.cells[:PREAMBLE] != "").sum(axis=1)
@@ -53,4 +53,6 @@ def named_columns(
     for option in ("next_state", "episode", "count", "probability", "reward"):
         if option not in names and (unused := set(find(option, heads[top])) - set(used)):
             notes.append(f"ignored the column {header[min(unused)]!r}. To use it, pass {option}=.")
-    return body, {option: body.part(columns=[place]) for option, place in places.items()}
+    each = [body.part(columns=slice(i, i + 1)) for i in range(len(header))]
+    others = {name: each[i] for i, name in enumerate(header) if i not in used}
+    return body, {option: each[place] for option, place in places.items()}, others

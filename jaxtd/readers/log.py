@@ -1,6 +1,5 @@
 """A chain estimated from logged moves: P[s, t] is the share of the moves out of s that reach t."""
 
-import re
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 
@@ -13,6 +12,7 @@ from .chain import Chain
 from .header import named_columns
 from .labels import loose, shown, typed
 from .numbers import numbers
+from .sequences import note_ends, steps
 from .table import Table
 
 _MISSING = ("na", "n/a", "nan", "null", "none", "#n/a", "?", "-")
@@ -29,7 +29,7 @@ def moves_in(
     decimal: str | None = None,
 ) -> Chain:
     """Total weight and mean reward of each move. `names` maps `read_log`'s options to columns."""
-    body, columns = named_columns(table, notes, names)
+    body, columns, others = named_columns(table, notes, names)
     pairs = "next_state" in columns
     codes, states = _coded([columns[key] for key in ("state", "next_state") if key in columns])
     limits.require_at_most(size := len(states), limits.STATES, "states")
@@ -37,13 +37,15 @@ def moves_in(
     if pairs:
         leaving = arriving = np.arange(len(body.cells))
     else:
-        leaving, arriving = _steps(body, columns.get("episode"), notes)
+        episodes = _coded([columns["episode"]])[0][:, 0] if "episode" in columns else None
+        leaving, arriving = steps(body, episodes, others, notes)
     ends = {str(end) for end in terminal}
     ended = np.array([str(state) in ends for state in states])
     within = ~ended[codes[leaving, 0]]
     leaving, arriving = leaving[within], arriving[within]
     if not leaving.size:
         raise ValueError("it holds no move from one state to a next, other than out of terminal.")
+    note_ends(others, leaving, arriving, ended[codes[:, -1]], notes)
     where = codes[leaving, 0], codes[arriving, -1]
 
     weights = np.ones(leaving.size)
@@ -80,31 +82,6 @@ def _coded(columns: list[Table]) -> tuple[np.ndarray, list[Hashable]]:
     codes, texts = pd.factorize(np.hstack([column.cells for column in columns]).ravel())
     merged, labels = pd.factorize(np.array(typed(texts), object), sort=True)
     return merged[codes].reshape(-1, len(columns)), labels.tolist()
-
-
-def _steps(body: Table, episode: Table | None, notes: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that each move leaves and arrives at."""
-    episodes = np.zeros(len(body.cells), int) if episode is None else _coded([episode])[0][:, 0]
-    if np.count_nonzero(np.diff(episodes)) > episodes.max():
-        notes.append("some episodes' rows are apart. Joined those with the same episode label.")
-    order = np.argsort(episodes, kind="stable")
-    same = np.diff(episodes[order]) == 0
-    leaving, arriving = order[:-1][same], order[1:][same]
-    if len(body.columns) == 1 and (gaps := np.diff(body.rows) > 1).any():
-        notes.append(
-            f"read on past empty row {body.rows[gaps.argmax()] + 1}. If it is a missing state or "
-            "the end of a sequence, add a column for episode=."
-        )
-    for column, cells in zip(body.columns, body.cells.T, strict=True):
-        dated = re.match(r"\d{4}-\d\d-\d\d", cells[0])
-        if (
-            dated
-            and (cells[arriving] < cells[leaving]).sum() > (cells[arriving] > cells[leaving]).sum()
-        ):
-            notes.append(
-                f"read it from the top, but column {column}'s dates fall. Sort it by time."
-            )
-    return leaving, arriving
 
 
 def _note_doubtful(states: list[Hashable], notes: list[str]) -> None:

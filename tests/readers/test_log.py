@@ -79,12 +79,22 @@ def test_probabilities_must_add_up(read):
         ("state\nrain\nRain\nrain\n", "'Rain', 'rain' as different states"),
         ("state\na\nNA\na\n", "'NA' as a state"),
         ("state\na\n\nb\na\n", "empty row 3"),
-        ("day,state\n2020-01-03,a\n2020-01-02,b\n2020-01-01,a\n", "dates fall"),
+        ("day,state\n2020-01-03,a\n2020-01-02,b\n2020-01-01,a\n", "fall in 2 of 2 moves"),
+        ("id,on,state\n1,2020-01-01,a\n1,2020-01-02,b\n2,2020-01-01,a\n", "first at row 4"),
+        ("run,Step,state\n1,9,a\n1,10,b\n2,9,a\n2,10,b\n", "'Step' fall in 1 of 3 moves"),
+        ("state,done\na,False\nb,True\na,False\n", "the episode goes on after row 3"),
         ("state,next_state\na,b\nb,a\na,a\n", "pass next_state="),
     ],
 )
 def test_doubts_are_said_aloud(read, text, note):
     assert note in read(read_log, text)[1]
+
+
+def test_times_and_ends_that_the_options_explain_get_no_note(read):
+    text = "run,t,state,to,done\n1,0,a,b,0\n1,1,b,c,1\n2,0,b,a,0\n2,1,a,c,1\n"
+    assert not read(read_log, text, next_state="to", terminal="c", rare=0)[1]
+    assert "'done'" in read(read_log, text, next_state="to", rare=0)[1]
+    assert not read(read_log, text, episode="run", rare=0)[1]
 
 
 def test_labels_stay_as_written(read):
