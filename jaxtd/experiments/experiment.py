@@ -100,6 +100,7 @@ class Experiment(Table):
     def _consistent(self, info: ValidationInfo) -> Self:
         self._home = info.context or Path.cwd()
         self._check_sweep()
+        self._check_algorithm()
         self._check_starts()
         for name in self.transforms:
             self._check_transform(name)
@@ -120,6 +121,17 @@ class Experiment(Table):
                 f"sweep: it has {count:,} pieces, and the limit is {MAX_PIECES:,}. Split it into "
                 "several experiments."
             )
+
+    def _check_algorithm(self) -> None:
+        steps = max(self.sweep.steps or [self.td.steps or 1])
+        trace = max(self.sweep.trace or [self.td.trace or 0])
+        if steps > 1 and trace:
+            raise ValueError(
+                f"steps = {steps} asks for n-step TD and trace = {trace:g} for TD(λ), and they "
+                "would meet in one piece. Give each its own experiment."
+            )
+        if self.process.kind == "raw" and (steps > 1 or trace or self.td.weights):
+            raise ValueError("steps, trace and weights need a Markov chain, not a 'raw' process.")
 
     def _check_starts(self) -> None:
         if isinstance(self.value, s.Mlp | s.Network):

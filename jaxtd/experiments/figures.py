@@ -25,11 +25,13 @@ Drawings = Iterator[tuple[str, Callable[[], Axes]]]
 
 
 def draw(experiment: Experiment, dataset: xr.Dataset, folder: Folder) -> None:
-    """Save the figures of the first point of the sweep with a result, and those across it.
+    """Save the figures of the first point of the sweep with a gain, and those across it.
 
     A file's name ends with the keys that are held fixed in it.
     """
-    first = next(p for p in experiment.pieces() if not dataset.failure.sel(p.labels).item())
+    finished = [p for p in experiment.pieces() if not dataset.failure.sel(p.labels).item()]
+    # At h = 0 or λ = 1 the flows coincide, and there is nothing to see.
+    first = next((p for p in finished if dataset.gain.sel(p.labels).count()), finished[0])
     for name, drawing in _at_point(experiment, dataset, folder, first.point):
         plots.save(drawing(), folder.figures / file_name(name, first.point))
     held = {key: value for key, value in first.point.items() if key != "seed"}
@@ -46,10 +48,7 @@ def _at_point(
     td = experiment_setting(experiment, **point).td
     here = dataset.sel(point).isel(parameter=slice(td.value.size), missing_dims="ignore")
     each = {name: one for name, one in _by_transform(here).items() if not one.failure.item()}
-    # At time 0 a distance is rounding alone, which would stretch a log axis down to 1e-16.
-    later = {name: one.isel(time=slice(1, None)) for name, one in each.items()}
-    over_time = functools.partial(_over_time, experiment.times.spacing)
-    yield "distance", functools.partial(over_time, plots.distance, later)
+    yield "distance", functools.partial(plots.distance, each)
     if here.sizes["start"] > 1:
         yield "gains", functools.partial(plots.gains, each)
     # At another h than its own, the flow no longer has the chain's currents.
@@ -63,20 +62,14 @@ def _at_point(
         if isinstance(table := experiment.transforms[name], Learned):
             yield from _of_learning(name, table, td, folder.transform_file(Piece(name, point)))
     for name, one in each.items() if experiment.keep.trajectories else ():
-        yield f"energy-{name}", functools.partial(over_time, plots.energy, later[name], td)
+        yield f"energy-{name}", functools.partial(plots.energy, one, td)
         if not one.why_no_remainder.item():
-            yield f"remainder-{name}", functools.partial(over_time, plots.remainder, later[name])
+            yield f"remainder-{name}", functools.partial(plots.remainder, one)
         if td.value.size == 2:
             portrait = plots.figure_1 if here.sizes["start"] == 1 else plots.phase_portrait
             yield f"portrait-{name}", functools.partial(portrait, one, td)
         elif td.value.size > 2:
             yield f"portrait-{name}", functools.partial(plots.projection, one)
-
-
-def _over_time(spacing: str, plot: Callable[..., Axes], *arguments: Any) -> Axes:
-    ax = plot(*arguments)
-    ax.set_xscale("log" if spacing == "log" else "linear")
-    return ax
 
 
 def _of_learning(name: str, table: Learned, td: TD, file: Path) -> Drawings:

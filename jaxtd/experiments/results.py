@@ -66,7 +66,7 @@ class Results:
         if (outcomes > Outcome.FINISHED).any():
             lines.append(f"Not every start finished: {tally(outcomes[outcomes >= 0])}")
         if unresolved := int((table.finished - table.with_gain).sum()):
-            lines.append(f"{unresolved:,} give no gain, with distances near the solver's error")
+            lines.append(f"Starts too near the solver's error to give a gain: {unresolved:,}")
         return "\n".join(lines)
 
     def _largest(self, name: str) -> xr.DataArray:

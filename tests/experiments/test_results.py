@@ -123,3 +123,8 @@ def test_a_transformation_learned_on_trajectories_is_saved_and_drawn(tmp_path):
         jaxtd.compare(td, transform, starts, ts, remainder=False).gain, one.gain
     )
     assert (tmp_path / "figures" / "training-default.pdf").is_file()
+
+
+def test_figures_show_the_first_point_at_which_the_flows_differ(tmp_path):
+    jaxtd.run_experiment(tiny(sweep={"h": [0, 0.01]}, keep={"trajectories": False}), tmp_path)
+    assert [path.name for path in tmp_path.glob("figures/distance*.png")] == ["distance,h=0.01.png"]

@@ -9,6 +9,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 _SHOWN = 8  # mistakes in one message
+# The papers' symbols, which look nothing like the keys that set them.
+_SYMBOLS = {"gamma": "discount", "γ": "discount", "lambda": "trace", "λ": "trace", "n": "steps"}
 
 
 class Table(BaseModel):
@@ -32,7 +34,9 @@ class Table(BaseModel):
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """The choice nearest to `word`, if one is near, and the list of all."""
     names = list(choices)
-    near = difflib.get_close_matches(word[:100].lower(), names, n=1, cutoff=0.5)
+    word = word[:100].lower()
+    word = _SYMBOLS[word] if _SYMBOLS.get(word) in names else word
+    near = difflib.get_close_matches(word, names, n=1, cutoff=0.5)
     return (f"Did you mean {near[0]!r}? " if near else "") + f"Choose from: {', '.join(names)}."
 
 
