@@ -111,7 +111,7 @@ def legend(ax: Axes, note: str | None = None, below: bool = False) -> None:
 
 def _limit_empty_log_axes(ax: Axes) -> bool:
     """Whether a log axis has nothing positive, as at h = 0. Without limits it can't be drawn."""
-    least = dict(zip("xy", ax.dataLim.minpos, strict=True))
+    least = {"x": ax.dataLim.minposx, "y": ax.dataLim.minposy}
     empty = [k for k in "xy" if getattr(ax, f"get_{k}scale")() == "log" and np.isinf(least[k])]
     ax.set(**{f"{k}lim": (0.1, 10) for k in empty})
     return bool(empty)

@@ -48,7 +48,7 @@ def finite_time() -> Entries:
                 [bounded(claim, run.average if claim["averaged"] else run.theta, run.steps)],
             )
             if part == "c":
-                plots.bound(claim, run, average=claim["averaged"], ax=ax)
+                plots.bound(claim, run, ax=ax)
                 ax.set_title(f"Theorem {number}c", loc="left")
                 ax.locator_params(axis="x", nbins=4)
     yield Picture("finite-time-bounds", axes[0])
