@@ -1,6 +1,7 @@
 """Checks that turn bad input into an error naming its cause, before anything compiles."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -47,6 +48,14 @@ def real_numpy(name: str, value: Any) -> np.ndarray:
         found = "NaN" if np.isnan(array[index]) else array[index]
         raise ValueError(f"{where} is {found}: every entry of {name} must be finite.")
     return array
+
+
+def output_shapes(function: Callable[[Any], Any], argument: Any, complaint: str) -> Any:
+    """The shapes that a user's `function` returns, or `complaint` with the reason that it fails."""
+    try:
+        return jax.eval_shape(lambda x: function(x), argument)  # A module may not be hashable.
+    except (TypeError, ValueError, IndexError, RuntimeError) as error:
+        raise ValueError(f"{complaint}: {error}") from error
 
 
 def positive_number(name: str, value: Any) -> float:

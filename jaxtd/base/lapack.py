@@ -9,10 +9,40 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_batching import custom_vmap
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
+
+from .primitives import uses
 
 _OPERATIONS = 50_000
+_LAPACK = (
+    "cholesky eig eigh geqp3 geqrf hessenberg householder_product lu ormqr qr schur svd "
+    "triangular_solve tridiagonal tridiagonal_solve"
+)
+
+
+def calls_lapack(function: Callable[..., Any], *arguments: PyTree) -> bool:
+    """Whether `vmap` of `function` would batch LAPACK calls outside `in_small_batches`."""
+    if jax.default_backend() != "cpu":
+        return False
+    return uses(jax.make_jaxpr(function)(*arguments).jaxpr, _LAPACK.split(), "custom_vmap_call")
+
+
+def map_rows(function: Callable[[Any], Any], rows: PyTree, lanes: int | None = None) -> Any:
+    """`function` of each row: `lanes` at once (by default all), or singly if it calls LAPACK."""
+    count = len(jax.tree.leaves(rows)[0])
+    if lanes == 1:
+        return jax.lax.map(function, rows)
+    each = jax.jit(function, inline=True)  # So that looking inside it costs no second trace.
+    if calls_lapack(each, jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), rows)):
+        return jax.lax.map(each, rows)
+    if lanes is None or lanes >= count:
+        return jax.vmap(each)(rows)
+    # A last, shorter group would be compiled apart, so it is filled with repeats.
+    index = np.minimum(np.arange(count + -count % lanes), count - 1)
+    results = jax.lax.map(each, jax.tree.map(lambda x: x[index], rows), batch_size=lanes)
+    return jax.tree.map(lambda x: x[:count], results)
 
 
 def in_small_batches(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,5 +1,6 @@
 """What this machine can hold and run at once."""
 
+import functools
 import os
 
 import psutil
@@ -12,9 +13,14 @@ def cores() -> int:
 
 def require_memory(what: str, size: int, way_out: str) -> None:
     """Refuse a result of `size` bytes that would not fit beside one copy of itself."""
-    total = psutil.virtual_memory().total
+    total = _total_memory()
     if 2 * size > total:
         raise MemoryError(
             f"{what} would take {size / 2**30:,.1f} GiB, and this machine has "
             f"{total / 2**30:,.1f} GiB, of which a result may use half. {way_out}"
         )
+
+
+@functools.cache
+def _total_memory() -> int:
+    return psutil.virtual_memory().total

@@ -1,5 +1,6 @@
 """The TD dynamics of one process and one value function."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -9,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..base.checks import count, is_traced, real_array, require_float64
+from ..base.checks import count, is_traced, output_shapes, real_array, require_float64
+from ..base.lapack import map_rows
 from ..processes.algorithm import Algorithm
 from ..processes.inputs import fraction
 from ..processes.operator import Operator
@@ -136,10 +138,7 @@ class TD(eqx.Module):
         if not callable(transform):
             raise TypeError(f"T must be a function of θ, not {type(transform).__name__}.")
         theta = jax.ShapeDtypeStruct((self.value.size,), np.float64)
-        try:
-            shift = eqx.filter_eval_shape(transform, theta)
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"T can't take a θ of shape {theta.shape}: {error}") from error
+        shift = output_shapes(transform, theta, f"T can't take a θ of shape {theta.shape}")
         if getattr(shift, "shape", None) != theta.shape:
             raise ValueError(f"T must return an array of θ's shape {theta.shape}, not {shift}.")
         return transform
@@ -168,7 +167,7 @@ def _vectorised(formula: Callable[..., Array], td: TD, theta: Array, *extra: Fie
         return formula(td, point, *extra)
 
     for _ in theta.shape[:-1]:
-        one = jax.vmap(one)
+        one = functools.partial(map_rows, one)
     return one(theta)
 
 

@@ -16,6 +16,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
 from ..base.checks import is_traced
+from ..base.lapack import map_rows
 from ..base.machine import cores
 from ..base.progress import progress_bar
 
@@ -67,6 +68,9 @@ class Layout(NamedTuple):
         if self.traced:
             return work(members)
         members = jax.tree.map(np.asarray, members)
+        if count == self.block:  # Nothing to cut or pad, which a small solve would notice.
+            with one_blas_thread():
+                return jax.tree.map(np.asarray, work(members))
 
         def one(cut: tuple[np.ndarray, int]) -> Any:
             with jax.enable_x64(True):  # The caller's setting may be local to its thread.
@@ -121,15 +125,7 @@ def _apply(
     function: Callable[[Any, Any], Any], lanes: int, mesh: Mesh | None, shared: Any, members: Any
 ) -> Any:
     def on_one_device(shared: PyTree, members: PyTree) -> Any:
-        each, count = functools.partial(function, shared), len(jax.tree.leaves(members)[0])
-        if lanes == 1:
-            return jax.lax.map(each, members)
-        if lanes == count:
-            return jax.vmap(each)(members)
-        # A last, shorter group would be compiled apart, so it is filled with repeats.
-        index = np.minimum(np.arange(count + -count % lanes), count - 1)
-        results = jax.lax.map(each, jax.tree.map(lambda x: x[index], members), batch_size=lanes)
-        return jax.tree.map(lambda x: x[:count], results)
+        return map_rows(functools.partial(function, shared), members, lanes)
 
     if mesh is None:
         return on_one_device(shared, members)

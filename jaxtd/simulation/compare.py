@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..base.checks import is_traced
+from ..base.lapack import map_rows
 from ..base.machine import require_memory
 from ..base.wrapped import Wrapped
 from ..dynamics.bracket import Field, bracket
@@ -94,7 +95,7 @@ def _checked_transforms(problems: list[TD], transform: Any) -> list[Wrapped]:
 
 @jax.jit
 def _moved(transform: Wrapped, starts: Float[Array, "start m"]) -> Float[Array, "start m"]:
-    return starts + jax.lax.map(transform.unwrap(), starts, batch_size=min(len(starts), 1024))
+    return starts + map_rows(lambda theta: transform.unwrap()(theta), starts, 1024)
 
 
 def _members(runs: Sequence[Run], errors: Any, problem: int, numpy: Any) -> tuple[Any, ...]:
@@ -109,11 +110,9 @@ def _measure(
     _, wrapped, rtol, atol = shared
     theta, gradient, gradient_from_z, outcomes, error = member
     transform = wrapped.unwrap()
-    z = theta + jax.vmap(transform)(theta)
-    pulled = jax.vmap(functools.partial(pull_back, transform))(theta, z - gradient_from_z)
-    before, after, in_theta = (
-        jnp.linalg.norm(gap, axis=-1) for gap in (theta - gradient, z - gradient_from_z, pulled)
-    )
+    z = theta + map_rows(lambda point: transform(point), theta)
+    pulled = map_rows(lambda row: pull_back(transform, *row), (theta, z - gradient_from_z))
+    before, after, in_theta = map(_length, (theta - gradient, z - gradient_from_z, pulled))
     outcome = outcomes[jnp.argmax(outcomes != Outcome.FINISHED)]
     broken = (outcome == Outcome.FINISHED) & ~jnp.isfinite(z).all()
     outcome = jnp.where(broken, jnp.int32(Outcome.NOT_FINITE), outcome)
@@ -131,6 +130,12 @@ def _measure(
     } | dict.fromkeys(("remainder", "defect", "second_order"))
 
 
+def _length(gaps: Float[Array, "time m"]) -> Float[Array, " time"]:
+    """Every gap is 0 at time 0, where a plain norm would make all derivatives NaN."""
+    squares = jnp.sum(gaps**2, axis=-1)
+    return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
+
+
 def _measure_with_remainder(
     shared: tuple[Problem, Wrapped, Any, Any], member: tuple[Array, ...]
 ) -> dict[str, Any]:
@@ -146,8 +151,7 @@ def _measure_with_remainder(
         return jnp.stack([exact_remainder(gradient, skew, transform, theta), defect])
 
     # A list can hold h = 0 among other values. R^h is undefined there.
-    whole, defect = (
-        jax.vmap(at, out_axes=1)(member[0]) / jnp.where(problem.h, problem.h, jnp.nan) ** 2
-    )
+    scale = jnp.where(problem.h, problem.h, jnp.nan) ** 2
+    whole, defect = map_rows(at, member[0]).swapaxes(0, 1) / scale
     parts = {"remainder": whole, "defect": defect, "second_order": whole - defect}
     return _measure(shared, member) | parts

@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ..base.checks import is_traced
 from ..solvers.outcome import Outcome
-from .run import kinks, tally
+from .run import described
 
 
 class Comparison(eqx.Module):
@@ -58,16 +58,10 @@ class Comparison(eqx.Module):
     def __repr__(self) -> str:
         if is_traced(self):
             return eqx.tree_pformat(self)
-        lines = [
-            f"Comparison to t = {float(np.max(np.asarray(self.ts))):g}: {tally(self.outcome)}",
-            f"  gain: {_spread(self.gain)}",
-            f"  gain in θ: {_spread(self.gain_in_theta)}",
-        ]
-        if self.error is not None:
-            lines.append(f"  {kinks(self.error)}")
+        details = [f"gain: {_spread(self.gain)}", f"gain in θ: {_spread(self.gain_in_theta)}"]
         if self.why_no_remainder:
-            lines.append(f"  no remainder: {self.why_no_remainder}")
-        return "\n".join(lines)
+            details.append(f"no remainder: {self.why_no_remainder}")
+        return described(self, *details)
 
 
 def _spread(gains: Any) -> str:

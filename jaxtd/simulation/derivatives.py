@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from ..base.lapack import map_rows
 from ..dynamics.flow import Flow
 from ..solvers.outcome import Outcome
 from .stepping import Job, Member, Solved
@@ -38,7 +39,7 @@ def _jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
         )
 
     def again(job: Job, members: Member) -> Array:
-        return jax.vmap(_solve_again, (None, 0, 0))(job, members, primals[3])
+        return map_rows(lambda row: _solve_again(job, *row), (members, primals[3]))
 
     # Returning the decorated function's value keeps higher derivatives right.
     return _with_derivative(*primals), eqx.filter_jvp(again, primals[1:3], tangents[1:3])[1]

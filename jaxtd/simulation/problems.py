@@ -13,7 +13,7 @@ from ..base.checks import is_traced, real_array, real_numpy, require_float64
 from ..dynamics.flow import Flow
 from ..dynamics.td import TD, checked_flow
 from ..processes.operator import Operator, padded_alike
-from ..values.value import Value
+from ..values.value import Value, fitting
 
 
 class Problem(NamedTuple):
@@ -74,7 +74,7 @@ def checked_problems(td: TD | Sequence[TD]) -> tuple[list[TD], tuple[int, ...]]:
 
 def checked_starts(td: TD, axes: tuple[int, ...], starts: Any) -> Float[Array, "problem start m"]:
     """The starts of each problem. Outside a trace this is a NumPy view, which costs nothing."""
-    array = td.value.fitting("starts", _real("starts", starts))
+    array = fitting("starts", _real("starts", starts), td.value.size)
     if array.ndim > 2 and array.shape[:-2] != axes:
         allowed = f" or [{axes[0]}, start, m]" if axes else ""
         raise ValueError(f"starts has shape {array.shape}, but must be [start, m]{allowed}.")
@@ -90,7 +90,7 @@ def checked_times(ts: Any) -> Float[Array, " time"]:
         raise ValueError(f"ts has shape {times.shape}: it must be a list of at least one time.")
     if not is_traced(times):
         known = np.asarray(times)
-        if (back := np.flatnonzero(np.diff(known) < 0)).size:
+        if (back := (known[1:] < known[:-1]).nonzero()[0]).size:
             i = back[0]
             raise ValueError(
                 f"ts must be sorted in increasing order, but ts[{i}] = {known[i]:g} comes before "

@@ -19,7 +19,7 @@ def pull_back(
         return x + derivative(x)
 
     solution, solved = jax.lax.custom_linear_solve(stretch, vector, _solve, _solve, has_aux=True)
-    return jnp.where(solved, solution, jnp.inf)
+    return jnp.where(solved, solution, jnp.where(jnp.isnan(vector).any(), jnp.nan, jnp.inf))
 
 
 def _solve(product: Field, target: Float[Array, " m"]) -> tuple[Float[Array, " m"], Array]:
@@ -27,10 +27,10 @@ def _solve(product: Field, target: Float[Array, " m"]) -> tuple[Float[Array, " m
     memory, length = min(target.size, _REMEMBERED), jnp.linalg.norm(target)
 
     def iterate(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        solution, miss, directions, images, count = state
-        image = product(miss)
+        solution, miss, directions, images, count, search = state
+        image = product(search)
         overlaps = images @ image
-        direction, image = miss - overlaps @ directions, image - overlaps @ images
+        direction, image = search - overlaps @ directions, image - overlaps @ images
         size = jnp.linalg.norm(image)
         # A direction that the matrix all but removes would make the solution rounding noise.
         size = jnp.where(size > 1e-12 * jnp.linalg.norm(direction), size, jnp.nan)
@@ -41,12 +41,15 @@ def _solve(product: Field, target: Float[Array, " m"]) -> tuple[Float[Array, " m
             jnp.where(oldest, image, images),
         )
         step = image @ miss
-        return solution + step * direction, miss - step * image, directions, images, count + 1
+        solution, miss = solution + step * direction, miss - step * image
+        # A miss that has hardly changed, as under a quarter turn, would give no new direction.
+        search = jnp.where(jnp.abs(step) > 1e-3 * jnp.linalg.norm(miss), miss, image)
+        return solution, miss, directions, images, count + 1, search
 
     def unfinished(state: tuple[Array, ...]) -> Array:
         return (jnp.linalg.norm(state[1]) > _TOLERANCE * length) & (state[4] < _ITERATIONS)
 
     empty = jnp.zeros((memory, target.size), target.dtype)
-    start = jnp.zeros_like(target), target, empty, empty, 0
+    start = jnp.zeros_like(target), target, empty, empty, 0, target
     solution, miss, *_ = jax.lax.while_loop(unfinished, iterate, start)
     return solution, jnp.linalg.norm(miss) <= _TOLERANCE * length

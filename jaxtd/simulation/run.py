@@ -45,13 +45,17 @@ class Run(eqx.Module):
     def __repr__(self) -> str:
         if is_traced(self):
             return eqx.tree_pformat(self)
-        lines = [
-            f"Run to t = {float(np.max(np.asarray(self.ts))):g}: {tally(self.outcome)}",
-            f"  tolerances: rtol {float(np.max(self.rtol)):g}, atol {float(np.max(self.atol)):g}",
-        ]
-        if self.error is not None:
-            lines.append(f"  {kinks(self.error)}")
-        return "\n".join(lines)
+        tolerances = f"rtol {float(np.max(self.rtol)):g}, atol {float(np.max(self.atol)):g}"
+        return described(self, f"tolerances: {tolerances}")
+
+
+def described(result: Any, *details: str) -> str:
+    """A `Run` or `Comparison`: how far it went, its outcomes, `details`, and any kinks."""
+    end = float(np.max(np.asarray(result.ts)))
+    lines = [f"{type(result).__name__} to t = {end:g}: {tally(result.outcome)}", *details]
+    if result.error is not None:
+        lines.append(kinks(result.error))
+    return "\n  ".join(lines)
 
 
 def tally(outcome: Any) -> str:

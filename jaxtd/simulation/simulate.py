@@ -114,12 +114,8 @@ def _kept(summary: Any, count: int, shape: tuple[int, int]) -> Any:
     """The shapes kept of each start, refused if `count` of them would not fit in memory."""
     kept = jax.ShapeDtypeStruct(shape, np.float64)
     if summary is not None:
-        try:
-            kept = jax.eval_shape(summary, kept)
-        except (TypeError, ValueError, IndexError) as error:
-            raise ValueError(
-                f"summary must be a JAX function of one trajectory, of shape {shape}: {error}"
-            ) from error
+        complaint = f"summary must be a JAX function of one trajectory, of shape {shape}"
+        kept = checks.output_shapes(summary, kept, complaint)
     require_memory(
         "The result",
         count * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(kept)),

@@ -14,6 +14,7 @@ from ..solvers.loop import RUNNING, UNSUITED, Position, integrate
 from .blocks import Layout
 from .costs import Costs
 from .problems import Stack
+from .rounding import swamped
 from .term import flow_term
 
 METHODS = ("explicit", "auto", "implicit")
@@ -128,13 +129,14 @@ def _explicit(job: Job, member: tuple[Array, Position]) -> tuple[Array, Position
 
 def _implicit(job: Job, member: tuple[Array, Position]) -> tuple[Array, Position]:
     problem, start = job.problems[member[0]], member[1]
-    cost = Costs.of(problem.value).implicit_step
+    flow, cost = problem.flow(), Costs.of(problem.value).implicit_step
 
     def doubt(before: Position, at: Position, _: Any, state: BDFState) -> Float[Array, ""]:
         # Tsit5 would cover this much time for the cost of one step. Where the approximate Jacobian
         # misses the stiffness, BDF falls behind that pace, and hands the solve back.
         pace = cost * jnp.fmin(start.dt, STABILITY_LIMIT / state.chord.radius)
         lost = (1 - (at.t - before.t) / pace) / _implicit_steps(job)
+        lost = jnp.where(swamped(flow, start, at, job.ts[-1], state.chord.radius), jnp.inf, lost)
         return jnp.where(job.method == _AUTO, lost, 0)
 
     rtol: Any = jnp.maximum(_BDF_TIGHTENING * job.rtol, 1e-13)
@@ -142,7 +144,7 @@ def _implicit(job: Job, member: tuple[Array, Position]) -> tuple[Array, Position
     solver = LowRankBDF(diffrax.VeryChord(rtol, atol, norm=_root_mean_square))
     controller = diffrax.PIDController(rtol, atol, norm=_root_mean_square, safety=0.9, factormax=2)
     start = start._replace(outcome=jnp.where(start.outcome < 0, RUNNING, start.outcome))
-    term = flow_term(problem.flow())
+    term = flow_term(flow)
     return integrate(term, solver, controller, start, job.ts, None, job.max_steps, doubt)
 
 

@@ -56,7 +56,8 @@ def integrate(
 
     `doubt(before, after, dense_info, solver_state)` weighs each step as evidence that another
     solver would be faster. The solve stops as UNSUITED once the sum reaches 1. The sum never falls
-    below −3, so that a good stretch excuses only a short bad one.
+    below −3, so that a good stretch excuses only a short bad one. Infinite doubt says that no
+    solver would do, and ends the solve as STEP_LIMIT.
     """
     end, order = ts[-1], solver.error_order(term)
 
@@ -78,7 +79,7 @@ def integrate(
             (t1 >= end, Outcome.FINISHED),
             (stalled & ~jnp.isfinite(size), Outcome.NOT_FINITE),
             (stalled, _STALLED),
-            (at.steps >= max_steps, Outcome.STEP_LIMIT),
+            ((at.steps >= max_steps) | (doubted == jnp.inf), Outcome.STEP_LIMIT),
             (keep & (doubted >= 1), UNSUITED),
         )
         solver_state = _settled(keep, solver_state, state.solver)

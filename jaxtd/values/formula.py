@@ -3,12 +3,11 @@
 from collections.abc import Callable
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..base.checks import count, require_float64
+from ..base.checks import count, output_shapes, require_float64
 from ..base.wrapped import Wrapped
 from .smoothness import continuous_derivatives
 from .value import Value
@@ -35,12 +34,8 @@ class Formula(Value):
         def values(theta: Array) -> Array:
             return jnp.asarray(function(theta))
 
-        try:
-            output = jax.eval_shape(values, origin)
-        except (TypeError, ValueError, IndexError) as error:
-            raise ValueError(
-                f"function must be a JAX function of a vector of size = {self.size}: {error}"
-            ) from error
+        complaint = f"function must be a JAX function of a vector of size = {self.size}"
+        output = output_shapes(values, origin, complaint)
         if output.ndim != 1 or output.dtype != np.float64:
             raise ValueError(
                 f"function returns {output.dtype} of shape {output.shape}: it must return a "

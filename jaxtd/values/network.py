@@ -1,6 +1,7 @@
 """Any equinox module as a value function."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -9,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..base.checks import is_traced, real_array
+from ..base.checks import is_traced, output_shapes, real_array
+from ..base.lapack import calls_lapack
 from ..base.wrapped import Wrapped
 from .smoothness import continuous_derivatives
 from .value import Value
@@ -35,6 +37,7 @@ class Network(Value):
     size: int = eqx.field(static=True)
     state_count: int = eqx.field(static=True)
     smoothness: int = eqx.field(static=True)
+    _factorises: bool = eqx.field(static=True, repr=False)
 
     def __init__(self, model: Any, features: Any) -> None:
         self.features = _checked_features(features)
@@ -46,16 +49,19 @@ class Network(Value):
         # Every state runs the same model, so a few of them show its kinks.
         probed = np.linspace(0, self.state_count - 1, _PROBED_STATES).astype(int)
         few = (self.features if is_traced(self.features) else np.asarray(self.features))[probed]
-        self.smoothness = continuous_derivatives(
-            lambda theta: jax.vmap(_unflatten(model, theta))(few), theta
-        )
+
+        def values(theta: Array) -> Array:
+            return jax.vmap(_unflatten(model, theta))(few)
+
+        self.smoothness = continuous_derivatives(values, theta)
+        self._factorises = calls_lapack(values, theta)
 
     def __call__(self, theta: Float[Array, " m"]) -> Float[Array, " n"]:
-        return jax.vmap(self._one_state, (None, 0))(theta, self.features)
+        return self._each_state(self._one_state, theta)
 
     def jacobian(self, theta: Float[Array, " m"]) -> Float[Array, "n m"]:
         # Each row involves one state only, so this costs one pass where `jacfwd` costs m.
-        return jax.vmap(jax.grad(self._one_state), (None, 0))(theta, self.features)
+        return self._each_state(jax.grad(self._one_state), theta)
 
     def flatten(self, model: Any) -> Float[Array, " m"]:
         """The θ of a model shaped like this one."""
@@ -69,6 +75,11 @@ class Network(Value):
         if np.shape(theta) != (self.size,):
             raise ValueError(f"theta has shape {np.shape(theta)}, but must be ({self.size},).")
         return _unflatten(self.template.unwrap(), jnp.asarray(theta))
+
+    def _each_state(self, function: Callable[[Array, Array], Array], theta: Array) -> Array:
+        if self._factorises:
+            return jax.lax.map(lambda row: function(theta, row), self.features)
+        return jax.vmap(function, (None, 0))(theta, self.features)
 
     def _one_state(self, theta: Float[Array, " m"], features: Array) -> Float[Array, ""]:
         return jnp.reshape(self.unflatten(theta)(features), ())
@@ -108,12 +119,8 @@ def _checked_features(features: Any) -> Array:
 
 def _check_output(model: Any, features: Array) -> None:
     one_state = jax.ShapeDtypeStruct(features.shape[1:], features.dtype)
-    try:
-        output = eqx.filter_eval_shape(model, one_state)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise ValueError(
-            f"model can't be applied to one row of features, of shape {one_state.shape}: {error}"
-        ) from error
+    complaint = f"model can't be applied to one row of features, of shape {one_state.shape}"
+    output = output_shapes(model, one_state, complaint)
     shape = getattr(output, "shape", None)
     if shape not in ((), (1,)):
         found = f"a {type(output).__name__}" if shape is None else f"outputs of shape {shape}"

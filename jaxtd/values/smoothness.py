@@ -7,10 +7,10 @@ import jax
 import jax.core
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import jaxprs_in_params
 from jaxtyping import Array, Float
 
 from ..base.checks import is_traced
+from ..base.primitives import uses
 
 _BRANCHING = (
     "abs argmax argmin ceil clamp cond cummax cummin floor ge gt le lt max min reduce_max "
@@ -27,7 +27,7 @@ def continuous_derivatives(function: Callable[[Array], Array], centre: Any) -> i
     layer norm, `expm`), so its derivatives are searched for jumps along random lines.
     """
     traced = jax.make_jaxpr(function)(centre)
-    if not _branches(traced.jaxpr):
+    if not uses(traced.jaxpr, _BRANCHING.split()):
         return _ORDERS - 1
     if is_traced((centre, traced.consts)):
         return 0
@@ -47,14 +47,6 @@ def continuous_derivatives(function: Callable[[Array], Array], centre: Any) -> i
             if any(_jumps(along, direction, order) for direction in directions):
                 return max(order - 1, 0)
     return _ORDERS - 1
-
-
-def _branches(jaxpr: Any) -> bool:
-    return any(
-        equation.primitive.name in _BRANCHING.split()
-        or any(map(_branches, jaxprs_in_params(equation.params)))
-        for equation in jaxpr.eqns
-    )
 
 
 def _jumps(along: Callable[..., Array], direction: np.ndarray, order: int) -> bool:

@@ -33,13 +33,14 @@ class Value(eqx.Module):
 
     def checked(self, name: str, theta: Any) -> Float[Array, "*batch m"]:
         """`theta` as a float64 array whose last axis fits this function."""
-        return self.fitting(name, real_array(name, theta))
+        return fitting(name, real_array(name, theta), self.size)
 
-    def fitting(self, name: str, array: Any) -> Any:
-        """`array`, refused unless its last axis fits this function."""
-        if array.shape[-1:] != (self.size,):
-            raise ValueError(
-                f"{name} has shape {array.shape}, but the value function has {self.size} "
-                f"parameters: its last axis must have length {self.size}."
-            )
-        return array
+
+def fitting(name: str, array: Any, size: int) -> Any:
+    """`array`, refused unless its last axis fits a value function with `size` parameters."""
+    if array.shape[-1:] != (size,):
+        raise ValueError(
+            f"{name} has shape {array.shape}, but the value function has {size} "
+            f"parameters: its last axis must have length {size}."
+        )
+    return array

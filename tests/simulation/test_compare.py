@@ -113,6 +113,35 @@ def test_pull_back_solves_large_systems_without_the_matrix():
 
 
 @pytest.mark.parametrize(
+    ("matrix", "vector", "expected"),
+    [
+        ([[0, -1], [1, 0]], [1, 2], [2, -1]),
+        ([[1, 0], [0, -1]], [1, 1], [1, -1]),
+        ([[2, 1], [0, 1]], [0, 0], [0, 0]),
+        ([[1, 1], [1, 1]], [1, 2], [np.inf] * 2),
+        ([[0, 0], [0, 0]], [1, 2], [np.inf] * 2),
+        ([[2, 1], [0, 1]], [np.nan, 2], [np.nan] * 2),
+    ],
+)
+def test_pull_back_through_turns_reflections_and_collapses(matrix, vector, expected):
+    transform = linear_map(matrix - np.eye(2))
+    found = jax.jit(pull_back)(transform, np.zeros(2), np.array(vector, float))
+    assert_allclose(found, expected, atol=1e-12)
+
+
+def test_derivatives_of_the_gains_match_finite_differences():
+    def gains(size):
+        transform = linear_map(size * SWAP)
+        result = compare(
+            problems.example(), transform, STARTS, TIMES, 1e-11, 1e-13, remainder=False
+        )
+        return result.gain.sum() + result.gain_in_theta.sum()
+
+    expected = (gains(0.05 + 1e-5) - gains(0.05 - 1e-5)) / 2e-5
+    assert_allclose(jax.jit(jax.grad(gains))(0.05), expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"transform": jnp.sum}, "T must return"),

@@ -46,7 +46,13 @@ def test_the_spiral_of_tsitsiklis_and_van_roy():
 
 @pytest.mark.parametrize(
     ("size", "outcome"),
-    [(1e8, Outcome.FINISHED), (1e50, Outcome.STEP_LIMIT), (1e200, Outcome.NOT_FINITE)],
+    [
+        (1e8, Outcome.FINISHED),
+        (1e16, Outcome.STEP_LIMIT),
+        (1e20, Outcome.STEP_LIMIT),
+        (1e50, Outcome.STEP_LIMIT),
+        (1e200, Outcome.NOT_FINITE),
+    ],
 )
 def test_a_huge_start_ends_soon_and_changes_no_other(size, outcome):
     starts = STARTS.copy()
@@ -55,6 +61,11 @@ def test_a_huge_start_ends_soon_and_changes_no_other(size, outcome):
     assert run.outcome[1] == outcome
     assert run.steps[1] < 1000
     assert_array_equal(np.delete(run.theta, 1, axis=0), np.delete(clean.theta, 1, axis=0))
+
+
+def test_a_long_stiff_solve_is_not_mistaken_for_a_huge_start():
+    run = simulate(problems.example(), 1e6 * STARTS, 1e6 * TIMES, rtol=1e-12, atol=1e-14)
+    assert np.all(run.ok & run.stiff & (run.steps > 1000))
 
 
 def test_the_step_limit_keeps_what_was_reached():

@@ -1,0 +1,43 @@
+"""Recognising a solve that crawls because θ is too large for float64 to resolve its field."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from ..dynamics.flow import Flow
+from ..solvers.loop import Position
+
+_PATIENCE, _INTERVAL = 400, 64  # steps before the first look, and between looks
+_STIFFNESS = 1e5  # step × radius, below which looking would only slow sound solves
+_NUDGE = 1e-8  # half of float64's digits
+
+
+def swamped(
+    flow: Flow, start: Position, at: Position, end: Array, radius: Array
+) -> Bool[Array, ""]:
+    """Whether a long solve is far from its end, in a field that θ's last digits decide.
+
+    `radius` is the size of the Jacobian's largest eigenvalue.
+    """
+    if flow.value.smoothness < 2:  # A kink would look the same.
+        return jnp.bool(False)
+    due = (at.steps >= _PATIENCE) & ((at.steps - start.steps) % _INTERVAL == 1)
+    due &= (end - at.t > _PATIENCE * at.dt) & ~(radius * at.dt < _STIFFNESS)
+    # Under `vmap` a loop that runs at most once is skipped, where a `cond` would run at each step.
+    return jax.lax.while_loop(
+        lambda state: state[0],
+        lambda state: (False, _unresolved(flow, state[2]), state[2]),
+        (due, False, at.y),
+    )[1]
+
+
+def _unresolved(flow: Flow, theta: Float[Array, " m"]) -> Bool[Array, ""]:
+    """Whether a nudge changes the field by more than its size, and not in proportion.
+
+    Stiffness, or an equilibrium, does only the first.
+    """
+    nudge = _NUDGE * np.cos(2.4 * np.arange(theta.size)) * theta
+    here, near, far = jax.lax.map(lambda times: flow(theta + times * nudge), np.arange(3.0))
+    size, change, bend = (jnp.abs(x).max() for x in (here, far - here, far - 2 * near + here))
+    return (change > size) & (bend > 1e-2 * change)
