@@ -141,6 +141,8 @@ class TD(eqx.Module):
         shift = output_shapes(transform, theta, f"T can't take a θ of shape {theta.shape}")
         if getattr(shift, "shape", None) != theta.shape:
             raise ValueError(f"T must return an array of θ's shape {theta.shape}, not {shift}.")
+        if shift.dtype != np.float64:
+            raise ValueError(f"T returns {shift.dtype}, but must compute and return float64.")
         return transform
 
     def _require_remainder(self) -> None:
@@ -166,9 +168,10 @@ def _vectorised(formula: Callable[..., Array], td: TD, theta: Array, *extra: Fie
     def one(point: Array) -> Array:
         return formula(td, point, *extra)
 
+    each: Callable[[Array], Array] = one
     for _ in theta.shape[:-1]:
-        one = functools.partial(map_rows, one)
-    return one(theta)
+        each = functools.partial(map_rows, each)
+    return each(theta)
 
 
 def _field(td: TD, theta: Array) -> Array:

@@ -50,6 +50,6 @@ def _solve(product: Field, target: Float[Array, " m"]) -> tuple[Float[Array, " m
         return (jnp.linalg.norm(state[1]) > _TOLERANCE * length) & (state[4] < _ITERATIONS)
 
     empty = jnp.zeros((memory, target.size), target.dtype)
-    start = jnp.zeros_like(target), target, empty, empty, 0, target
+    start = jnp.zeros_like(target), target, empty, empty, jnp.int32(0), target
     solution, miss, *_ = jax.lax.while_loop(unfinished, iterate, start)
     return solution, jnp.linalg.norm(miss) <= _TOLERANCE * length

@@ -28,7 +28,7 @@ def swamped(
     return jax.lax.while_loop(
         lambda state: state[0],
         lambda state: (False, _unresolved(flow, state[2]), state[2]),
-        (due, False, at.y),
+        (due, jnp.bool(False), at.y),
     )[1]
 
 

@@ -145,6 +145,7 @@ def test_derivatives_of_the_gains_match_finite_differences():
     ("change", "message"),
     [
         ({"transform": jnp.sum}, "T must return"),
+        ({"transform": lambda theta: theta.astype("float32")}, "T returns float32"),
         ({"transform": [jnp.sin] * 2}, "2 transformations for 1 problems"),
         ({"flow": "td"}, "unexpected argument 'flow'"),
         ({"starts": np.empty((0, 2))}, "at least one start"),
