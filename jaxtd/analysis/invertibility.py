@@ -26,7 +26,7 @@ class Stretching(NamedTuple):
 
 
 def stretching(transform: Field, points: Float[ArrayLike, "point m"]) -> Stretching:
-    """How I + DT stretches at each of `points`. All three figures are NaN where DT is not finite."""
+    """How I + DT stretches at each of `points`. The figures are NaN where DT is not finite."""
     wrapped, points = Wrapped(transform), np.asarray(points)
     if points.shape[1] > DENSE_SIZE:
         return Stretching(*np.transpose([_estimated(wrapped, point) for point in points]))

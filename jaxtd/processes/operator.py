@@ -70,11 +70,22 @@ class Sparse(Operator):
 
 
 def padded_alike(trees: Sequence[PyTree]) -> Sequence[PyTree]:
-    """The trees, with explicit zeros added until their sparse operators hold equally many."""
+    """The trees, with explicit zeros added until their operators hold equally many entries."""
 
     def sparse(node: Any) -> bool:
         return isinstance(node, Sparse)
 
+    def whole(node: Any) -> Any:
+        if not sparse(node):
+            return node
+        zeros = jax.numpy.zeros((node.size, node.size))
+        return Dense(zeros.at[node.rows, node.columns].add(node.entries))
+
+    # TD(λ) fills the matrix of a sparse chain in, except at λ = 0.
+    nodes = jax.tree.leaves(trees, is_leaf=lambda node: isinstance(node, Operator))
+    dense = {len(node.entries) for node in nodes if isinstance(node, Dense)}
+    if dense and dense == {node.size for node in nodes if sparse(node)}:
+        return jax.tree.map(whole, trees, is_leaf=sparse)
     counts = {x.entries.size for x in jax.tree.leaves(trees, is_leaf=sparse) if sparse(x)}
     if len(counts) < 2:
         return trees

@@ -13,9 +13,14 @@ from numpy.polynomial import chebyshev
 from ..dynamics.td import TD
 from .shifts import Chebyshev
 
-# For each number of parameters. The last keeps the matrix to some 3,000 columns.
-DEGREES = {1: (1, 3, 8, 16, 32, 64), 2: (1, 3, 6, 12, 20, 30, 40), 3: (1, 3, 5, 8, 12, 16)}
-_SOLVED = 1e-11
+# For each number of parameters.
+DEGREES = {
+    1: (1, 3, 8, 16, 32, 64),
+    2: (1, 3, 6, 12, 20, 30, 40, 56, 72),
+    3: (1, 3, 5, 8, 12, 16, 20, 24),
+}
+_SOLVED = 1e-10
+_UNKNOWNS = 3000  # at effort 1. The work grows as their cube.
 _VALIDATION_POINTS = 512
 
 
@@ -40,7 +45,9 @@ class _Sample(NamedTuple):
         return _Sample(*(part[:count] for part in self))
 
 
-def fit_polynomials(td: TD, training: np.ndarray, validation: np.ndarray) -> list[Fit]:
+def fit_polynomials(
+    td: TD, training: np.ndarray, validation: np.ndarray, effort: float
+) -> list[Fit]:
     """Fits of rising degree, each at least twice as good as the last on `validation`."""
     validation = validation[:_VALIDATION_POINTS]
     points = np.concatenate([validation, training])
@@ -54,12 +61,13 @@ def fit_polynomials(td: TD, training: np.ndarray, validation: np.ndarray) -> lis
     usual = np.linalg.norm(radius) * _rms(skew) / (_rms(gradient) or 1) or 1
     for degree in DEGREES[m]:
         terms = math.comb(degree + m, m)
-        if fits and (fits[-1].validation < _SOLVED or 2 * terms > len(training)):
+        too_many = 2 * terms > len(training) or m * terms > _UNKNOWNS * effort ** (1 / 3)
+        if fits and (too_many or fits[-1].validation < _SOLVED):
             break
         powers = np.array(
             [p for p in itertools.product(range(degree + 1), repeat=m) if sum(p) <= degree]
         )
-        used = sample.first(max(int(2.5 * terms), 256))
+        used = sample.first(max(int((2 if m > 2 else 3) * terms), 256))
         flat = _least_squares(_operator(used, powers), used.skew.ravel(), usual)
         errors = [_residual(part, powers, flat) for part in (used, checks)]
         if not fits or errors[1] < fits[-1].validation / 2:

@@ -12,10 +12,11 @@ from .network import Exchange, Gated, NeuronWeights, Scales, ShiftNetwork, Weigh
 from .neurons import Neurons
 from .shifts import Affine
 
-CONTEXT, TOKEN, BLOCKS = 128, 48, 2
-COMPONENTS = {"values": 48, "theta": 128, "theta beside neurons": 16, "kernel": 48, "neuron": 64}
-DIRECTIONS = 128
-RIDGE = 1e-3
+_CONTEXT, _TOKEN, _BLOCKS = 128, 48, 2
+# How many principal components of each observation are read. Neurons describe θ themselves.
+_COMPONENTS = {"values": 48, "theta": 128, "theta beside neurons": 16, "kernel": 48, "neuron": 64}
+_DIRECTIONS = 128
+_RIDGE = 1e-4
 
 
 def initial_network(
@@ -29,16 +30,16 @@ def initial_network(
     observed, units = jax.device_get(_observations(value, by_neuron, points))
     names = ["values", "theta"] if units is None else ["values", "theta beside neurons", "kernel"]
     observations = tuple(
-        _whitening(x, COMPONENTS[name], RIDGE, random)
+        _whitening(x, _COMPONENTS[name], _RIDGE, random)
         for name, x in zip(names, observed, strict=True)
     )
     descriptions = tuple(
-        _whitening(x.reshape(-1, x.shape[-1])[:16384], COMPONENTS["neuron"], 1e-2, random)
+        _whitening(x.reshape(-1, x.shape[-1])[:16384], _COMPONENTS["neuron"], 1e-2, random)
         for x in (units.descriptions if units else ())
     )
     sensitivities = np.array([_rms(x) for x in (units.sensitivities if units else ())])
     # Without neurons to write the rest of T, the context needs many more directions.
-    variances, directions = _principal(targets, DIRECTIONS * (1 if units else 4), random)
+    variances, directions = _principal(targets, _DIRECTIONS * (1 if units else 4), random)
     directions = directions * (variances[:, None] + 1e-6) ** 0.25
     directions /= _rms(directions) * len(directions) ** 0.5
     scales = Scales(observations, descriptions, sensitivities, directions, np.array(_rms(targets)))  # pyright: ignore[reportArgumentType]
@@ -52,21 +53,23 @@ def initial_network(
 
     shared = None
     if units is not None:
-        joint = TOKEN * len(descriptions)
+        joint = _TOKEN * len(descriptions)
         sizes = jax.tree.map(lambda x: x[0], units).output_sizes()
         shared = NeuronWeights(
-            tuple(layer(len(whiten.offset), TOKEN) for whiten in descriptions),
+            tuple(layer(len(whiten.offset), _TOKEN) for whiten in descriptions),
             tuple(
-                Exchange(layer(CONTEXT, 2 * joint, 0.5), gated(TOKEN), layer(joint, CONTEXT, 0.5))
-                for _ in range(BLOCKS)
+                Exchange(
+                    layer(_CONTEXT, 2 * joint, 0.5), gated(_TOKEN), layer(joint, _CONTEXT, 0.5)
+                )
+                for _ in range(_BLOCKS)
             ),
-            layer(CONTEXT, joint, 0.5),
-            tuple(layer(TOKEN, size, 0) for size in sizes),
+            layer(_CONTEXT, joint, 0.5),
+            tuple(layer(_TOKEN, size, 0) for size in sizes),
         )
     weights = Weights(
-        layer(sum(len(whiten.offset) for whiten in observations), CONTEXT),
-        tuple(gated(CONTEXT) for _ in range(BLOCKS + 1)),
-        layer(CONTEXT, len(directions), 0),
+        layer(sum(len(whiten.offset) for whiten in observations), _CONTEXT),
+        tuple(gated(_CONTEXT) for _ in range(_BLOCKS + 1)),
+        layer(_CONTEXT, len(directions), 0),
         shared,
     )
     return ShiftNetwork(value, scales, weights)

@@ -29,7 +29,7 @@ from .training import Pupil, train
 from .transform import Transform
 
 OBJECTIVES = ("residual", "pde", "trajectories")
-PDE_WEIGHT = 0.5
+_EQUATION_WEIGHT = 0.5  # of the residual beside the characteristics, in the objective "pde"
 
 
 class _Task(NamedTuple):
@@ -61,7 +61,7 @@ def learn_transform(
             points with up to 3 parameters gets `"pde"`.
         network: your own equinox module θ -> T(θ), trained in float64.
         optimizer: your own optax optimiser, with its learning rate.
-        effort: multiplies the number of training steps.
+        effort: multiplies the work: the training steps, or the cost of a polynomial's fit.
         progress: show a bar. By default long work does so in a terminal.
     """
     problems, seeds, batched = _checked_batch(td, key)
@@ -79,7 +79,9 @@ def learn_transform(
     ]
 
     own = network is not None or optimizer is not None
-    found = [None if own and task.td.h else _direct(task, region, objective) for task in tasks]
+    found = [
+        None if own and task.td.h else _direct(task, region, objective, effort) for task in tasks
+    ]
     waiting = [i for i, result in enumerate(found) if result is None]
     # A CPU gains nothing from training side by side, and an accelerator is idle without it.
     together = 1 if jax.default_backend() == "cpu" else 32
@@ -141,7 +143,9 @@ def _checked_objective(td: TD, region: Any, objective: str | None) -> str:
     return objective
 
 
-def _direct(task: _Task, region: Any, objective: str) -> tuple[Field, dict[str, Any]] | None:
+def _direct(
+    task: _Task, region: Any, objective: str, effort: float
+) -> tuple[Field, dict[str, Any]] | None:
     """T and its report's fields, where linear algebra finds it without training."""
     td, starts, random = task
     if float(td.h) == 0:
@@ -154,11 +158,11 @@ def _direct(task: _Task, region: Any, objective: str) -> tuple[Field, dict[str, 
         return affine.function.unwrap(), fields
     if td.value.size not in DEGREES:
         return None
-    groups = starts.training[:4096], starts.validation
+    groups = starts.training[: 512 if starts.followed else 8192], starts.validation
     training, validation = (region_points(td, starts, group, random) for group in groups)
     if isinstance(region, Box):
         training = edge_points(region, td.value.size, random)
-    fits = fit_polynomials(td, training[:4096], validation)
+    fits = fit_polynomials(td, training[:8192], validation, effort)
     return fits[-1].function, {"history": History.of([fit[1:] for fit in fits])}
 
 
@@ -171,7 +175,7 @@ def _pupil(task: _Task, objective: str, network: Any, plan: Plan) -> Pupil:
         scale = small if objective == "pde" else max(small, 1)
         lessons.append(Following(td, starts, plan, random, scale))
     if objective != "trajectories":
-        lessons.append(Equation(td, starts, plan, random, PDE_WEIGHT if lessons else 1))
+        lessons.append(Equation(td, starts, plan, random, _EQUATION_WEIGHT if lessons else 1))
     if network is None:
         network = initial_network(td.value, plan.by_neuron, *lessons[0].sample(), random)
     return Pupil(cast(network, plan.dtype), lessons, int(random.integers(2**31)))

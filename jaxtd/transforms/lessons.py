@@ -22,7 +22,7 @@ from .transform import each
 
 _GRIDS = 4  # groups of starts, each saved at its own times, so that T sees all times
 _SAMPLE = 4096
-TOL, GUESS = 3e-5, 0.1
+_TOLERANCE = 1e-4  # of the solves that make training data
 
 
 class Lesson(Protocol):
@@ -57,7 +57,7 @@ def region_points(
     """The points that some starts stand for: themselves, or their TD paths in random order."""
     if not starts.followed:
         return group
-    paths = _solve(td, group, _grids(starts, len(group), random), "td", 1e-4)
+    paths = _solve(td, group, _grids(starts, len(group), random), "td", _TOLERANCE)
     return random.permutation(paths[_finished(paths)].reshape(-1, paths.shape[-1]))
 
 
@@ -76,7 +76,8 @@ class Equation:
 
     def sample(self) -> tuple[np.ndarray, np.ndarray]:
         points = self._draw(_SAMPLE)
-        return points, GUESS * self._starts.time_scale * np.asarray(self._td.skew(points))
+        # L magnifies T by the stiffest rate, which is some ten times the usual one.
+        return points, 0.1 * self._starts.time_scale * np.asarray(self._td.skew(points))
 
     def loss(self, transform: Wrapped | None) -> Residual:
         points = self._draw(self._plan.new_points)
@@ -111,7 +112,7 @@ class Following:
         self._check_sizes = np.maximum(_furthest(gaps[finished]), 1e-12)
         # The targets are small differences of solutions, so their size sets the tolerance.
         relative = np.median(self._check_sizes / np.maximum(_furthest(self._check_paths), 1e-12))
-        self._tolerance = float(np.clip(3 * TOL * relative, 1e-9, TOL))
+        self._tolerance = float(np.clip(3 * _TOLERANCE * relative, 1e-9, _TOLERANCE))
 
     def sample(self) -> tuple[np.ndarray, np.ndarray]:
         paths, flows, _ = self._solved(None, max(self._plan.new_starts, self._plan.checks))

@@ -9,7 +9,7 @@ from ..dynamics.bracket import Field, bracket
 from ..dynamics.flow import Flow
 from .sensitivity import ByKernel, ByMatrices
 
-DRIFT, SHRINK, NOISE = 0.1, 0.5, 0.0
+_DRIFT, _SIZE = 0.04, 0.3  # penalties on the drift of z₀ and, early on, on the size of T
 
 
 class Residual(eqx.Module):
@@ -53,22 +53,21 @@ class Tracking(eqx.Module):
     times: int = eqx.field(static=True)
 
     def __call__(self, transform: Field, key: PRNGKeyArray, done: Array) -> Float[Array, ""]:
-        start_key, time_key, noise_key = jax.random.split(key, 3)
+        start_key, time_key = jax.random.split(key)
         starts = jax.random.randint(start_key, (self.batch, 1), 0, len(self.paths))
         strata = jnp.arange(self.times) + jax.random.uniform(time_key, (self.batch, self.times))
-        later = (strata * (self.paths.shape[1] - 1) / self.times).astype(int)
+        # Gain is set by the worst time, which is usually late, so late times are drawn more often.
+        later = (jnp.sqrt(strata / self.times) * (self.paths.shape[1] - 1)).astype(int)
         chosen = starts, jnp.pad(1 + later, ((0, 0), (1, 0)))
         points = self.paths[chosen]
-        if NOISE:
-            noise = jax.random.normal(noise_key, points.shape, points.dtype).at[:, 0].set(0)
-            points += NOISE * self.size / points.shape[-1] ** 0.5 * noise
         shifts = jax.vmap(transform)(points.reshape(-1, points.shape[-1])).reshape(points.shape)
         misses = shifts - self.targets[chosen]
         drift, misses = misses[:, :1], misses[:, 1:]
 
         def mean_length(vectors: Array) -> Float[Array, ""]:
             # Lengths, not their squares, so that a few hard starts don't take over.
-            return jnp.mean(jnp.sqrt(jnp.sum((vectors / self.size) ** 2, -1) + 1e-8))
+            squares = jnp.sum((vectors / self.size) ** 2, -1) + 1e-8
+            return jnp.mean(jnp.sqrt(jnp.mean(squares, axis=1)))
 
         if self.sensitivity is None:
             return mean_length(misses) + mean_length(drift) / self.times
@@ -76,8 +75,8 @@ class Tracking(eqx.Module):
         moved = jax.vmap(lambda along, change: along(self.descent, change))(own, drift[:, 0])
         misses -= jnp.take_along_axis(moved, later[..., None], axis=1)
         # Of the many T that track equally well, a small one is smoothest. Early steps favour it.
-        small = SHRINK * jnp.maximum(1 - done / 0.6, 0) * mean_length(shifts)
+        small = _SIZE * jnp.maximum(1 - done / 0.6, 0) * mean_length(shifts)
         value = mean_length(misses)
         # The penalties steer the gradient, but are left out of the error that is reported.
-        penalty = DRIFT * mean_length(drift) + small
+        penalty = _DRIFT * mean_length(drift) + small
         return value + penalty - jax.lax.stop_gradient(penalty)

@@ -9,7 +9,10 @@ from ..dynamics.td import TD
 from .neurons import has_neurons
 from .starts import Starts
 
-STEPS, BATCH, TIMES, REUSE, NEURONS, POINTS = 3000, 48, 5, 4, True, 256
+_STEPS = {"trajectories": 3200, "pde": 3000, "residual": 4500}
+_STAGE = 80  # steps
+_REUSE = 14  # how often a solved trajectory is drawn, which balances solving against stepping
+_LARGE = 50_000  # n·m, past which steps are cut to hold the time
 
 
 class Plan(NamedTuple):
@@ -39,18 +42,27 @@ class Plan(NamedTuple):
 
 def plan_for(td: TD, starts: Starts, objective: str, effort: float, own_network: bool) -> Plan:
     """The plan for one problem."""
-    steps = max(1, int(effort * STEPS))
-    stages = math.ceil(steps / 75)
-    new_starts = 32 * math.ceil(75 * BATCH / REUSE / 32)
+    work = td.value.state_count * td.value.size
+    by_neuron = objective == "trajectories" and has_neurons(td.value)
+    steps = effort * _STEPS[objective] * max(min(1, _LARGE / work), 0.1)
+    if starts.scattered and objective == "trajectories" and work <= _LARGE / 10:
+        steps *= 2.5  # Such starts need a far more general T.
+    # Where a trajectory is costly, a step takes fewer of them, each at more times.
+    followed, times = (
+        (48, 5) if work <= _LARGE / 10 else (24, 7) if work <= _LARGE / 3 else (12, 10)
+    )
+    # Solves across kinks take some thirty times the steps.
+    reuse = _REUSE * (1 if td.value.smoothness else 10)
+    points = 256 if work <= _LARGE / 3 else 96
     return Plan(
-        steps,
-        stages,
-        BATCH,
-        TIMES,
-        POINTS,
-        new_starts,
-        24 * 256,
-        128 if td.value.size < 500 else 48,
-        NEURONS and has_neurons(td.value),
-        np.float64 if own_network else np.float32,
+        steps=math.ceil(steps),
+        stages=math.ceil(steps / _STAGE),
+        starts=followed,
+        times=times,
+        points=points if objective == "residual" else points // 2,
+        new_starts=32 * math.ceil(_STAGE * followed / reuse / 32),
+        new_points=24 * points if objective == "residual" else 12 * points,
+        checks=128 if work <= _LARGE / 10 and td.value.smoothness else 32,
+        by_neuron=by_neuron,
+        dtype=np.float64 if own_network else np.float32,
     )

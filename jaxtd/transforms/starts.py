@@ -17,6 +17,7 @@ class Starts(NamedTuple):
     """Shuffled θ. `followed` says whether the region is their trajectories, or just these points.
 
     `time_scale` is the usual E/‖𝒮‖², the time in which the gradient flow makes headway.
+    `scattered` starts are pushed different ways by 𝒜, where nearby ones share a direction.
     """
 
     training: Float[np.ndarray, "training m"]
@@ -26,6 +27,7 @@ class Starts(NamedTuple):
     horizon: float
     time_scale: float
     independent: bool
+    scattered: bool
 
     def draw(self, count: int, random: np.random.Generator) -> Float[np.ndarray, "count m"]:
         """Starts to train on. Where parameters vary independently, each comes from any start.
@@ -53,7 +55,8 @@ def split_region(td: TD, region: Any, random: np.random.Generator) -> Starts:
     random.shuffle(points)
     aside = min(max(len(points) // 8, 2), 128 if followed else 1024)
     held_out, validation, training = np.split(points, [aside, 2 * aside])
-    energies, speeds = jax.device_get(_energies_and_speeds(td, validation[:128]))
+    energies, gradients, skews = jax.device_get(_fields(td, validation[:128]))
+    speeds = np.sum(gradients**2, axis=-1)
     if not np.isfinite(speeds).all():
         bad = validation[np.argmin(np.isfinite(speeds))]
         raise ValueError(f"The TD field is not finite at θ = {bad}, which is in the region.")
@@ -61,13 +64,15 @@ def split_region(td: TD, region: Any, random: np.random.Generator) -> Starts:
     scales = np.abs(energies[moving]) / speeds[moving] if moving.any() else np.ones(1)
     scale, slow = np.quantile(scales, [0.5, 0.9]).tolist()
     horizon = region.horizon if followed else 100 * slow
-    return Starts(training, validation, held_out, followed, horizon, scale, _uncorrelated(training))
+    scattered = bool(np.mean(skews.mean(axis=0) ** 2) < 0.7 * np.mean(skews**2))
+    kind = _uncorrelated(training), scattered
+    return Starts(training, validation, held_out, followed, horizon, scale, *kind)
 
 
 def edge_points(box: Box, size: int, random: np.random.Generator) -> Float[np.ndarray, "point m"]:
     """Points that crowd to the box's edges, as polynomials need to be right there."""
     low, high = box.bounds(size)
-    return low + (high - low) * random.beta(0.5, 0.5, (4096, size))
+    return low + (high - low) * random.beta(0.5, 0.5, (8192, size))
 
 
 def _points(td: TD, region: Any, random: np.random.Generator) -> np.ndarray:
@@ -99,5 +104,5 @@ def _uncorrelated(points: np.ndarray) -> bool:
 
 
 @jax.jit
-def _energies_and_speeds(td: TD, points: Array) -> tuple[Array, Array]:
-    return td.energy(points), (td.gradient(points) ** 2).sum(axis=-1)
+def _fields(td: TD, points: Array) -> tuple[Array, Array, Array]:
+    return td.energy(points), td.gradient(points), td.skew(points)

@@ -24,8 +24,8 @@ from .network import ShiftNetwork
 from .plan import Plan
 from .soap import scale_by_soap
 
-_CHECKS = 16  # validations in a run, at most
-RATE, DECAY = 2e-3, 0.0
+_CHECKS = 12  # validations in a run, at most
+_RATE = 4e-3
 
 
 @dataclasses.dataclass
@@ -120,7 +120,7 @@ def _stack(trees: Sequence[PyTree]) -> PyTree:
 
 
 def _rule(optimizer: Any) -> optax.GradientTransformationExtraArgs:
-    default = optax.chain(scale_by_soap(), optax.add_decayed_weights(DECAY), optax.scale(-RATE))
+    default = optax.chain(scale_by_soap(), optax.scale(-_RATE))
     return optax.with_extra_args_support(default if optimizer is None else optimizer)
 
 

@@ -38,7 +38,7 @@ class Transform(eqx.Module):
 
     @classmethod
     def made_for(cls, td: TD, function: Field, report: Report, point: Any = None) -> Self:
-        """`function` as a transformation of `td`. `point` is a θ at which td's fields are finite."""
+        """`function` as a transformation of `td`. Its fields must be finite at `point`."""
         if point is None:
             point = np.random.default_rng(0).normal(size=td.value.size)
         return cls(Wrapped(function), jax.device_put(np.float64(1)), report, _signature(td, point))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import jaxtd
 from jaxtd import simulate
 from jaxtd.simulation import blocks
 from tests import problems
@@ -75,3 +76,12 @@ def test_a_traced_batch_that_does_not_fill_its_lanes_keeps_its_order():
         return cut.run(lambda block: cut.apply(jnp.multiply, 2, block), np.arange(7), "", False)
 
     assert_array_equal(doubled(), 2 * np.arange(7))
+
+
+def test_a_list_of_traces_may_include_0_on_a_sparse_chain():
+    chain = jaxtd.garnet(600, 3, key=jax.random.key(0))
+    value = jaxtd.Linear(np.random.default_rng(0).normal(size=(600, 3)))
+    problems = [jaxtd.TD(chain, value, trace=trace) for trace in (0, 0.5)]
+    together = simulate(problems, np.ones(3), [0, 1]).theta
+    for td, theta in zip(problems, together, strict=True):
+        assert_allclose(theta, simulate(td, np.ones(3), [0, 1]).theta)
