@@ -93,3 +93,25 @@ def frozen_lake(seed, count=1024):
     value = jaxtd.Network(model, np.indices((4, 4)).reshape(2, 16).T / 3)
     td = jaxtd.TD(jaxtd.from_gymnasium("FrozenLake-v1", discount=0.99), value)
     return td, jaxtd.nearby_starts(value.flatten(model), count, key=key)
+
+
+# "Few parameters": A, V(θ) written for any array module, and the box. V* is 0.
+PAPER = [[2, 1.1], [0.9, 1]]
+THREE = [[2, 1.1, 0.1], [0.9, 1.3, 0.3], [0, 0.1, 0.8]]
+FEW = {
+    "example": (PAPER, lambda xp, t: t.sum(-1)[..., None] ** 2 + t, [-1.5, -1], [1.5, 3.5]),
+    "sine": (PAPER, lambda xp, t: t + 0.4 * xp.sin(t[..., np.array([1, 0])]), [-2] * 2, [2] * 2),
+    "tanh": (PAPER, lambda xp, t: t + 0.3 * xp.tanh(t[..., np.array([1, 0])]), [-2] * 2, [2] * 2),
+    "three": (
+        THREE,
+        lambda xp, t: t + 0.3 * xp.sin(t[..., np.array([2, 0, 1])]),
+        [-1] * 3,
+        [1] * 3,
+    ),
+}
+
+
+def few_parameters(name):
+    matrix, values, low, high = FEW[name]
+    value = jaxtd.Formula(lambda theta: values(jnp, theta), len(matrix))
+    return jaxtd.TD(jaxtd.RawProcess(matrix, np.zeros(len(matrix))), value), jaxtd.Box(low, high)
