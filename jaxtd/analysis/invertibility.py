@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 from scipy.sparse.linalg import LinearOperator, eigsh
 
+from ..base.lapack import map_rows
 from ..base.wrapped import Wrapped
 from ..dynamics.bracket import Field
 
@@ -40,8 +41,7 @@ def stretching(transform: Field, points: Float[ArrayLike, "point m"]) -> Stretch
 
 @jax.jit
 def _jacobians(transform: Wrapped, points: Array) -> Float[Array, "point m m"]:
-    lanes = max(1, min(len(points), 256 // points.shape[1]))
-    derivatives = jax.lax.map(jax.jacfwd(transform.unwrap()), points, batch_size=lanes)
+    derivatives = map_rows(jax.jacfwd(transform.unwrap()), points, max(1, 256 // points.shape[1]))
     return jnp.eye(points.shape[1]) + derivatives
 
 
@@ -59,7 +59,8 @@ def _estimated(transform: Wrapped, point: np.ndarray) -> tuple[float, float, flo
     if not np.isfinite(product(guess)).all():
         return np.nan, np.nan, np.nan
     # The added identity keeps the relative tolerance within reach at a singular value of 0.
-    shifted = LinearOperator((point.size, point.size), lambda v: product(v) + v, dtype=float)
-    ends = eigsh(shifted, 2, which="BE", v0=guess, ncv=48, tol=1e-2, return_eigenvectors=False)
+    shape = point.size, point.size
+    shifted = LinearOperator(shape=shape, matvec=lambda v: product(v) + v, dtype=float)  # pyright: ignore[reportCallIssue]
+    ends = eigsh(shifted, 2, which="BE", v0=guess, ncv=48, tol=1e-2, return_eigenvectors=False)  # pyright: ignore[reportArgumentType]
     smallest, largest = np.sqrt(np.maximum(np.sort(ends) - 1, 0))
     return smallest, largest, np.nan

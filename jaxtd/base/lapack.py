@@ -34,7 +34,8 @@ def map_rows(function: Callable[[Any], Any], rows: PyTree, lanes: int | None = N
     count = len(jax.tree.leaves(rows)[0])
     if lanes == 1:
         return jax.lax.map(function, rows)
-    each = jax.jit(function, inline=True)  # So that looking inside it costs no second trace.
+    # So that looking inside it costs no second trace. `jit` can't hash a module of arrays itself.
+    each = jax.jit(lambda row: function(row), inline=True)
     if calls_lapack(each, jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), rows)):
         return jax.lax.map(each, rows)
     if lanes is None or lanes >= count:

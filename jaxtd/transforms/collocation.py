@@ -58,7 +58,7 @@ def fit_polynomials(
     checks, sample = both.first(len(validation)), _Sample(*(x[len(validation) :] for x in both))
     m, fits = len(centre), []
     # A T of this size moves θ as far as 𝒜 does in the time that 𝒮 takes to cross the box.
-    usual = np.linalg.norm(radius) * _rms(skew) / (_rms(gradient) or 1) or 1
+    usual = float(np.linalg.norm(radius)) * _rms(skew) / (_rms(gradient) or 1) or 1
     for degree in DEGREES[m]:
         terms = math.comb(degree + m, m)
         too_many = 2 * terms > len(training) or m * terms > _UNKNOWNS * effort ** (1 / 3)
@@ -106,10 +106,11 @@ def _least_squares(matrix: np.ndarray, target: np.ndarray, usual: float) -> np.n
     joined = np.zeros((max(len(matrix), size + 1), size + 1), order="F")
     joined[: len(matrix), :size], joined[: len(matrix), size] = matrix, target
     block = min(64, size)
-    triangle = np.triu(scipy.linalg.lapack.dgeqrt(block, joined, overwrite_a=True)[0][: size + 1])
+    factor, append = scipy.linalg.get_lapack_funcs(("geqrt", "tpqrt"), (joined,))
+    triangle = np.triu(factor(block, joined, overwrite_a=True)[0][: size + 1])
     ridge = max(abs(triangle[-1, -1]), 1e-14 * np.linalg.norm(target), 1e-300) / usual
     penalty = np.diag(np.append(np.full(size, ridge), 0))
-    damped = scipy.linalg.lapack.dtpqrt(size + 1, block, triangle, penalty)[0]
+    damped = append(size + 1, block, triangle, penalty)[0]
     return scipy.linalg.solve_triangular(damped[:size, :size], damped[:size, size])
 
 

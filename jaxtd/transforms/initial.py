@@ -7,6 +7,7 @@ import numpy as np
 import scipy.linalg
 from jaxtyping import Array, Float
 
+from ..base.lapack import map_rows
 from ..values.value import Value
 from .network import Exchange, Gated, NeuronWeights, Scales, ShiftNetwork, Weights, observe
 from .neurons import Neurons
@@ -79,9 +80,7 @@ def initial_network(
 def _observations(
     value: Value, by_neuron: bool, points: Array
 ) -> tuple[list[Array], Neurons | None]:
-    return jax.lax.map(
-        lambda theta: observe(value, by_neuron, theta), points, batch_size=min(len(points), 64)
-    )
+    return map_rows(lambda theta: observe(value, by_neuron, theta), points, 64)
 
 
 def _principal(

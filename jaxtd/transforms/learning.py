@@ -1,7 +1,7 @@
-"""`learn_transform`: check the input, pick the method and its sizes, and report on the result."""
+"""`learn_transform`: check the input, have T found, and report on the result."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -10,32 +10,18 @@ from jaxtyping import PRNGKeyArray
 
 from ..analysis.diagnose import diagnose
 from ..base import checks
-from ..dynamics.bracket import Field
-from ..dynamics.regions import Box, Trajectories
+from ..dynamics.regions import Trajectories
 from ..dynamics.td import TD
 from ..simulation.problems import Stack, checked_problems
-from ..values.linear import Linear, Tabular
-from .affine import affine_transform
 from .assessment import assess
-from .collocation import DEGREES, fit_polynomials
-from .initial import initial_network
-from .lessons import Equation, Following, Lesson, cast, region_points
-from .network import ShiftNetwork
-from .plan import Plan, plan_for
-from .report import History, Report
-from .shifts import Zero
-from .starts import Starts, edge_points, split_region
-from .training import Pupil, train
+from .collocation import DEGREES
+from .lessons import cast
+from .methods import Found, Task, solved_directly, trained
+from .report import Report
+from .starts import split_region
 from .transform import Transform
 
 OBJECTIVES = ("residual", "pde", "trajectories")
-_EQUATION_WEIGHT = 0.5  # of the residual beside the characteristics, in the objective "pde"
-
-
-class _Task(NamedTuple):
-    td: TD
-    starts: Starts
-    random: np.random.Generator
 
 
 def learn_transform(
@@ -63,6 +49,9 @@ def learn_transform(
         optimizer: your own optax optimiser, with its learning rate.
         effort: multiplies the work: the training steps, or the cost of a polynomial's fit.
         progress: show a bar. By default long work does so in a terminal.
+
+    Returns:
+        A `Transform`, or a list of them for a list of problems or an array of keys.
     """
     problems, seeds, batched = _checked_batch(td, key)
     effort = checks.positive_number("effort", effort)
@@ -73,39 +62,29 @@ def learn_transform(
             raise TypeError("network must be an equinox module with weights to train.")
     if optimizer is not None and not hasattr(optimizer, "update"):
         raise TypeError(f"optimizer must be an optax one, such as optax.adam(1e-3): {optimizer!r}.")
-    randoms = [np.random.default_rng(seed) for seed in seeds]
-    tasks = [
-        _Task(p, split_region(p, region, r), r) for p, r in zip(problems, randoms, strict=True)
-    ]
+    tasks = []
+    for problem, seed in zip(problems, seeds, strict=True):
+        random = np.random.default_rng(seed)
+        starts = split_region(problem, region, random)
+        tasks.append(Task(problem, region, starts, objective, effort, random))
 
     own = network is not None or optimizer is not None
-    found = [
-        None if own and task.td.h else _direct(task, region, objective, effort) for task in tasks
-    ]
-    waiting = [i for i, result in enumerate(found) if result is None]
-    # A CPU gains nothing from training side by side, and an accelerator is idle without it.
-    together = 1 if jax.default_backend() == "cpu" else 32
-    interrupted = False
-    for first in range(0, len(waiting), together):
-        group = waiting[first : first + together]
-        plan = plan_for(*tasks[group[0]][:2], objective, effort, network is not None)
-        pupils = [_pupil(tasks[i], objective, network, plan) for i in group]
-        if not interrupted:
-            train(pupils, optimizer, plan, progress)
-        interrupted |= pupils[0].interrupted
-        for i, pupil in zip(group, pupils, strict=True):
-            flags = {"history": History.of(pupil.rows), "met_nan": pupil.met_nan}
-            found[i] = _in_float64(pupil.best, tasks[i].td), flags | {"interrupted": interrupted}
-
-    transforms = []
-    for task, (function, fields) in zip(tasks, found, strict=True):  # pyright: ignore
-        diagnosis = diagnose(task.td, _examined(region, task.starts))
-        if diagnosis.verdict == "obstructed":
-            fields["obstruction"] = diagnosis.reason
-        fields |= assess(task.td, function, task.starts, progress)
-        report = Report(**{"objective": objective, "h": task.td.h} | fields)
-        transforms.append(Transform.made_for(task.td, function, report, task.starts.validation[0]))
+    direct = [solved_directly(task, own) for task in tasks]
+    waiting = [task for task, found in zip(tasks, direct, strict=True) if found is None]
+    others = trained(waiting, network, optimizer, progress)
+    results = [found or next(others) for found in direct]
+    transforms = [_reported(*pair, progress) for pair in zip(tasks, results, strict=True)]
     return transforms if batched else transforms[0]
+
+
+def _reported(task: Task, found: Found, progress: bool | None) -> Transform:
+    td, starts = task.td, task.starts
+    region = Trajectories(starts.held_out, starts.horizon) if starts.followed else task.region
+    diagnosis = diagnose(td, region)
+    obstruction = diagnosis.reason if diagnosis.verdict == "obstructed" else None
+    fields = {"objective": task.objective, "h": td.h, "obstruction": obstruction}
+    report = Report(**fields | found.fields | assess(td, found.function, starts, progress))
+    return Transform.made_for(td, found.function, report, starts.validation[0])
 
 
 def _checked_batch(td: Any, key: Any) -> tuple[list[TD], list[np.ndarray], bool]:
@@ -115,7 +94,7 @@ def _checked_batch(td: Any, key: Any) -> tuple[list[TD], list[np.ndarray], bool]
             "learn_transform solves, validates and reports between its steps, so it can't run "
             "under jit or vmap. For a batch, pass a list of problems or an array of keys."
         )
-    Stack([problem.flow() for problem in problems])
+    Stack([problem.flow() for problem in problems])  # Refuses problems of different shapes.
     if not isinstance(key, jax.Array):
         raise TypeError(f"key must be a JAX key, such as jax.random.key(0), not {key!r}.")
     seeds = np.asarray(jax.random.key_data(key))
@@ -141,52 +120,3 @@ def _checked_objective(td: TD, region: Any, objective: str | None) -> str:
             'kinks, as ReLU does. Use a smooth activation, or objective="trajectories".'
         )
     return objective
-
-
-def _direct(
-    task: _Task, region: Any, objective: str, effort: float
-) -> tuple[Field, dict[str, Any]] | None:
-    """T and its report's fields, where linear algebra finds it without training."""
-    td, starts, random = task
-    if float(td.h) == 0:
-        return Zero(), {"objective": "exact"}
-    if objective == "trajectories":
-        return None
-    if isinstance(td.value, Linear | Tabular) and td.value.size <= 2048:
-        affine = affine_transform(td, least_squares=True)
-        fields = {name: getattr(affine.report, name) for name in ("slope", "h_limit")}
-        return affine.function.unwrap(), fields
-    if td.value.size not in DEGREES:
-        return None
-    groups = starts.training[: 512 if starts.followed else 8192], starts.validation
-    training, validation = (region_points(td, starts, group, random) for group in groups)
-    if isinstance(region, Box):
-        training = edge_points(region, td.value.size, random)
-    fits = fit_polynomials(td, training[:8192], validation, effort)
-    return fits[-1].function, {"history": History.of([fit[1:] for fit in fits])}
-
-
-def _pupil(task: _Task, objective: str, network: Any, plan: Plan) -> Pupil:
-    td, starts, random = task
-    # At this h the second-order terms are negligible, and TD still differs measurably from g.
-    small = 0.005 * np.abs(np.asarray(td.symmetric.entries)).max() / float(td.h)
-    lessons: list[Lesson] = []
-    if objective != "residual":
-        scale = small if objective == "pde" else max(small, 1)
-        lessons.append(Following(td, starts, plan, random, scale))
-    if objective != "trajectories":
-        lessons.append(Equation(td, starts, plan, random, _EQUATION_WEIGHT if lessons else 1))
-    if network is None:
-        network = initial_network(td.value, plan.by_neuron, *lessons[0].sample(), random)
-    return Pupil(cast(network, plan.dtype), lessons, int(random.integers(2**31)))
-
-
-def _in_float64(network: Any, td: TD) -> Field:
-    network = cast(network, np.float64)
-    if isinstance(network, ShiftNetwork):
-        return ShiftNetwork(td.value, network.scales, network.weights)
-    return network
-
-
-def _examined(region: Any, starts: Starts) -> Any:
-    return Trajectories(starts.held_out, starts.horizon) if starts.followed else region

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from typing import Any, Protocol
 
 import jax
@@ -10,19 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from ..base.lapack import map_rows
 from ..base.wrapped import Wrapped
 from ..dynamics.flow import Flow
 from ..dynamics.td import TD
-from ..simulation.simulate import simulate
 from .losses import Residual, Tracking
+from .paths import TOLERANCE, finite_rows, furthest, region_points, solved_paths, time_grids
 from .plan import Plan
 from .sensitivity import sensitivity_for
 from .starts import Starts
 from .transform import each
 
-_GRIDS = 4  # groups of starts, each saved at its own times, so that T sees all times
 _SAMPLE = 4096
-_TOLERANCE = 1e-4  # of the solves that make training data
 
 
 class Lesson(Protocol):
@@ -49,16 +47,6 @@ def cast(tree: Any, dtype: Any) -> Any:
         return jax.device_put(np.asarray(x, dtype)) if floating else x
 
     return jax.tree.map(leaf, tree)
-
-
-def region_points(
-    td: TD, starts: Starts, group: np.ndarray, random: np.random.Generator
-) -> Float[np.ndarray, "point m"]:
-    """The points that some starts stand for: themselves, or their TD paths in random order."""
-    if not starts.followed:
-        return group
-    paths = _solve(td, group, _grids(starts, len(group), random), "td", _TOLERANCE)
-    return random.permutation(paths[_finished(paths)].reshape(-1, paths.shape[-1]))
 
 
 class Equation:
@@ -105,14 +93,14 @@ class Following:
         self._td, self._scale = td.with_h(scale * float(td.h)), scale
         self._starts, self._plan, self._random = starts, plan, random
         checks, times = starts.validation[: plan.checks], starts.times()[None]
-        paths = _solve(self._td, checks, times, "td", 1e-8)
-        gaps = _solve(self._td, checks, times, "gradient", 1e-8) - paths
-        finished = _finished(gaps)
+        paths = solved_paths(self._td, checks, times, "td", 1e-8)
+        gaps = solved_paths(self._td, checks, times, "gradient", 1e-8) - paths
+        finished = finite_rows(gaps)
         self._check_paths = paths[finished]
-        self._check_sizes = np.maximum(_furthest(gaps[finished]), 1e-12)
+        self._check_sizes = np.maximum(furthest(gaps[finished]), 1e-12)
         # The targets are small differences of solutions, so their size sets the tolerance.
-        relative = np.median(self._check_sizes / np.maximum(_furthest(self._check_paths), 1e-12))
-        self._tolerance = float(np.clip(3 * _TOLERANCE * relative, 1e-9, _TOLERANCE))
+        relative = np.median(self._check_sizes / np.maximum(furthest(self._check_paths), 1e-12))
+        self._tolerance = float(np.clip(3 * TOLERANCE * relative, 1e-9, TOLERANCE))
 
     def sample(self) -> tuple[np.ndarray, np.ndarray]:
         paths, flows, _ = self._solved(None, max(self._plan.new_starts, self._plan.checks))
@@ -131,8 +119,10 @@ class Following:
 
     def error(self, transform: Wrapped) -> float:
         z = self._moved(transform, self._check_paths)
-        flows = _solve(self._td, z[:, 0], self._starts.times()[None], "gradient", self._tolerance)
-        errors = _furthest(z - flows) / self._check_sizes
+        flows = solved_paths(
+            self._td, z[:, 0], self._starts.times()[None], "gradient", self._tolerance
+        )
+        errors = furthest(z - flows) / self._check_sizes
         return float(np.median(np.where(np.isnan(errors), np.inf, errors)))
 
     def _moved(self, transform: Wrapped, points: np.ndarray) -> np.ndarray:
@@ -142,50 +132,13 @@ class Following:
     def _solved(self, transform: Wrapped | None, count: int) -> tuple[np.ndarray, ...]:
         """TD from new starts θ₀, the gradient flow from their z₀, and the times of each."""
         starts = self._starts.draw(count, self._random)
-        grids = _grids(self._starts, count, self._random)
+        grids = time_grids(self._starts, count, self._random)
         moved = starts if transform is None else self._moved(transform, starts)
-        paths = _solve(self._td, starts, grids, "td", self._tolerance)
-        flows = _solve(self._td, moved, grids, "gradient", self._tolerance)
+        paths = solved_paths(self._td, starts, grids, "td", self._tolerance)
+        flows = solved_paths(self._td, moved, grids, "gradient", self._tolerance)
         # Starts that failed are replaced by others, so that the shapes never change.
-        kept = np.resize(_finished(flows - paths), count)
+        kept = np.resize(finite_rows(flows - paths), count)
         return paths[kept], flows[kept], grids[kept * len(grids) // count]
-
-
-def _grids(starts: Starts, count: int, random: np.random.Generator) -> np.ndarray:
-    """Log-spaced times from early in the transient to just past the horizon, for each group."""
-    first = max(min(starts.horizon / 100, starts.time_scale / 6), starts.horizon * 1e-7)
-    intervals = 23 if starts.horizon < 5000 * first else 47
-    groups = math.ceil(min(_GRIDS, count / 64))
-    phases = (np.arange(groups)[:, None] + random.uniform(size=(groups, 1))) / groups
-    exponents = (np.arange(intervals) + phases) / (intervals - 1)
-    return np.pad(first * (starts.horizon / first) ** exponents, ((0, 0), (1, 0)))
-
-
-def _solve(td: TD, starts: np.ndarray, grids: np.ndarray, flow: str, tolerance: float) -> Any:
-    """Paths [start, time, m]. Start i of N is saved at the times of grid ⌊i·len(grids)/N⌋."""
-    groups = np.arange(len(starts)) * len(grids) // len(starts)
-    atol = tolerance * (np.sqrt(np.mean(starts**2)) * 4 or 1)
-    runs = [
-        simulate(td, starts[groups == i], ts, flow, tolerance, atol, progress=False).theta
-        for i, ts in enumerate(grids)
-    ]
-    return np.concatenate(runs)
-
-
-def _furthest(vectors: Float[np.ndarray, "start time m"]) -> Float[np.ndarray, " start"]:
-    with np.errstate(over="ignore"):
-        return np.sqrt(np.einsum("stm,stm->st", vectors, vectors)).max(axis=1)
-
-
-def _finished(results: np.ndarray) -> np.ndarray:
-    """The indices of the starts whose results are all finite."""
-    finished = np.flatnonzero(np.isfinite(results).reshape(len(results), -1).all(axis=1))
-    if not finished.size:
-        raise ValueError(
-            "No trajectory from the region reaches the horizon, so there is nothing to learn from. "
-            "jaxtd.simulate says why each stops; try Trajectories with a shorter horizon."
-        )
-    return finished
 
 
 @jax.jit
@@ -197,6 +150,6 @@ def _relative_residual(loss: Residual, transform: Wrapped) -> Array:
 @functools.partial(jax.jit, static_argnums=0)
 @jax.default_matmul_precision("highest")
 def _sensitivities(form: Any, flow: Flow, paths: Array, times: Array) -> Any:
-    lanes = max(1, min(len(paths), 2**14 // (flow.value.state_count * flow.value.size)))
-    along = jax.lax.map(lambda pair: form.along(flow, *pair), (paths, times), batch_size=lanes)
+    lanes = max(1, 2**14 // (flow.value.state_count * flow.value.size))
+    along = map_rows(lambda pair: form.along(flow, *pair), (paths, times), lanes)
     return jax.tree.map(jnp.nan_to_num, along)

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from ..base.lapack import map_rows
 from ..dynamics.bracket import Field, bracket
 from ..dynamics.flow import Flow
 from .sensitivity import ByKernel, ByMatrices
@@ -32,7 +33,7 @@ class Residual(eqx.Module):
         def gradient(theta: Array) -> Array:
             return -self.descent(theta)
 
-        misses = jax.vmap(lambda theta: bracket(gradient, transform, theta))(points) - skews
+        misses = map_rows(lambda theta: bracket(gradient, transform, theta), points) - skews
         return jnp.sqrt(jnp.mean((misses / self.size) ** 2) + 1e-24)
 
 
@@ -60,7 +61,7 @@ class Tracking(eqx.Module):
         later = (jnp.sqrt(strata / self.times) * (self.paths.shape[1] - 1)).astype(int)
         chosen = starts, jnp.pad(1 + later, ((0, 0), (1, 0)))
         points = self.paths[chosen]
-        shifts = jax.vmap(transform)(points.reshape(-1, points.shape[-1])).reshape(points.shape)
+        shifts = map_rows(transform, points.reshape(-1, points.shape[-1])).reshape(points.shape)
         misses = shifts - self.targets[chosen]
         drift, misses = misses[:, :1], misses[:, 1:]
 
@@ -72,7 +73,7 @@ class Tracking(eqx.Module):
         if self.sensitivity is None:
             return mean_length(misses) + mean_length(drift) / self.times
         own = jax.tree.map(lambda x: x[starts[:, 0]], self.sensitivity)
-        moved = jax.vmap(lambda along, change: along(self.descent, change))(own, drift[:, 0])
+        moved = map_rows(lambda pair: pair[0](self.descent, pair[1]), (own, drift[:, 0]))
         misses -= jnp.take_along_axis(moved, later[..., None], axis=1)
         # Of the many T that track equally well, a small one is smoothest. Early steps favour it.
         small = _SIZE * jnp.maximum(1 - done / 0.6, 0) * mean_length(shifts)

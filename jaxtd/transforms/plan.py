@@ -45,8 +45,8 @@ def plan_for(td: TD, starts: Starts, objective: str, effort: float, own_network:
     work = td.value.state_count * td.value.size
     by_neuron = objective == "trajectories" and has_neurons(td.value)
     steps = effort * _STEPS[objective] * max(min(1, _LARGE / work), 0.1)
-    if starts.scattered and objective == "trajectories" and work <= _LARGE / 10:
-        steps *= 1.6  # Such starts need a far more general T.
+    if objective == "trajectories" and work <= _LARGE / 10:
+        steps *= 1.6 if starts.scattered else 0.85  # Scattered starts need a more general T.
     # Where a trajectory is costly, a step takes fewer of them, each at more times.
     followed, times = (
         (48, 5) if work <= _LARGE / 10 else (24, 7) if work <= _LARGE / 3 else (12, 10)

@@ -20,8 +20,9 @@ _MEANINGS = {
 }
 
 
-def _number(default: float = np.nan) -> Any:
-    return eqx.field(default=default, converter=np.float64)
+def _number(default: Any = np.nan, kind: Any = np.float64) -> Any:
+    """A NumPy scalar, which `jit` traces, so that a new report compiles nothing."""
+    return eqx.field(default=default, converter=kind)
 
 
 def _curve() -> Any:
@@ -68,18 +69,18 @@ class Report(eqx.Module):
     gain: float = _number()
     gain_in_theta: float = _number()
     horizon: float = _number()
-    held_out: int = eqx.field(default=0, converter=np.int64)
-    failed: int = eqx.field(default=0, converter=np.int64)
+    held_out: int = _number(0, np.int64)
+    failed: int = _number(0, np.int64)
     smallest_stretch: float = _number()
     largest_stretch: float = _number()
-    folds: bool = eqx.field(default=False, converter=np.bool_)
+    folds: bool = _number(False, np.bool_)
     separation: float = _number()
     slope: float = _number()
     h_limit: float = _number()
     obstruction: str | None = eqx.field(default=None, static=True)
     history: History = eqx.field(default_factory=History)
-    interrupted: bool = eqx.field(default=False, converter=np.bool_)
-    met_nan: bool = eqx.field(default=False, converter=np.bool_)
+    interrupted: bool = _number(False, np.bool_)
+    met_nan: bool = _number(False, np.bool_)
 
     @property
     def invertible(self) -> bool:

@@ -1,7 +1,7 @@
 """How a gradient trajectory moves when its start does, cheaply enough for every training step.
 
-The change v obeys v̇ = −D𝒮·v. It is advanced between a few dozen stored points, to about a tenth
-of its size. That is enough, since v is only how far z₀ has drifted since the last true solve.
+The change v obeys v̇ = −D𝒮·v. It is advanced between a few dozen stored points, usually to a
+tenth of its size. That is enough, since v is only how far z₀ has drifted since the last true solve.
 """
 
 from functools import partial
@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ..base.lapack import in_small_batches
+from ..base.lapack import in_small_batches, map_rows
 from ..dynamics.flow import Flow
 
 _MAX_SIZE, _MAX_STATES = 64, 128
@@ -26,14 +26,14 @@ class ByMatrices(eqx.Module):
     @classmethod
     def along(cls, flow: Flow, path: Float[Array, "time m"], ts: Float[Array, " time"]) -> Self:
         """The sensitivity of `path`, a trajectory of `flow` at the times `ts`."""
-        jacobians = jax.vmap(jax.jacfwd(flow))((path[1:] + path[:-1]) / 2).astype(path.dtype)
+        jacobians = map_rows(jax.jacfwd(flow), (path[1:] + path[:-1]) / 2).astype(path.dtype)
         steps = jnp.diff(ts)[:, None, None] * jacobians
         return cls(
             jax.vmap(in_small_batches(partial(jax.scipy.linalg.expm, max_squarings=24)))(steps)
         )
 
     def __call__(self, flow: Flow, change: Float[Array, " m"]) -> Float[Array, "interval m"]:
-        return jax.lax.scan(lambda v, matrix: (matrix @ v,) * 2, change, self.maps)[1]
+        return jax.lax.scan(lambda v, matrix: (matrix @ v, matrix @ v), change, self.maps)[1]
 
 
 class ByKernel(eqx.Module):
@@ -52,12 +52,13 @@ class ByKernel(eqx.Module):
         weights = gaps * (1 + ratios) / (1 + 2 * ratios)
         symmetric = jax.vmap(flow.operator.__matmul__)(identity)
 
-        def inverse(point: Array, weight: Array) -> Array:
+        def inverse(at: tuple[Array, Array]) -> Array:
+            point, weight = at
             jacobian = flow.value.jacobian(point)
             matrix = identity / weight + symmetric @ (jacobian @ jacobian.T)
             return in_small_batches(jnp.linalg.solve)(matrix, symmetric).astype(path.dtype)
 
-        return cls(path[1:], ratios, weights, jax.vmap(inverse)(path[1:], weights))
+        return cls(path[1:], ratios, weights, map_rows(inverse, (path[1:], weights)))
 
     def __call__(self, flow: Flow, change: Float[Array, " m"]) -> Float[Array, "interval m"]:
         def step(last_two: tuple[Array, Array], at: Self) -> tuple[tuple[Array, Array], Array]:

@@ -20,6 +20,7 @@ from . import network, shifts
 from .report import History, Report
 
 FORMAT, VERSION = "jaxtd transform", 1
+_PARTS = ("function", "factor", "report", "signature", "check")
 _MAX_BYTES = 2**32
 
 Path = str | os.PathLike[str]
@@ -71,7 +72,7 @@ def read(path: Path, value: Value, like: Any) -> dict[str, Any]:
         return part
 
     try:
-        return {name: build(part) for name, part in header["parts"].items()}
+        return {name: build(header["parts"][name]) for name in _PARTS}
     except (KeyError, TypeError) as error:
         raise ValueError(f"{path} is damaged: {error!r}") from error
 

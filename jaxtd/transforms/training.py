@@ -38,7 +38,6 @@ class Pupil:
     rows: list[tuple[float, float, float]] = dataclasses.field(default_factory=list)
     best_error: float = np.inf
     met_nan: bool = False
-    interrupted: bool = False
 
     def validate(self, network: Any, step: int, training: float) -> None:
         """Record a checkpoint, and keep `network` if it is the best so far."""
@@ -54,8 +53,8 @@ class _State(NamedTuple):
     optimiser: PyTree
 
 
-def train(pupils: Sequence[Pupil], optimizer: Any, plan: Plan, progress: bool | None) -> None:
-    """Train each pupil's network. After a NaN or Ctrl-C, each keeps its best state.
+def train(pupils: Sequence[Pupil], optimizer: Any, plan: Plan, progress: bool | None) -> bool:
+    """Train each pupil's network, and say if Ctrl-C stopped that. Each keeps its best state.
 
     While one thread takes a stage's steps, this one validates and solves for the next stage's data.
     """
@@ -103,8 +102,8 @@ def train(pupils: Sequence[Pupil], optimizer: Any, plan: Plan, progress: bool | 
                 bar.update(last - first)
             validate(plan.steps)
         except KeyboardInterrupt:
-            for pupil in pupils:
-                pupil.interrupted = True
+            return True
+    return False
 
 
 def _partition(network: Any) -> tuple[PyTree, PyTree]:

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..base.checks import is_traced, real_array, real_numpy
+from ..base.lapack import map_rows
 from ..base.wrapped import Wrapped
 from ..dynamics.bracket import Field
 from ..dynamics.td import TD
@@ -18,9 +19,8 @@ from ..simulation.pull_back import pull_back
 from . import storage
 from .report import Report
 
-_ONLY_AT_ITS_H = (
-    "gain gain_in_theta horizon smallest_stretch largest_stretch separation"  # Report's fields
-)
+# The figures of a report that say nothing of another h.
+_ONLY_AT_ITS_H = "gain gain_in_theta horizon smallest_stretch largest_stretch separation"
 
 
 class Transform(eqx.Module):
@@ -77,7 +77,8 @@ class Transform(eqx.Module):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write T and its report to `path`, for `load_transform`."""
         parts = {"factor": self.factor, "report": self.report, "signature": self.signature}
-        storage.write(path, parts | {"function": self.function.unwrap()})
+        check = self(np.asarray(self.signature)[0])
+        storage.write(path, parts | {"function": self.function.unwrap(), "check": check})
 
     def _checked(self, name: str, points: Any) -> Array:
         array, size = real_array(name, points), self.signature.shape[-1]
@@ -111,7 +112,16 @@ def load_transform(path: str | os.PathLike[str], td: TD, like: Any = None) -> Tr
             f"{path} was made for another skew part: its h is {parts['report'].h:.9g}, and this "
             f"problem's is {float(td.h):.9g}. Load it with the problem that it was made for."
         )
-    return Transform(**parts | {"function": Wrapped(parts["function"])})
+    loaded = Transform(
+        Wrapped(parts["function"]), parts["factor"], parts["report"], parts["signature"]
+    )
+    check = np.asarray(parts["check"])
+    if not np.linalg.norm(loaded(stored[0]) - check) <= 1e-9 * np.linalg.norm(check):
+        raise ValueError(
+            f"The T loaded from {path} does not give the values that were saved. If it is your own "
+            "network, like= must have the same activations and settings as well as shapes."
+        )
+    return loaded
 
 
 def _signature(td: TD, point: Any) -> Float[Array, "3 m"]:
@@ -121,9 +131,7 @@ def _signature(td: TD, point: Any) -> Float[Array, "3 m"]:
 def _mapped(function: Field, points: Array) -> Array:
     if points.ndim == 1:
         return function(points)
-    flat = points.reshape(-1, points.shape[-1])
-    lanes = min(len(flat), 512) or None
-    return jax.lax.map(function, flat, batch_size=lanes).reshape(points.shape)
+    return map_rows(function, points.reshape(-1, points.shape[-1]), 512).reshape(points.shape)
 
 
 @jax.jit
@@ -159,7 +167,8 @@ def _inverse(shift: Field, z: Float[Array, " m"]) -> Float[Array, " m"]:
 
     first = miss(z)
     scale = jnp.linalg.norm(z) + jnp.linalg.norm(first)
+    start: Any = z, first, True, 0
     theta, missed, _, _ = jax.lax.while_loop(
-        lambda state: state[2] & (state[3] < 100), improve, (z, first, True, 0)
+        lambda state: state[2] & (state[3] < 100), improve, start
     )
     return jnp.where(jnp.linalg.norm(missed) <= 1e-9 * scale, theta, jnp.nan)

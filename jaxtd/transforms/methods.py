@@ -1,0 +1,105 @@
+"""The ways to find T: by linear algebra where that suffices, and otherwise by training."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ..dynamics.bracket import Field
+from ..dynamics.regions import Box
+from ..dynamics.td import TD
+from ..values.linear import Linear, Tabular
+from .affine import affine_transform
+from .collocation import DEGREES, fit_polynomials
+from .initial import initial_network
+from .lessons import Equation, Following, Lesson, cast
+from .network import ShiftNetwork
+from .paths import region_points
+from .plan import Plan, plan_for
+from .report import History
+from .shifts import Zero
+from .starts import Starts, edge_points
+from .training import Pupil, train
+
+_EQUATION_WEIGHT = 0.5  # of the residual beside the characteristics, in the objective "pde"
+_AFFINE_SIZE = 2048
+
+
+class Task(NamedTuple):
+    """One T to find."""
+
+    td: TD
+    region: Any
+    starts: Starts
+    objective: str
+    effort: float
+    random: np.random.Generator
+
+
+class Found(NamedTuple):
+    """T, and what its method knows for the report."""
+
+    function: Field
+    fields: dict[str, Any]
+
+
+def solved_directly(task: Task, must_train: bool) -> Found | None:
+    """T where it needs no training: h = 0, or the PDE for linear values or a few parameters."""
+    td, region, starts, objective, effort, random = task
+    if float(td.h) == 0:
+        return Found(Zero(), {"objective": "exact"})
+    if must_train or objective == "trajectories":
+        return None
+    if isinstance(td.value, Linear | Tabular) and td.value.size <= _AFFINE_SIZE:
+        affine = affine_transform(td, least_squares=True)
+        # Without an affine solution, a polynomial one may still exist away from the minimum.
+        if affine.report.obstruction is None or td.value.size not in DEGREES:
+            fields = {name: getattr(affine.report, name) for name in ("slope", "h_limit")}
+            return Found(affine.function.unwrap(), fields)
+    if td.value.size not in DEGREES:
+        return None
+    groups = starts.training[: 512 if starts.followed else 8192], starts.validation
+    training, validation = (region_points(td, starts, group, random) for group in groups)
+    if isinstance(region, Box):
+        training = edge_points(region, td.value.size, random)
+    fits = fit_polynomials(td, training[:8192], validation, effort)
+    return Found(fits[-1].function, {"history": History.of([fit[1:] for fit in fits])})
+
+
+def trained(
+    tasks: Sequence[Task], network: Any, optimizer: Any, progress: bool | None
+) -> Iterator[Found]:
+    """A trained T for each task. After Ctrl-C, the tasks not yet begun stay untrained."""
+    together, interrupted = side_by_side(), False
+    for first in range(0, len(tasks), together):
+        group, lead = tasks[first : first + together], tasks[first]
+        plan = plan_for(lead.td, lead.starts, lead.objective, lead.effort, network is not None)
+        pupils = [_pupil(task, network, plan) for task in group]
+        interrupted = interrupted or train(pupils, optimizer, plan, progress)
+        for task, pupil in zip(group, pupils, strict=True):
+            function = cast(pupil.best, np.float64)
+            if isinstance(function, ShiftNetwork):  # Its copy of the features was rounded.
+                function = ShiftNetwork(task.td.value, function.scales, function.weights)
+            course = {"history": History.of(pupil.rows), "met_nan": pupil.met_nan}
+            yield Found(function, course | {"interrupted": interrupted})
+
+
+def side_by_side() -> int:
+    """How many networks train in one batch. One fills a CPU, and leaves an accelerator idle."""
+    return 1 if jax.default_backend() == "cpu" else 32
+
+
+def _pupil(task: Task, network: Any, plan: Plan) -> Pupil:
+    td, _, starts, objective, _, random = task
+    # At this share of h, second-order terms are negligible but TD still differs measurably from g.
+    small = 0.005 * np.abs(np.asarray(td.symmetric.entries)).max() / float(td.h)
+    lessons: list[Lesson] = []
+    if objective != "residual":
+        scale = small if objective == "pde" else max(small, 1)
+        lessons.append(Following(td, starts, plan, random, scale))
+    if objective != "trajectories":
+        lessons.append(Equation(td, starts, plan, random, _EQUATION_WEIGHT if lessons else 1))
+    if network is None:
+        network = initial_network(td.value, plan.by_neuron, *lessons[0].sample(), random)
+    return Pupil(cast(network, plan.dtype), lessons, int(random.integers(2**31)))

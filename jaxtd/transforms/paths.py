@@ -1,0 +1,61 @@
+"""Solving for the trajectories that T is trained on."""
+
+import math
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from ..dynamics.td import TD
+from ..simulation.simulate import simulate
+from .starts import Starts
+
+TOLERANCE = 1e-4  # at its loosest
+_GRIDS = 4  # groups of starts, each saved at its own times, so that T sees all times
+
+
+def region_points(
+    td: TD, starts: Starts, group: np.ndarray, random: np.random.Generator
+) -> Float[np.ndarray, "point m"]:
+    """The points that some starts stand for: themselves, or their TD paths in random order."""
+    if not starts.followed:
+        return group
+    paths = solved_paths(td, group, time_grids(starts, len(group), random), "td", TOLERANCE)
+    return random.permutation(paths[finite_rows(paths)].reshape(-1, paths.shape[-1]))
+
+
+def time_grids(starts: Starts, count: int, random: np.random.Generator) -> np.ndarray:
+    """Log-spaced times from early in the transient to just past the horizon, for each group."""
+    first = max(min(starts.horizon / 100, starts.time_scale / 6), starts.horizon * 1e-7)
+    intervals = 23 if starts.horizon < 5000 * first else 47
+    groups = math.ceil(min(_GRIDS, count / 64))
+    phases = (np.arange(groups)[:, None] + random.uniform(size=(groups, 1))) / groups
+    exponents = (np.arange(intervals) + phases) / (intervals - 1)
+    return np.pad(first * (starts.horizon / first) ** exponents, ((0, 0), (1, 0)))
+
+
+def solved_paths(td: TD, starts: np.ndarray, grids: np.ndarray, flow: str, tolerance: float) -> Any:
+    """Paths [start, time, m]. Start i of N is saved at the times of grid ⌊i·len(grids)/N⌋."""
+    groups = np.arange(len(starts)) * len(grids) // len(starts)
+    atol = tolerance * (np.sqrt(np.mean(starts**2)) * 4 or 1)
+    runs = [
+        simulate(td, starts[groups == i], ts, flow, tolerance, atol, progress=False).theta
+        for i, ts in enumerate(grids)
+    ]
+    return np.concatenate(runs)
+
+
+def furthest(vectors: Float[np.ndarray, "start time m"]) -> Float[np.ndarray, " start"]:
+    with np.errstate(over="ignore"):
+        return np.sqrt(np.einsum("stm,stm->st", vectors, vectors)).max(axis=1)
+
+
+def finite_rows(results: np.ndarray) -> np.ndarray:
+    """The indices of the starts whose results are all finite."""
+    finished = np.flatnonzero(np.isfinite(results).reshape(len(results), -1).all(axis=1))
+    if not finished.size:
+        raise ValueError(
+            "No trajectory from the region reaches the horizon, so there is nothing to learn from. "
+            "jaxtd.simulate says why each stops; try Trajectories with a shorter horizon."
+        )
+    return finished

@@ -1,0 +1,163 @@
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import jaxtd
+from jaxtd.transforms import lessons
+from tests import problems
+
+KEY = jax.random.key(0)
+BOX = jaxtd.Box([-1.5, -1], [1.5, 3.5])
+POINTS = np.random.default_rng(1).uniform(-1, 1, (64, 2))
+
+
+def sine_values(theta):
+    return theta + 0.4 * jnp.sin(theta[::-1])
+
+
+def relative_residual(td, T, points):
+    return np.linalg.norm(td.residual(T, points)) / np.linalg.norm(td.skew(points))
+
+
+@pytest.fixture(scope="module")
+def sine():
+    td = jaxtd.TD(problems.example().process, jaxtd.Formula(sine_values, 2))
+    return td, jaxtd.learn_transform(td, jaxtd.Box(-2, 2), key=KEY)
+
+
+def test_the_papers_transformation_is_recovered():
+    T = jaxtd.learn_transform(problems.example(), BOX, key=KEY)
+    np.testing.assert_allclose(T(POINTS), 0.1 * POINTS @ [[-1, 1], [1, -1]], atol=1e-10)
+    report = T.report
+    assert (report.objective, report.helps, report.invertible) == ("pde", True, True)
+    # I + DT has eigenvalues 1 and 1 − 2h.
+    np.testing.assert_allclose([report.smallest_stretch, report.largest_stretch], [0.8, 1])
+    assert 0.8 <= report.separation < 0.81
+
+
+def test_a_smooth_solution_is_found_to_eight_digits_and_is_small(sine):
+    td, T = sine
+    assert max(relative_residual(td, T, 2 * POINTS), T.report.residual) < 1e-8
+    assert np.abs(T(2 * POINTS)).max() < 0.5
+
+
+def test_it_agrees_with_the_solution_along_characteristics(sine):
+    td, T = sine
+    theta, shift = jaxtd.characteristic_transform(td, POINTS[:4], [0, 0.5, 2], T(POINTS[:4]))
+    np.testing.assert_allclose(T(theta), shift, atol=1e-7)
+
+
+def test_a_solution_of_the_pde_scales_with_h(sine):
+    td, T = sine
+    smaller = T.with_h(0.02)
+    assert relative_residual(td.with_h(0.02), smaller, POINTS) < 1e-8
+    assert smaller.report.h == 0.02
+    assert np.isnan(smaller.report.gain)
+
+
+def test_the_inverse_undoes_the_map(sine):
+    _, T = sine
+    np.testing.assert_allclose(T.inverse(POINTS + T(POINTS)), POINTS, atol=1e-12)
+
+
+def test_an_obstruction_comes_first_in_the_report():
+    # The Hessian is the identity, and the skew field excites its repeated eigenvalue.
+    td = jaxtd.TD(jaxtd.RawProcess([[1, 0.1], [-0.1, 1]], [0, 0]), jaxtd.Tabular(2))
+    T = jaxtd.learn_transform(td, jaxtd.Box(-1, 1), key=KEY)
+    assert str(T.report).startswith("No smooth T exists")
+    assert 1e-3 < T.report.residual < 0.1
+
+
+def test_a_reversible_process_needs_no_transformation_and_has_no_gain():
+    T = jaxtd.learn_transform(problems.example(0.0), BOX, key=KEY)
+    assert not np.any(T(POINTS))
+    assert np.isnan(T.report.gain)
+    assert str(T.report).startswith("No gain")
+
+
+@pytest.mark.parametrize("region", [POINTS, lambda key: jax.random.normal(key, (2,))])
+def test_points_and_samplers_are_regions(region):
+    td = problems.example()
+    assert relative_residual(td, jaxtd.learn_transform(td, region, key=KEY), POINTS) < 1e-10
+
+
+def test_a_list_of_problems_gives_a_transformation_for_each():
+    tds = [problems.example().with_h(h) for h in (0.1, 0.05)]
+    first, second = jaxtd.learn_transform(tds, BOX, key=KEY)
+    np.testing.assert_allclose(first(POINTS), 2 * second(POINTS), atol=1e-10)
+
+
+LAYER = eqx.nn.MLP(2, 2, 1, 0, key=KEY)
+ADAM = optax.adam(optax.cosine_decay_schedule(0.03, 450))
+
+
+def own(effort=0.1):
+    options = {"objective": "residual", "network": LAYER, "optimizer": ADAM, "effort": effort}
+    return jaxtd.learn_transform(problems.example(), BOX, key=KEY, **options)
+
+
+def test_your_own_network_and_optimiser_are_trained_and_saved(tmp_path):
+    T, td, path = own(), problems.example(), tmp_path / "T.npz"
+    assert relative_residual(td, T, POINTS) < 0.2 * relative_residual(td, LAYER, POINTS)
+    T.save(path)
+    like = eqx.nn.MLP(2, 2, 1, 0, key=jax.random.key(1))
+    np.testing.assert_array_equal(jaxtd.load_transform(path, td, like)(POINTS), T(POINTS))
+    with pytest.raises(ValueError, match="like="):
+        jaxtd.load_transform(path, td)
+    with pytest.raises(ValueError, match="shapes"):
+        jaxtd.load_transform(path, td, eqx.nn.MLP(2, 2, 3, 1, key=KEY))
+    with pytest.raises(ValueError, match="activations"):
+        jaxtd.load_transform(path, td, eqx.nn.MLP(2, 2, 1, 0, final_activation=jnp.cos, key=KEY))
+
+
+@pytest.mark.parametrize("flag", ["interrupted", "met_nan"])
+def test_training_that_is_cut_short_keeps_its_best_validated_state(flag, monkeypatch):
+    original, calls = lessons.Equation.loss, []
+
+    def failing(self, transform):
+        loss = original(self, transform)
+        calls.append(None)
+        if len(calls) < 5:
+            return loss
+        if flag == "interrupted":
+            raise KeyboardInterrupt
+        return eqx.tree_at(lambda x: x.skews, loss, loss.skews * np.nan)
+
+    monkeypatch.setattr(lessons.Equation, "loss", failing)
+    report = own().report
+    assert getattr(report, flag)
+    assert "best validated state" in str(report)
+    errors = report.history.validation
+    assert np.nanmax(report.history.step) < 450
+    assert report.residual == pytest.approx(np.nanmin(errors), rel=0.3)
+    assert report.residual < errors[0] / 2
+
+
+@pytest.mark.parametrize(
+    ("changes", "error", "cause"),
+    [
+        ({"objective": "loss"}, ValueError, "objective must be one of"),
+        ({"region": jaxtd.Box([0] * 3, [1] * 3)}, ValueError, "3 sides"),
+        ({"region": np.zeros((64, 2))}, ValueError, "1 different starts"),
+        ({"region": np.ones((64, 3))}, ValueError, "2 parameters"),
+        ({"region": lambda key: jnp.zeros(3)}, ValueError, "sampler"),
+        ({"key": 0}, TypeError, "JAX key"),
+        ({"effort": 0}, ValueError, "effort"),
+        ({"optimizer": optax.adam}, TypeError, "optax"),
+        ({"network": jnp.sin}, TypeError, "weights"),
+        ({"network": eqx.nn.Linear(2, 3, key=KEY)}, ValueError, "shape"),
+    ],
+)
+def test_bad_input_is_named(changes, error, cause):
+    with pytest.raises(error, match=cause):
+        jaxtd.learn_transform(**{"td": problems.example(), "region": BOX, "key": KEY} | changes)
+
+
+def test_bad_regions_are_named():
+    with pytest.raises(ValueError, match="parameter 1"):
+        jaxtd.Box([0, 1], [1, 1])
+    with pytest.raises(ValueError, match="horizon"):
+        jaxtd.Trajectories(POINTS, -1)

@@ -1,0 +1,105 @@
+import json
+from pathlib import Path
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxtd
+from jaxtd.analysis.invertibility import stretching
+from jaxtd.transforms.shifts import Affine
+from tests import problems
+
+STORED = Path(__file__).parent / "stored"
+
+
+def network_problem():
+    """Made without random numbers, so that no library's new version changes it."""
+    model = eqx.nn.MLP(1, "scalar", 4, 1, jnp.tanh, key=jax.random.key(0))
+    chain = jaxtd.MRP([[0.2, 0.8, 0], [0, 0.3, 0.7], [0.6, 0, 0.4]], [1, 0, -2], 0.9)
+    return jaxtd.TD(chain, jaxtd.Network(model, [[-1.0], [0.5], [1.0]]))
+
+
+def test_a_polynomial_of_format_1_opens():
+    T = jaxtd.load_transform(STORED / "polynomial-1.npz", problems.example())
+    np.testing.assert_allclose(T([-1.0, 3.0]), [0.4, -0.4], atol=1e-10)
+    assert (T.report.objective, T.report.held_out) == ("pde", 128)
+
+
+def test_a_network_of_format_1_opens():
+    T = jaxtd.load_transform(STORED / "network-1.npz", network_problem())
+    saved = [-0.0063138005451360895, 0.0004640281129473575, 0.01241538047450255]
+    np.testing.assert_allclose(T(np.sin(np.arange(13.0)))[:3], saved, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("td", "cause"),
+    [
+        (problems.example(0.2), "its h is 0.1, and this problem's is 0.2"),
+        (jaxtd.TD(problems.example().process, jaxtd.Tabular(2)), "another process or value"),
+        (problems.linear(), "2 parameters"),
+    ],
+)
+def test_another_problem_is_refused(td, cause):
+    with pytest.raises(ValueError, match=cause):
+        jaxtd.load_transform(STORED / "polynomial-1.npz", td)
+
+
+def rewritten(path, change):
+    arrays = dict(np.load(STORED / "polynomial-1.npz"))
+    header = json.loads(arrays["description"].tobytes())
+    change(header, arrays)
+    np.savez(path, **arrays | {"description": np.frombuffer(json.dumps(header).encode(), np.uint8)})
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda header, _: header.update(version=2), "version 2"),
+        (lambda header, _: header["parts"]["function"].update({"class": "eval"}), "damaged"),
+        (lambda header, _: header["parts"].pop("check"), "damaged"),
+        (lambda _, arrays: arrays.update(array_0=np.array([print], object)), "damaged"),
+    ],
+)
+def test_an_altered_file_is_refused_and_runs_nothing(change, cause, tmp_path):
+    rewritten(tmp_path / "T.npz", change)
+    with pytest.raises(ValueError, match=cause):
+        jaxtd.load_transform(tmp_path / "T.npz", problems.example())
+
+
+def test_a_truncated_file_is_refused(tmp_path):
+    (tmp_path / "T.npz").write_bytes((STORED / "polynomial-1.npz").read_bytes()[:500])
+    with pytest.raises(ValueError, match="damaged"):
+        jaxtd.load_transform(tmp_path / "T.npz", problems.example())
+
+
+@pytest.mark.parametrize(
+    ("figures", "first_line"),
+    [
+        ({"gain": 0.9}, "T does not help"),
+        ({"gain_in_theta": 0.9}, "T does not help"),
+        ({"separation": 0.2}, "collapses"),
+        ({"folds": True}, "not invertible"),
+        ({"smallest_stretch": 0}, "not invertible"),
+        ({}, "T helps: z is 4 times"),
+    ],
+)
+def test_the_first_line_of_a_report_says_what_is_wrong(figures, first_line):
+    good = {"gain": 5, "gain_in_theta": 4, "separation": 0.9, "smallest_stretch": 0.5}
+    assert first_line in str(jaxtd.Report("pde", **good | figures)).splitlines()[0]
+
+
+def test_a_value_outside_the_image_has_no_inverse():
+    T = jaxtd.Transform.made_for(problems.example(), lambda x: x**2, jaxtd.Report("pde"))
+    with pytest.raises(ValueError, match="1 of the 2"):
+        T.inverse([[2.0, 2.0], [-1.0, 0.0]])
+
+
+@pytest.mark.parametrize("size", [5, 600])
+def test_stretching_finds_the_extreme_singular_values(size):
+    diagonal = np.r_[-0.2, np.linspace(0.9, 1.1, size - 2), 3]
+    found = stretching(Affine(np.diag(diagonal - 1), np.zeros(size)), np.zeros((1, size)))
+    np.testing.assert_allclose([found.smallest[0], found.largest[0]], [0.2, 3], rtol=1e-2)
+    np.testing.assert_equal(found.orientation[0], -1 if size == 5 else np.nan)
