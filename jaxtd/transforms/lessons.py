@@ -1,7 +1,6 @@
 """The data for each objective: how it is made, renewed during training, and validated."""
 
 import dataclasses
-import functools
 from typing import Any, Protocol
 
 import jax
@@ -11,12 +10,12 @@ from jaxtyping import Array, Float
 
 from ..base.lapack import map_rows
 from ..base.wrapped import Wrapped
-from ..dynamics.flow import Flow
 from ..dynamics.td import TD
+from ..simulation.pull_back import pull_back
 from .losses import Residual, Tracking
 from .paths import TOLERANCE, finite_rows, furthest, region_points, solved_paths, time_grids
 from .plan import Plan
-from .sensitivity import sensitivity_for
+from .sensitivity import sensitivities, sensitivity_for
 from .starts import Starts
 from .transform import each
 
@@ -34,8 +33,8 @@ class Lesson(Protocol):
         """The loss, on new data made for the current T (None before training)."""
         ...
 
-    def error(self, transform: Wrapped) -> float:
-        """The relative error of T on the validation data: 1 for T = 0."""
+    def errors(self, transform: Wrapped) -> tuple[float, float]:
+        """The relative error of T on the validation data (1 for T = 0), and the same in θ."""
         ...
 
 
@@ -72,8 +71,9 @@ class Equation:
         points, skews = cast((points, self._td.skew(points)), self._plan.dtype)
         return dataclasses.replace(self._checks, points=points, skews=skews)
 
-    def error(self, transform: Wrapped) -> float:
-        return float(_relative_residual(self._checks, transform))
+    def errors(self, transform: Wrapped) -> tuple[float, float]:
+        error = float(_relative_residual(self._checks, transform))
+        return error, error
 
     def _draw(self, count: int) -> Float[np.ndarray, "count m"]:
         group = self._starts.draw(count // 24 if self._starts.followed else count, self._random)
@@ -108,22 +108,29 @@ class Following:
         return paths[chosen], (flows[chosen] - paths[chosen]) / self._scale
 
     def loss(self, transform: Wrapped | None) -> Tracking:
-        value, plan = self._td.value, self._plan
-        form = sensitivity_for(value.state_count, value.size) if value.smoothness else None
+        plan, form = self._plan, sensitivity_for(self._td.value)
         paths, flows, times = self._solved(form and transform, plan.new_starts)
         size = np.median(self._check_sizes) / self._scale
         data = self._td.flow("gradient"), paths, (flows - paths) / self._scale, size
         descent, *data = cast(data, plan.dtype)
-        along = form and _sensitivities(form, descent, *cast((flows, times), plan.dtype))
+        along = form and sensitivities(form, descent, *cast((flows, times), plan.dtype))
         return Tracking(descent, *data, along, plan.starts, plan.times)  # pyright: ignore[reportCallIssue]
 
-    def error(self, transform: Wrapped) -> float:
+    def errors(self, transform: Wrapped) -> tuple[float, float]:
         z = self._moved(transform, self._check_paths)
         flows = solved_paths(
             self._td, z[:, 0], self._starts.times()[None], "gradient", self._tolerance
         )
-        errors = furthest(z - flows) / self._check_sizes
-        return float(np.median(np.where(np.isnan(errors), np.inf, errors)))
+        # Pulling back is costly, so it is taken at fewer points.
+        few = np.s_[: self._plan.checks // 4, 3::4]
+        pairs = cast((self._check_paths[few], (z - flows)[few]), self._plan.dtype)
+        pulled = _pulled_back(transform, self._plan.dtype(self._scale), *pairs)
+
+        def median(gaps: np.ndarray) -> float:
+            errors = furthest(gaps) / self._check_sizes[: len(gaps)]
+            return float(np.median(np.where(np.isfinite(errors), errors, 1e30)))
+
+        return median(z - flows), median(np.asarray(pulled, float))
 
     def _moved(self, transform: Wrapped, points: np.ndarray) -> np.ndarray:
         shifts = np.asarray(each(transform, points.astype(self._plan.dtype)), float)
@@ -147,9 +154,11 @@ def _relative_residual(loss: Residual, transform: Wrapped) -> Array:
     return scale * loss.relative(transform.unwrap(), loss.points, loss.skews)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jax.jit
 @jax.default_matmul_precision("highest")
-def _sensitivities(form: Any, flow: Flow, paths: Array, times: Array) -> Any:
-    lanes = max(1, 2**14 // (flow.value.state_count * flow.value.size))
-    along = map_rows(lambda pair: form.along(flow, *pair), (paths, times), lanes)
-    return jax.tree.map(jnp.nan_to_num, along)
+def _pulled_back(transform: Wrapped, scale: Array, points: Array, gaps: Array) -> Array:
+    def one(pair: tuple[Array, Array]) -> Array:
+        return pull_back(lambda theta: scale * transform.unwrap()(theta), *pair)
+
+    rows = tuple(x.reshape(-1, x.shape[-1]) for x in (points, gaps))
+    return map_rows(one, rows, 32).reshape(gaps.shape)

@@ -1,5 +1,7 @@
 """The two losses, each holding its data and drawing a batch from it."""
 
+from typing import NamedTuple
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -8,9 +10,17 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from ..base.lapack import map_rows
 from ..dynamics.bracket import Field, bracket
 from ..dynamics.flow import Flow
-from .sensitivity import ByKernel, ByMatrices
+from .sensitivity import Sensitivity
 
-_DRIFT, _SIZE = 0.04, 0.3  # penalties on the drift of z₀ and, early on, on the size of T
+# Penalties: on the drift of a z₀ that is free, of one that is held and, early on, on the size of T.
+_DRIFT, _HELD, _SIZE = 0.04, 2.0, 0.3
+
+
+class Phase(NamedTuple):
+    """The share of training that is done, and how many setbacks it has had."""
+
+    done: Float[Array, ""]
+    setbacks: Float[Array, ""]
 
 
 class Residual(eqx.Module):
@@ -23,7 +33,7 @@ class Residual(eqx.Module):
     weight: Float[Array, ""]
     batch: int = eqx.field(static=True)
 
-    def __call__(self, transform: Field, key: PRNGKeyArray, done: Array) -> Float[Array, ""]:
+    def __call__(self, transform: Field, key: PRNGKeyArray, phase: Phase) -> Float[Array, ""]:
         chosen = jax.random.randint(key, (self.batch,), 0, len(self.points))
         return self.weight * self.relative(transform, self.points[chosen], self.skews[chosen])
 
@@ -42,18 +52,19 @@ class Tracking(eqx.Module):
 
     `targets` is g − θ for the gradient flows g last solved. Since then z₀ = θ₀ + T(θ₀) has
     drifted, and `sensitivity` moves g with it. That frees T(θ₀), which is what lets T match the
-    two flows' stable and unstable manifolds. Without it, T(θ₀) is held to its target.
+    two flows' stable and unstable manifolds. Where it is missing or not trusted,
+    T(θ₀) is held to its target.
     """
 
     descent: Flow
     paths: Float[Array, "start time m"]
     targets: Float[Array, "start time m"]
     size: Float[Array, ""]
-    sensitivity: ByMatrices | ByKernel | None
+    sensitivity: Sensitivity | None
     batch: int = eqx.field(static=True)
     times: int = eqx.field(static=True)
 
-    def __call__(self, transform: Field, key: PRNGKeyArray, done: Array) -> Float[Array, ""]:
+    def __call__(self, transform: Field, key: PRNGKeyArray, phase: Phase) -> Float[Array, ""]:
         start_key, time_key = jax.random.split(key)
         starts = jax.random.randint(start_key, (self.batch, 1), 0, len(self.paths))
         strata = jnp.arange(self.times) + jax.random.uniform(time_key, (self.batch, self.times))
@@ -70,14 +81,16 @@ class Tracking(eqx.Module):
             squares = jnp.sum((vectors / self.size) ** 2, -1) + 1e-8
             return jnp.mean(jnp.sqrt(jnp.mean(squares, axis=1)))
 
-        if self.sensitivity is None:
-            return mean_length(misses) + mean_length(drift) / self.times
-        own = jax.tree.map(lambda x: x[starts[:, 0]], self.sensitivity)
-        moved = map_rows(lambda pair: pair[0](self.descent, pair[1]), (own, drift[:, 0]))
-        misses -= jnp.take_along_axis(moved, later[..., None], axis=1)
+        free = jnp.zeros((self.batch, 1, 1), bool)
+        if self.sensitivity is not None:
+            own = jax.tree.map(lambda x: x[starts[:, 0]], self.sensitivity)
+            moved = map_rows(lambda pair: pair[0](self.descent, pair[1]), (own.along, drift[:, 0]))
+            free = own.trusted[:, None, None]
+            misses -= free * jnp.take_along_axis(moved, later[..., None], axis=1)
         # Of the many T that track equally well, a small one is smoothest. Early steps favour it.
-        small = _SIZE * jnp.maximum(1 - done / 0.6, 0) * mean_length(shifts)
-        value = mean_length(misses)
+        small = _SIZE * jnp.maximum(1 - phase.done / 0.6, 0) * (phase.setbacks == 0)
+        # A z₀ that moves too freely can enter another basin, so each setback holds it tighter.
+        hold = jnp.where(free, jnp.minimum(_DRIFT * 4**phase.setbacks, _HELD), _HELD)
+        penalty = mean_length(hold * drift) + small * mean_length(free * shifts)
         # The penalties steer the gradient, but are left out of the error that is reported.
-        penalty = _DRIFT * mean_length(drift) + small
-        return value + penalty - jax.lax.stop_gradient(penalty)
+        return mean_length(misses) + penalty - jax.lax.stop_gradient(penalty)

@@ -16,13 +16,13 @@ from .shifts import Affine
 
 
 class Gated(eqx.Module):
-    """x + narrow(silu(a)·b), where (a, b) = widen(x) + bias."""
+    """x + narrow(silu(a)·b), where (a, b) = widen(x) + bias, softly bounded."""
 
     widen: Affine
     narrow: Affine
 
     def __call__(self, x: Array, bias: Array | float = 0) -> Array:
-        gate, signal = jnp.split(self.widen(x) + bias, 2, axis=-1)
+        gate, signal = jnp.split(_bounded(self.widen(x) + bias), 2, axis=-1)
         return x + self.narrow(jax.nn.silu(gate) * signal)
 
 
@@ -88,10 +88,15 @@ class ShiftNetwork(eqx.Module):
         for exchange, block in zip(shared.exchanges, weights.blocks[1:], strict=True):
             context, tokens = exchange(context, tokens)
             context = block(context)
-        tokens = tokens * (1 + shared.gate(context).reshape(len(tokens), 1, -1))
+        tokens = tokens * (1 + _bounded(shared.gate(context)).reshape(len(tokens), 1, -1))
         outputs = [write(layer) for write, layer in zip(shared.write, tokens, strict=True)]
         by_neuron = units.assemble(outputs, scales.sensitivities)
         return scales.size * (weights.write(context) @ scales.directions + by_neuron)
+
+
+def _bounded(x: Array) -> Array:
+    """Near x up to about 3. Products of unbounded factors would explode on an unusual θ."""
+    return x * jax.lax.rsqrt(1 + x * x / 16)
 
 
 def observe(

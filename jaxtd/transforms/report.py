@@ -60,7 +60,7 @@ class Report(eqx.Module):
         slope, h_limit: for an affine T, ‖K₁‖ and the h below which I + K₁ is surely invertible.
         obstruction: why no smooth solution of the PDE exists on the region, if that is so.
         history: the course of training.
-        interrupted, met_nan: whether Ctrl-C or a NaN ended training early.
+        interrupted, met_nan: whether Ctrl-C ended training early, and whether it met a NaN.
     """
 
     objective: str = eqx.field(static=True)

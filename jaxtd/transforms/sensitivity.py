@@ -4,16 +4,19 @@ The change v obeys v̇ = −D𝒮·v. It is advanced between a few dozen stored 
 tenth of its size. That is enough, since v is only how far z₀ has drifted since the last true solve.
 """
 
+import dataclasses
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+import numpy as np
+from jaxtyping import Array, Bool, Float
 
 from ..base.lapack import in_small_batches, map_rows
 from ..dynamics.flow import Flow
+from ..values.value import Value
 
 _MAX_SIZE, _MAX_STATES = 64, 128
 
@@ -73,8 +76,40 @@ class ByKernel(eqx.Module):
         return jax.lax.scan(step, (change, change), self)[1]
 
 
-def sensitivity_for(states: int, size: int) -> type[ByMatrices | ByKernel] | None:
-    """The cheaper form, or None where both would cost more than they give."""
-    if size <= _MAX_SIZE and size <= 2 * states:
+class Sensitivity(eqx.Module):
+    """One form for each trajectory, and whether it can be trusted there.
+
+    Where V is far from V*, the part of D𝒮 that `ByKernel` treats explicitly can make it unstable.
+    """
+
+    along: ByMatrices | ByKernel
+    trusted: Bool[Array, "*start"]
+
+
+def sensitivity_for(value: Value) -> type[ByMatrices | ByKernel] | None:
+    """The better form, or None where both would cost more than they give, or be wrong."""
+    if value.smoothness == 0:
+        return None
+    if value.size <= _MAX_SIZE // 2 or value.size <= min(_MAX_SIZE, 2 * value.state_count):
         return ByMatrices
-    return ByKernel if states <= _MAX_STATES else None
+    return ByKernel if value.state_count <= _MAX_STATES else None
+
+
+@partial(jax.jit, static_argnums=0)
+@jax.default_matmul_precision("highest")
+def sensitivities(form: Any, flow: Flow, paths: Array, times: Array) -> Sensitivity:
+    """The sensitivity of each of `paths`, in the given form."""
+    probe = np.random.default_rng(0).normal(size=flow.value.size).astype(paths.dtype)
+
+    def one(pair: tuple[Array, Array]) -> Sensitivity:
+        along = form.along(flow, *pair)
+        trusted = jnp.all(jnp.linalg.norm(along(flow, probe), axis=1) < 100 * np.linalg.norm(probe))
+        # Zeroed, a form gives finite numbers, which the loss then leaves out.
+        zeroed = jax.tree.map(lambda x: jnp.where(trusted, x, 0), along)
+        if isinstance(along, ByKernel):  # The field need not be finite at θ = 0.
+            zeroed = dataclasses.replace(zeroed, points=along.points)
+        return Sensitivity(zeroed, trusted)
+
+    return map_rows(
+        one, (paths, times), max(1, 2**14 // (flow.value.state_count * flow.value.size))
+    )

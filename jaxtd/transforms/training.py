@@ -20,31 +20,43 @@ from ..base.progress import progress_bar
 from ..base.wrapped import Wrapped
 from ..simulation.blocks import one_blas_thread
 from .lessons import Lesson
+from .losses import Phase
 from .network import ShiftNetwork
 from .plan import Plan
 from .soap import scale_by_soap
 
-_CHECKS = 12  # validations in a run, at most
+_CHECKS = 12  # validations in a run, besides those of its first stages
+_SETBACK = 1.4  # times the best validation error
 _RATE = 4e-3
 
 
 @dataclasses.dataclass
 class Pupil:
-    """One network in training, with the best state that it has been in."""
+    """One network in training.
+
+    `best` is the result: the state with the least error in both z and θ. `sound` is where to go
+    back to after a setback: the least error in z, since early folds often vanish later.
+    """
 
     best: Any
     lessons: Sequence[Lesson]
     seed: int
+    sound: Any = None
     rows: list[tuple[float, float, float]] = dataclasses.field(default_factory=list)
     best_error: float = np.inf
+    sound_error: float = np.inf
+    setbacks: int = 0
     met_nan: bool = False
 
-    def validate(self, network: Any, step: int, training: float) -> None:
-        """Record a checkpoint, and keep `network` if it is the best so far."""
-        error = sum(lesson.error(Wrapped(network)) for lesson in self.lessons)
-        self.rows.append((step, training, error))
-        if error < self.best_error:
-            self.best, self.best_error = network, error
+    def validate(self, network: Any, step: int, training: float) -> bool:
+        """Record a checkpoint. False if `network` is far worse than it has been."""
+        errors = np.sum([lesson.errors(Wrapped(network)) for lesson in self.lessons], axis=0)
+        self.rows.append((step, training, errors[0]))
+        if errors.max() < self.best_error:
+            self.best, self.best_error = network, errors.max()
+        if errors[0] < self.sound_error or self.sound is None:
+            self.sound, self.sound_error = network, errors[0]
+        return errors[0] <= _SETBACK * self.sound_error
 
 
 class _State(NamedTuple):
@@ -57,9 +69,10 @@ def train(pupils: Sequence[Pupil], optimizer: Any, plan: Plan, progress: bool | 
     """Train each pupil's network, and say if Ctrl-C stopped that. Each keeps its best state.
 
     While one thread takes a stage's steps, this one validates and solves for the next stage's data.
+    A pupil that turns NaN or far worse goes back to its best state, and on with more caution.
     """
     weights, fixed = zip(*(_partition(pupil.best) for pupil in pupils), strict=True)
-    state = _start(optimizer, _stack(weights))
+    state = saved = _start(optimizer, _stack(weights))
     rest, seeds = _stack([Wrapped(part) for part in fixed]), np.array([p.seed for p in pupils])
     networks, means = [pupil.best for pupil in pupils], np.full(len(pupils), np.nan)
     bounds = np.linspace(0, plan.steps, plan.stages + 1).astype(int)
@@ -69,10 +82,9 @@ def train(pupils: Sequence[Pupil], optimizer: Any, plan: Plan, progress: bool | 
         pairs = zip(pupils, current, strict=True)
         return _stack([[lesson.loss(now) for lesson in pupil.lessons] for pupil, now in pairs])
 
-    def validate(step: int) -> None:
-        for pupil, network, mean in zip(pupils, networks, means, strict=True):
-            if not pupil.met_nan:
-                pupil.validate(network, step, mean)
+    def validate(step: int) -> np.ndarray:
+        triples = zip(pupils, networks, means, strict=True)
+        return np.array([pupil.validate(network, step, mean) for pupil, network, mean in triples])
 
     def advance(*arguments: Any) -> tuple[_State, Array]:
         with jax.enable_x64(True):  # The caller's setting may be local to its thread.
@@ -83,27 +95,43 @@ def train(pupils: Sequence[Pupil], optimizer: Any, plan: Plan, progress: bool | 
         try:
             losses = new_losses(trained=False)
             for stage, (first, last) in enumerate(itertools.pairwise(bounds)):
-                stepping = worker.submit(advance, state, rest, losses, seeds, first, last)
-                if stage % math.ceil(plan.stages / _CHECKS) == 0:
-                    validate(first)
+                setbacks = np.array([pupil.setbacks for pupil in pupils], np.float32)
+                own = rest, losses, seeds, setbacks
+                stepping, sound = worker.submit(advance, state, own, first, last), True
+                if stage < 6 or stage % math.ceil(plan.stages / _CHECKS) == 0:
+                    sound = validate(first)
+                    at_best = [p.sound is now for p, now in zip(pupils, networks, strict=True)]
+                    saved = _chosen(np.array(at_best), state, saved)
+                    networks = [networks[i] if sound[i] else p.sound for i, p in enumerate(pupils)]
                 if last < plan.steps:
                     losses = new_losses(trained=stage > 0)
                 state, means = stepping.result()
+                finite = np.asarray(_finite((state.average, means)))
+                state = _chosen(finite & sound, state, saved)
                 averages, means = jax.device_get((state.average, means))
                 for i, pupil in enumerate(pupils):
+                    pupil.met_nan |= not finite[i]
+                    pupil.setbacks += not (finite & sound)[i]
                     average = jax.tree.map(operator.itemgetter(i), averages)
-                    leaves = jax.tree.leaves((average, means[i]))
-                    pupil.met_nan |= not all(np.isfinite(leaf).all() for leaf in leaves)
-                    if not pupil.met_nan:
-                        networks[i] = eqx.combine(jax.device_put(average), fixed[i])
-                if all(pupil.met_nan for pupil in pupils):
-                    break
+                    networks[i] = eqx.combine(jax.device_put(average), fixed[i])
                 bar.set_postfix_str(f"error {max(p.best_error for p in pupils):.3g}", refresh=False)
                 bar.update(last - first)
             validate(plan.steps)
         except KeyboardInterrupt:
             return True
     return False
+
+
+@jax.jit
+def _chosen(mask: Array, these: _State, others: _State) -> _State:
+    """For each pupil, its state from `these` where `mask` holds, and otherwise from `others`."""
+    return jax.tree.map(lambda a, b: jnp.where(mask, a.T, b.T).T, these, others)
+
+
+@jax.jit
+def _finite(tree: PyTree) -> Array:
+    rows = [jnp.isfinite(leaf).reshape(len(leaf), -1).all(1) for leaf in jax.tree.leaves(tree)]
+    return jnp.all(jnp.stack(rows), axis=0)
 
 
 def _partition(network: Any) -> tuple[PyTree, PyTree]:
@@ -118,8 +146,13 @@ def _stack(trees: Sequence[PyTree]) -> PyTree:
     return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)
 
 
+def _unit_length() -> optax.GradientTransformation:
+    """One wild trajectory would otherwise fill the optimiser's moments for hundreds of steps."""
+    return optax.stateless(lambda g, _: optax.tree.scale(1 / (optax.tree.norm(g) + 1e-30), g))
+
+
 def _rule(optimizer: Any) -> optax.GradientTransformationExtraArgs:
-    default = optax.chain(scale_by_soap(), optax.scale(-_RATE))
+    default = optax.chain(_unit_length(), scale_by_soap(), optax.scale(-_RATE))
     return optax.with_extra_args_support(default if optimizer is None else optimizer)
 
 
@@ -130,19 +163,17 @@ def _start(optimizer: Any, weights: PyTree) -> _State:
 
 @functools.partial(jax.jit, static_argnums=0)
 @jax.default_matmul_precision("highest")
-def _advance(
-    optimizer: Any, state: _State, rest: Any, losses: Any, seeds: Array, *span: Array
-) -> tuple[_State, Array]:
+def _advance(optimizer: Any, state: _State, own: Any, *span: Array) -> tuple[_State, Array]:
     """The steps from `first` to `last` of `steps` for each pupil, and their mean loss."""
     first, last, steps = span
 
     def step(index: Array, carry: tuple[_State, Array], *own: Any) -> tuple[_State, Array]:
-        (state, total), (rest, losses, seed) = carry, own
+        (state, total), (rest, losses, seed, setbacks) = carry, own
         key, done = jax.random.fold_in(jax.random.key(seed), index), jnp.float32(index / steps)
 
         def loss(weights: PyTree) -> Array:
             network = eqx.combine(weights, rest.unwrap())
-            return sum(term(network, key, done) for term in losses)  # pyright: ignore[reportReturnType]
+            return sum(term(network, key, Phase(done, setbacks)) for term in losses)  # pyright: ignore[reportReturnType]
 
         value, gradient = jax.value_and_grad(loss)(state.weights)
         updates, optimiser = _rule(optimizer).update(
@@ -150,7 +181,7 @@ def _advance(
         )
         if optimizer is None:  # A short warm-up, then a linear decay.
             updates = optax.tree.scale(jnp.minimum(40 * (done + 1e-3), 1 - done), updates)
-        weights = optax.apply_updates(state.weights, updates)
+        weights = optax.apply_updates(state.weights, optax.tree.scale(0.5**setbacks, updates))
         # Validation and new solves use an average, since SGD's noise in T(θ₀) can grow 50-fold.
         average = optax.incremental_update(
             weights, state.average, jnp.float32(jnp.clip(60 / steps, 0.03, 1))
@@ -160,8 +191,8 @@ def _advance(
     def stage(state: _State, *own: Any) -> tuple[_State, Array]:
         return jax.lax.fori_loop(first, last, lambda i, c: step(i, c, *own), (state, 0.0))
 
-    batch = state, rest, losses, seeds
-    if len(seeds) == 1:  # A batch axis of 1 would slow XLA's matrix products.
+    batch = state, *own
+    if len(own[-1]) == 1:  # A batch axis of 1 would slow XLA's matrix products.
         results = stage(*jax.tree.map(lambda x: x[0], batch))
         state, totals = jax.tree.map(lambda x: x[None], results)
     else:

@@ -131,7 +131,6 @@ def test_training_that_is_cut_short_keeps_its_best_validated_state(flag, monkeyp
     assert getattr(report, flag)
     assert "best validated state" in str(report)
     errors = report.history.validation
-    assert np.nanmax(report.history.step) < 450
     assert report.residual == pytest.approx(np.nanmin(errors), rel=0.3)
     assert report.residual < errors[0] / 2
 
