@@ -11,7 +11,7 @@ from .starts import Starts
 
 _STEPS = {"trajectories": 3200, "pde": 3000, "residual": 4500}
 _STAGE = 80  # steps
-_REUSE = 14  # how often a solved trajectory is drawn, which balances solving against stepping
+_REUSE = 15  # how often a solved trajectory is drawn, which balances solving against stepping
 _LARGE = 50_000  # n·m, past which steps are cut to hold the time
 
 
@@ -46,7 +46,7 @@ def plan_for(td: TD, starts: Starts, objective: str, effort: float, own_network:
     by_neuron = objective == "trajectories" and has_neurons(td.value)
     steps = effort * _STEPS[objective] * max(min(1, _LARGE / work), 0.1)
     if objective == "trajectories" and work <= _LARGE / 10:
-        steps *= 1.6 if starts.scattered else 0.85  # Scattered starts need a more general T.
+        steps *= 1.6 if starts.scattered else 0.75  # Scattered starts need a more general T.
     # Where a trajectory is costly, a step takes fewer of them, each at more times.
     followed, times = (
         (48, 5) if work <= _LARGE / 10 else (24, 7) if work <= _LARGE / 3 else (12, 10)
