@@ -90,7 +90,7 @@ def test_a_list_of_problems_gives_a_transformation_for_each():
     np.testing.assert_allclose(first(POINTS), 2 * second(POINTS), atol=1e-10)
 
 
-LAYER = eqx.nn.MLP(2, 2, 1, 0, key=KEY)
+LAYER = eqx.nn.Linear(2, 2, key=KEY)
 ADAM = optax.adam(optax.cosine_decay_schedule(0.03, 450))
 
 
@@ -103,14 +103,14 @@ def test_your_own_network_and_optimiser_are_trained_and_saved(tmp_path):
     T, td, path = own(), problems.example(), tmp_path / "T.npz"
     assert relative_residual(td, T, POINTS) < 0.2 * relative_residual(td, LAYER, POINTS)
     T.save(path)
-    like = eqx.nn.MLP(2, 2, 1, 0, key=jax.random.key(1))
+    like = eqx.nn.Linear(2, 2, key=jax.random.key(1))
     np.testing.assert_array_equal(jaxtd.load_transform(path, td, like)(POINTS), T(POINTS))
     with pytest.raises(ValueError, match="like="):
         jaxtd.load_transform(path, td)
     with pytest.raises(ValueError, match="shapes"):
         jaxtd.load_transform(path, td, eqx.nn.MLP(2, 2, 3, 1, key=KEY))
     with pytest.raises(ValueError, match="activations"):
-        jaxtd.load_transform(path, td, eqx.nn.MLP(2, 2, 1, 0, final_activation=jnp.cos, key=KEY))
+        jaxtd.load_transform(path, td, eqx.nn.Sequential([like, eqx.nn.Lambda(jnp.cos)]))
 
 
 @pytest.mark.parametrize("flag", ["interrupted", "met_nan"])

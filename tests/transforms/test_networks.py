@@ -11,7 +11,7 @@ from tests import problems
 
 KEY = jax.random.key(0)
 TS = np.r_[0, np.geomspace(0.03, 30, 31)]
-TD, THETA = problems.network(states=6, inputs=2, width=4)
+TD, THETA = problems.network(1, states=6, inputs=2, width=4)
 STARTS, OTHERS = np.split(np.asarray(jaxtd.nearby_starts(THETA, 288, key=KEY)), [256])
 REGION = jaxtd.Trajectories(STARTS, 30)
 
@@ -27,6 +27,14 @@ def test_the_default_brings_other_starts_closer_as_its_report_says(T):
     assert T.report.gain == pytest.approx(np.median(result.gain), rel=0.5)
     assert (T.report.objective, T.report.held_out, T.report.failed) == ("trajectories", 32, 0)
     assert str(T.report).startswith("T helps")
+
+
+def test_trajectories_that_part_at_a_saddle_are_learned_without_a_nan():
+    td, theta = problems.network(0, states=6, inputs=2, width=4)
+    region = jaxtd.Trajectories(jaxtd.nearby_starts(theta, 256, key=KEY), 30)
+    report = jaxtd.learn_transform(td, region, key=KEY, effort=0.4).report
+    assert min(report.gain, report.gain_in_theta) > 5
+    assert not report.met_nan
 
 
 def test_a_key_gives_one_transformation(T):

@@ -30,7 +30,7 @@ def test_a_polynomial_of_format_1_opens():
 
 def test_a_network_of_format_1_opens():
     T = jaxtd.load_transform(STORED / "network-1.npz", network_problem())
-    saved = [-0.0063138005451360895, 0.0004640281129473575, 0.01241538047450255]
+    saved = [-0.0044538549224069236, -0.005783109517311921, 0.003985397561936333]
     np.testing.assert_allclose(T(np.sin(np.arange(13.0)))[:3], saved, rtol=1e-9)
 
 
