@@ -61,6 +61,6 @@ def _estimated(transform: Wrapped, point: np.ndarray) -> tuple[float, float, flo
     # The added identity keeps the relative tolerance within reach at a singular value of 0.
     shape = point.size, point.size
     shifted = LinearOperator(shape=shape, matvec=lambda v: product(v) + v, dtype=float)  # pyright: ignore[reportCallIssue]
-    ends = eigsh(shifted, 2, which="BE", v0=guess, ncv=48, tol=1e-2, return_eigenvectors=False)  # pyright: ignore[reportArgumentType]
+    ends = eigsh(shifted, 2, which="BE", v0=guess, ncv=48, tol=3e-3, return_eigenvectors=False)  # pyright: ignore[reportArgumentType]
     smallest, largest = np.sqrt(np.maximum(np.sort(ends) - 1, 0))
     return smallest, largest, np.nan

@@ -18,6 +18,7 @@ from .collocation import DEGREES
 from .lessons import cast
 from .methods import Found, Task, solved_directly, trained
 from .report import Report
+from .shifts import Zero
 from .starts import split_region
 from .transform import Transform
 
@@ -79,6 +80,9 @@ def learn_transform(
 
 def _reported(task: Task, found: Found, progress: bool | None) -> Transform:
     td, starts = task.td, task.starts
+    if isinstance(found.function, Zero) and "interrupted" in found.fields:
+        report = Report(task.objective, h=float(td.h), interrupted=True)
+        return Transform.made_for(td, found.function, report, starts.validation[0])
     region = Trajectories(starts.held_out, starts.horizon) if starts.followed else task.region
     diagnosis = diagnose(td, region)
     obstruction = diagnosis.reason if diagnosis.verdict == "obstructed" else None

@@ -143,6 +143,8 @@ class Following:
         moved = starts if transform is None else self._moved(transform, starts)
         paths = solved_paths(self._td, starts, grids, "td", self._tolerance)
         flows = solved_paths(self._td, moved, grids, "gradient", self._tolerance)
+        if transform is not None and not np.isfinite(flows).all(axis=(1, 2)).any():
+            return self._solved(None, count)  # T has blown up, which validation will undo.
         # Starts that failed are replaced by others, so that the shapes never change.
         kept = np.resize(finite_rows(flows - paths), count)
         return paths[kept], flows[kept], grids[kept * len(grids) // count]

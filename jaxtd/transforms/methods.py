@@ -23,7 +23,7 @@ from .starts import Starts, edge_points
 from .training import Pupil, train
 
 _EQUATION_WEIGHT = 0.5  # of the residual beside the characteristics, in the objective "pde"
-_AFFINE_SIZE = 2048
+_AFFINE_SIZE = 1024  # as far as `diagnose` decides linear values, and so reports an obstruction
 
 
 class Task(NamedTuple):
@@ -70,13 +70,25 @@ def solved_directly(task: Task, must_train: bool) -> Found | None:
 def trained(
     tasks: Sequence[Task], network: Any, optimizer: Any, progress: bool | None
 ) -> Iterator[Found]:
-    """A trained T for each task. After Ctrl-C, the tasks not yet begun stay untrained."""
+    """A trained T for each task. After Ctrl-C, the tasks not yet begun get T = 0."""
     together, interrupted = side_by_side(), False
     for first in range(0, len(tasks), together):
-        group, lead = tasks[first : first + together], tasks[first]
+        lead = tasks[0]  # It sets the sizes for all, which then share one compilation.
         plan = plan_for(lead.td, lead.starts, lead.objective, lead.effort, network is not None)
-        pupils = [_pupil(task, network, plan) for task in group]
-        interrupted = interrupted or train(pupils, optimizer, plan, progress)
+        group = [
+            task._replace(starts=task.starts._replace(intervals=lead.starts.intervals))
+            for task in tasks[first : first + together]
+        ]
+        try:
+            pupils = [] if interrupted else [_pupil(task, network, plan) for task in group]
+        except KeyboardInterrupt:
+            if first == 0:  # Nothing has been learned that could be lost.
+                raise
+            pupils, interrupted = [], True
+        if not pupils:
+            yield from [Found(Zero(), {"interrupted": True})] * len(group)
+            continue
+        interrupted = train(pupils, optimizer, plan, progress)
         for task, pupil in zip(group, pupils, strict=True):
             function = cast(pupil.best, np.float64)
             if isinstance(function, ShiftNetwork):  # Its copy of the features was rounded.

@@ -26,8 +26,7 @@ def region_points(
 
 def time_grids(starts: Starts, count: int, random: np.random.Generator) -> np.ndarray:
     """Log-spaced times from early in the transient to just past the horizon, for each group."""
-    first = max(min(starts.horizon / 100, starts.time_scale / 6), starts.horizon * 1e-7)
-    intervals = 23 if starts.horizon < 5000 * first else 47
+    first, intervals = starts.first_time, starts.intervals
     groups = math.ceil(min(_GRIDS, count / 64))
     phases = (np.arange(groups)[:, None] + random.uniform(size=(groups, 1))) / groups
     exponents = (np.arange(intervals) + phases) / (intervals - 1)

@@ -83,14 +83,21 @@ class Report(eqx.Module):
     met_nan: bool = _number(False, np.bool_)
 
     @property
-    def invertible(self) -> bool:
-        """Whether I + DT was invertible at every point examined."""
+    def invertible(self) -> bool | None:
+        """Whether I + DT was invertible at every point examined, or None if none was."""
+        if np.isnan(self.smallest_stretch):
+            return None
         return bool(self.smallest_stretch > 1e-3 and not self.folds)
 
     @property
     def helps(self) -> bool:
-        """Whether both gains exceed 1, and not because θ + T(θ) shrinks the starts together."""
-        return bool(self.gain > 1 and self.gain_in_theta > 1 and not self.separation < _COLLAPSE)
+        """Whether both gains exceed 1, on most starts, and not by shrinking the starts together."""
+        gains = self.gain > 1 and self.gain_in_theta > 1
+        return bool(gains and not self._mostly_failed and not self.separation < _COLLAPSE)
+
+    @property
+    def _mostly_failed(self) -> bool:
+        return bool(2 * self.failed >= self.held_out > 0)
 
     @property
     def verdict(self) -> str:
@@ -98,14 +105,15 @@ class Report(eqx.Module):
         least = np.minimum(self.gain, self.gain_in_theta)
         faults = {
             f"No smooth T exists here: {self.obstruction}": self.obstruction is not None,
-            "θ + T(θ) is not invertible everywhere on the region.": (
-                not self.invertible and not np.isnan(self.smallest_stretch)
-            ),
+            "θ + T(θ) is not invertible everywhere on the region.": self.invertible is False,
+            f"{self.failed} of {self.held_out} held-out starts failed.": self._mostly_failed,
             "θ + T(θ) collapses the starts together.": self.separation < _COLLAPSE,
             "T does not help: z is no closer to the gradient flow than θ is.": least <= 1,
         }
         if found := [fault for fault, holds in faults.items() if holds]:
             return " ".join(found)
+        if self.interrupted and not self.held_out:
+            return "Training was interrupted before it began on this T, which is 0."
         if self.helps:
             return f"T helps: z is {least:.3g} times closer to the gradient flow than θ is."
         if self.held_out:
@@ -122,7 +130,7 @@ class Report(eqx.Module):
             f"held out: {self.held_out} starts to t = {self.horizon:.3g}, {self.failed} failed": (
                 self.horizon
             ),
-            f"singular values of I + DT: {self.smallest_stretch:.3g} to "
+            f"singular values of I + DT, sampled: {self.smallest_stretch:.3g} to "
             f"{self.largest_stretch:.3g}": self.smallest_stretch,
             f"distances between starts: at least {self.separation:.3g} of what they were": (
                 self.separation
@@ -130,7 +138,7 @@ class Report(eqx.Module):
             f"‖K₁‖ = {self.slope:.3g}: good for h well below {self.h_limit:.3g}": self.slope,
         }
         lines = [row for row, figure in rows.items() if not np.isnan(figure)]
-        if self.interrupted or self.met_nan:
+        if (self.interrupted or self.met_nan) and self.held_out:
             cause = "was interrupted" if self.interrupted else "met a NaN"
             lines.append(f"training {cause}: this is its best validated state")
         return "\n  ".join([self.verdict, *lines])

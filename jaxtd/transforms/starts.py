@@ -18,6 +18,7 @@ class Starts(NamedTuple):
 
     `time_scale` is the usual E/‖𝒮‖², the time in which the gradient flow makes headway.
     `scattered` starts are pushed different ways by 𝒜, where nearby ones share a direction.
+    Training trajectories are saved at `intervals` times from `first_time` to the horizon.
     """
 
     training: Float[np.ndarray, "training m"]
@@ -28,6 +29,8 @@ class Starts(NamedTuple):
     time_scale: float
     independent: bool
     scattered: bool
+    first_time: float
+    intervals: int
 
     def draw(self, count: int, random: np.random.Generator) -> Float[np.ndarray, "count m"]:
         """Starts to train on. Where parameters vary independently, each comes from any start.
@@ -65,7 +68,10 @@ def split_region(td: TD, region: Any, random: np.random.Generator) -> Starts:
     scale, slow = np.quantile(scales, [0.5, 0.9]).tolist()
     horizon = region.horizon if followed else 100 * slow
     scattered = bool(np.mean(skews.mean(axis=0) ** 2) < 0.7 * np.mean(skews**2))
-    kind = _uncorrelated(training), scattered
+    # Recombined, a user's own points could land where they left a gap.
+    independent = (followed or isinstance(region, Box)) and _uncorrelated(training)
+    first = max(min(horizon / 100, scale / 6), horizon * 1e-7)
+    kind = independent, scattered, first, 23 if horizon < 5000 * first else 47
     return Starts(training, validation, held_out, followed, horizon, scale, *kind)
 
 

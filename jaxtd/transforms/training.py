@@ -18,6 +18,7 @@ from jaxtyping import Array, PyTree
 
 from ..base.progress import progress_bar
 from ..base.wrapped import Wrapped
+from ..processes.operator import padded_alike
 from ..simulation.blocks import one_blas_thread
 from .lessons import Lesson
 from .losses import Phase
@@ -80,7 +81,8 @@ def train(pupils: Sequence[Pupil], optimizer: Any, plan: Plan, progress: bool | 
     def new_losses(trained: bool) -> PyTree:
         current = [Wrapped(network) if trained else None for network in networks]
         pairs = zip(pupils, current, strict=True)
-        return _stack([[lesson.loss(now) for lesson in pupil.lessons] for pupil, now in pairs])
+        each = [[lesson.loss(now) for lesson in pupil.lessons] for pupil, now in pairs]
+        return _stack(padded_alike(each))
 
     def validate(step: int) -> np.ndarray:
         triples = zip(pupils, networks, means, strict=True)

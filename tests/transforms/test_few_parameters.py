@@ -6,7 +6,7 @@ import optax
 import pytest
 
 import jaxtd
-from jaxtd.transforms import lessons
+from jaxtd.transforms import lessons, methods
 from tests import problems
 
 KEY = jax.random.key(0)
@@ -56,6 +56,7 @@ def test_a_solution_of_the_pde_scales_with_h(sine):
     assert relative_residual(td.with_h(0.02), smaller, POINTS) < 1e-8
     assert smaller.report.h == 0.02
     assert np.isnan(smaller.report.gain)
+    assert smaller.report.invertible is None
 
 
 def test_the_inverse_undoes_the_map(sine):
@@ -94,9 +95,9 @@ LAYER = eqx.nn.Linear(2, 2, key=KEY)
 ADAM = optax.adam(optax.cosine_decay_schedule(0.03, 450))
 
 
-def own(effort=0.1):
-    options = {"objective": "residual", "network": LAYER, "optimizer": ADAM, "effort": effort}
-    return jaxtd.learn_transform(problems.example(), BOX, key=KEY, **options)
+def own(key=KEY):
+    options = {"objective": "residual", "network": LAYER, "optimizer": ADAM, "effort": 0.1}
+    return jaxtd.learn_transform(problems.example(), BOX, key=key, **options)
 
 
 def test_your_own_network_and_optimiser_are_trained_and_saved(tmp_path):
@@ -133,6 +134,21 @@ def test_training_that_is_cut_short_keeps_its_best_validated_state(flag, monkeyp
     errors = report.history.validation
     assert report.residual == pytest.approx(np.nanmin(errors), rel=0.3)
     assert report.residual < errors[0] / 2
+
+
+def test_ctrl_c_in_a_batch_keeps_what_was_finished(monkeypatch):
+    original, calls = methods.train, []
+
+    def second_is_interrupted(*arguments):
+        calls.append(None)
+        return original(*arguments) or len(calls) == 2
+
+    monkeypatch.setattr(methods, "train", second_is_interrupted)
+    first, second, third = own(key=jax.random.split(KEY, 3))
+    assert [bool(T.report.interrupted) for T in (first, second, third)] == [False, True, True]
+    assert first.report.residual < first.report.history.validation[0] / 5
+    assert not np.any(third(POINTS))
+    assert "before it began" in str(third.report)
 
 
 @pytest.mark.parametrize(

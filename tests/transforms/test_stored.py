@@ -81,6 +81,7 @@ def test_a_truncated_file_is_refused(tmp_path):
         ({"gain": 0.9}, "T does not help"),
         ({"gain_in_theta": 0.9}, "T does not help"),
         ({"separation": 0.2}, "collapses"),
+        ({"held_out": 128, "failed": 120}, "120 of 128"),
         ({"folds": True}, "not invertible"),
         ({"smallest_stretch": 0}, "not invertible"),
         ({}, "T helps: z is 4 times"),
