@@ -16,6 +16,7 @@ from ..base.machine import require_memory
 from ..base.wrapped import Wrapped
 from ..dynamics.bracket import Field
 from ..dynamics.flow import Flow
+from ..dynamics.images import shifts_at
 from ..dynamics.td import TD
 from ..simulation.blocks import layout
 from ..simulation.problems import checked_times
@@ -87,7 +88,7 @@ def characteristic_transform(
     settings = checks.positive_number("tolerance", tolerance), checks.count("max_steps", max_steps)
     require_memory("The result", 16 * starts.size * len(ts), "Save fewer times or starts.")
     if callable(initial):
-        initial = _at_each(Wrapped(td.checked_transform(cast(Field, initial))), starts)
+        initial = shifts_at(Wrapped(td.checked_transform(cast(Field, initial))), starts)
     initial = td.value.checked("initial", np.zeros(size) if initial is None else initial)
     if initial.shape not in ((size,), starts.shape):
         raise ValueError(f"initial has shape {initial.shape}, but starts has {starts.shape}.")
@@ -98,11 +99,6 @@ def characteristic_transform(
     cut = layout((shared, members), len(starts), lanes, 8 * size * (6 * len(ts) + 80))
     solved = cut.run(functools.partial(cut.apply, _solve, shared), members, "Solving", progress)
     return Characteristics(*jax.device_put(solved))
-
-
-@jax.jit
-def _at_each(transform: Wrapped, starts: Array) -> Array:
-    return jax.vmap(transform.unwrap())(starts)
 
 
 def _solve(shared: tuple[Any, ...], member: tuple[Array, Array]) -> tuple[Array, Array, Array]:

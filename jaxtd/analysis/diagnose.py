@@ -19,7 +19,7 @@ from .resonances import Resonance, affordable_degree, resonances
 from .spiralling import complex_onset
 
 _MAX_SIZE, _MAX_WORK = 24, 2**20  # m and n·m², for a search that takes about a second
-_MAX_LINEAR, _MAX_FOLLOWED = 1024, 64  # m for linear values, and for following their spectrum
+MAX_LINEAR, _MAX_FOLLOWED = 1024, 64  # m for linear values, and for following their spectrum
 _MAX_DEGREE, _MAX_AFFINE = 6, 10
 _SINGULAR = 1e-8
 
@@ -68,7 +68,7 @@ def _at_a_glance(td: TD) -> Diagnosis | None:
         return Diagnosis("exists", "The process is reversible, so 𝒜 = 0 and T = 0 solves the PDE.")
     if is_linear(td):
         reason = f"With m = {m:,} the test is slow, and left to affine_transform." * (
-            m > _MAX_LINEAR
+            m > MAX_LINEAR
         )
     elif td.value.smoothness < 3:
         reason = "The value function has kinks, so Taylor series at equilibria decide nothing."

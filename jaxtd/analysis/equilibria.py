@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Complex, Float, PRNGKeyArray
 
 from ..base.checks import is_traced
-from ..dynamics.td import TD
+from ..dynamics.td import TD, checked_flow
 from .extent import Extent, extent_of
 from .linear import EXACT, LinearParts, is_linear, linear_parts, rounding_level
 from .local import batch_size, local
@@ -70,7 +70,7 @@ def equilibria(
         key: picks the points. Without it the choice is fixed.
     """
     require_concrete(td)
-    td.flow(flow)
+    checked_flow(flow)
     n, m = td.value.state_count, td.value.size
     if is_linear(td):
         return linear_equilibria(linear_parts(td), float(td.h), extent_of(td, region, key), flow)

@@ -8,12 +8,12 @@ import scipy.optimize
 from jaxtyping import Float, PRNGKeyArray
 from scipy.spatial.distance import cdist
 
-from ..dynamics.regions import Box, Trajectories
+from ..dynamics.regions import Box, Trajectories, judged_times
 from ..dynamics.td import TD
 from ..simulation.simulate import simulate
 
 _POINTS = 1024  # the most that stand for a region
-_FOLLOWED, _TIMES = 32, 32  # how many trajectories stand for them all, and points on each
+_FOLLOWED = 32  # how many trajectories stand for them all
 _TOUCHING = 1e-7  # a distance, relative to the region's size, that counts as none
 
 
@@ -61,7 +61,7 @@ def extent_of(td: TD, region: Any, key: PRNGKeyArray | None) -> Extent:
     cloud = given_points(td, region, key)
     points = cloud[random.permutation(len(cloud))[:_POINTS]]
     if isinstance(region, Trajectories):
-        ts = np.r_[0, np.geomspace(region.horizon / 1000, region.horizon, _TIMES - 1)]
+        ts = judged_times(region.horizon)
         paths = np.asarray(simulate(td, points[:_FOLLOWED], ts).theta).reshape(-1, td.value.size)
         points = random.permutation(paths[np.isfinite(paths).all(axis=1)])
     return Extent(points, cloud, None)

@@ -9,6 +9,11 @@ from jaxtyping import Float
 from ..base.checks import positive_number, real_numpy
 
 
+def judged_times(horizon: float) -> Float[np.ndarray, " time"]:
+    """0, then 31 log-spaced times from a thousandth of the horizon to the horizon."""
+    return np.append(0, np.geomspace(horizon / 1000, horizon, 31))
+
+
 class Trajectories(eqx.Module):
     """The TD trajectories from `starts` [start, m], up to time `horizon`."""
 

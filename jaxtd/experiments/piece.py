@@ -97,7 +97,7 @@ def _problem(setting: Setting) -> dict[str, Any]:
 
 def _report(report: Report, known: bool) -> dict[str, Any]:
     useless = report.held_out and not report.helps
-    singular = not (report.invertible or np.isnan(report.smallest_stretch))
+    singular = report.invertible is False
     return {name: float(getattr(report, name)) for name in _FIGURES} | {
         "objective": report.objective,
         "report": str(report) if known else "",

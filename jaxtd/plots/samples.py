@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from ..base.checks import real_numpy
 from ..dynamics.bracket import Field
-from ..sampling.run import transformed
+from ..dynamics.images import transformed
 from . import marks
 from .canvas import prepared
 from .results import Starts, chosen_starts, counted, has

@@ -8,7 +8,6 @@ import numpy as np
 from scipy.sparse import csgraph, csr_array
 
 from .inputs import fraction, listed
-from .moves import Moves
 from .mrp import MRP
 from .structure import with_restarts
 
@@ -90,9 +89,8 @@ def describe(mrp: MRP) -> Description:
 
 def _visited_chain(mrp: MRP) -> tuple[np.ndarray, np.ndarray]:
     """P with restarts, and μ, on the states that can be visited."""
-    moves, start = mrp.moves, np.asarray(mrp.start)
-    arrays = map(np.asarray, (moves.source, moves.target, moves.probability, moves.ends))
-    graph = with_restarts(Moves(*arrays, size=moves.size), start)
+    start = np.asarray(mrp.start)
+    graph = with_restarts(mrp.host_moves(), start)
     ending = (graph @ (np.arange(start.size + 1) == start.size))[:-1]
     visited = np.flatnonzero(~np.asarray(mrp.terminal))
     if ending.any():

@@ -82,7 +82,7 @@ def check_labels(states: Any, size: int) -> Labels:
     """One distinct label for each state, 0 to n − 1 by default."""
     if states is None:
         return range(size)
-    labels = tuple(_as_list(states))
+    labels = tuple(as_list(states))
     if len(labels) != size:
         raise ValueError(f"states has {len(labels)} labels, but the chain has {size} states.")
     label, uses = Counter(labels).most_common(1)[0]
@@ -95,7 +95,7 @@ def terminal_mask(terminal: Any, labels: Labels) -> np.ndarray:
     """Which states `terminal` names: by label, by a mask, or by index if no label is an integer."""
     require_concrete("terminal", terminal)
     mask = np.zeros(len(labels), bool)
-    names = [] if terminal is None else _as_list(terminal)
+    names = [] if terminal is None else as_list(terminal)
     if not names:
         return mask
     if all(isinstance(name, bool) for name in names):
@@ -153,7 +153,7 @@ def listed(indices: Sequence[int] | np.ndarray, labels: Labels) -> str:
     return f"[{shown}]" if len(indices) <= 8 else f"[{shown}, … {len(indices)} in all]"
 
 
-def _as_list(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     """The items of `value` as Python objects. A lone label is one item."""
     value = value.tolist() if hasattr(value, "tolist") else value
     items = [value] if isinstance(value, str | int | float) else value

@@ -175,9 +175,7 @@ def _process(
 
 
 def _names(terminal: Any) -> list[Any]:
-    terminal = terminal.tolist() if hasattr(terminal, "tolist") else terminal
-    lone = isinstance(terminal, str | int | float)
-    names = [] if terminal is None else [terminal] if lone else terminal
+    names = [] if terminal is None else inputs.as_list(terminal)
     return [tidy(name) if isinstance(name, str) else name for name in names]
 
 

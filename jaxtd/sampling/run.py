@@ -1,14 +1,12 @@
 """The result of `sample`."""
 
-from typing import Any
-
 import equinox as eqx
-import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ..base.checks import is_traced
 from ..dynamics.bracket import Field
+from ..dynamics.images import transformed
 from ..simulation.run import tally
 from ..solvers.outcome import Outcome
 
@@ -47,10 +45,3 @@ class SampledRun(eqx.Module):
             return eqx.tree_pformat(self)
         steps, time = np.asarray(self.steps)[..., -1].max(), np.asarray(self.ts)[..., -1].max()
         return f"Sampled run of {steps:,} steps, to t = {time:g}: {tally(self.outcome)}"
-
-
-@eqx.filter_jit
-def transformed(transform: Field, theta: Any) -> Array:
-    """θ + T(θ), for any array with the parameters on its last axis."""
-    points = theta.reshape(-1, theta.shape[-1])
-    return theta + jax.lax.map(transform, points, batch_size=256).reshape(theta.shape)

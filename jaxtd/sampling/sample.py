@@ -108,7 +108,7 @@ def _run_all(jobs: list[Job], starts: Any, run_bytes: int, progress: bool | None
         return jax.tree.map(lambda x: np.zeros((len(jobs), 0, *x.shape), x.dtype), one)
     lanes = min(_LANES, 2 ** max((_CACHE_BYTES // (8 * size)).bit_length() - 1, 0))
     cut = layout((jobs, starts), count, lanes, 2 * run_bytes + 64 * size)
-    if cut.threads == 0:
+    if cut.traced:
         each = [
             cut.apply(run_one, job, (np.arange(count), starts[i])) for i, job in enumerate(jobs)
         ]

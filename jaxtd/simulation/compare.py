@@ -16,6 +16,7 @@ from ..base.wrapped import Wrapped
 from ..dynamics.bracket import Field, bracket
 from ..dynamics.bracket import remainder as exact_remainder
 from ..dynamics.flow import Flow
+from ..dynamics.images import shifts_at
 from ..dynamics.td import TD
 from ..solvers.outcome import Outcome
 from .blocks import layout
@@ -62,7 +63,7 @@ def compare(
 
     solve = functools.partial(simulate, problems, ts=ts, rtol=rtol, atol=atol, **options)
     runs = [solve(starts, flow=flow) for flow in ("td", "gradient")]
-    moved = [_moved(*pair) for pair in zip(transforms, starts, strict=True)]
+    moved = [own + shifts_at(each, own) for each, own in zip(transforms, starts, strict=True)]
     numpy: Any = jnp if is_traced(moved) else np
     moved = numpy.stack(moved)
     # A start where T is not finite is an outcome, so it must get past the check of the input.
@@ -93,11 +94,6 @@ def _checked_transforms(problems: list[TD], transform: Any) -> list[Wrapped]:
     return [Wrapped(td.checked_transform(one)) for td, one in zip(problems, each, strict=True)]
 
 
-@jax.jit
-def _moved(transform: Wrapped, starts: Float[Array, "start m"]) -> Float[Array, "start m"]:
-    return starts + map_rows(lambda theta: transform.unwrap()(theta), starts, 1024)
-
-
 def _members(runs: Sequence[Run], errors: Any, problem: int, numpy: Any) -> tuple[Any, ...]:
     outcomes = numpy.stack([numpy.asarray(run.outcome)[problem] for run in runs], axis=-1)
     error = numpy.zeros(len(outcomes)) if errors is None else errors[problem]
@@ -110,7 +106,7 @@ def _measure(
     _, wrapped, rtol, atol = shared
     theta, gradient, gradient_from_z, outcomes, error = member
     transform = wrapped.unwrap()
-    z = theta + map_rows(lambda point: transform(point), theta)
+    z = theta + map_rows(transform, theta)
     pulled = map_rows(lambda row: pull_back(transform, *row), (theta, z - gradient_from_z))
     before, after, in_theta = map(_length, (theta - gradient, z - gradient_from_z, pulled))
     outcome = outcomes[jnp.argmax(outcomes != Outcome.FINISHED)]

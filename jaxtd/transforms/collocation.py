@@ -68,8 +68,9 @@ def fit_polynomials(
             [p for p in itertools.product(range(degree + 1), repeat=m) if sum(p) <= degree]
         )
         used = sample.first(max(int((2 if m > 2 else 3) * terms), 256))
-        flat = _least_squares(_operator(used, powers), used.skew.ravel(), usual)
-        errors = [_residual(part, powers, flat) for part in (used, checks)]
+        matrix = _operator(used, powers)
+        flat = _least_squares(matrix, used.skew.ravel(), usual)
+        errors = _residual(used, matrix @ flat), _residual(checks, _operator(checks, powers) @ flat)
         if not fits or errors[1] < fits[-1].validation / 2:
             table = np.zeros((degree + 1,) * m + (m,))
             table[tuple(powers.T)] = flat.reshape(-1, m)
@@ -114,8 +115,8 @@ def _least_squares(matrix: np.ndarray, target: np.ndarray, usual: float) -> np.n
     return scipy.linalg.solve_triangular(damped[:size, :size], damped[:size, size])
 
 
-def _residual(sample: _Sample, powers: np.ndarray, flat: np.ndarray) -> float:
-    return _rms(_operator(sample, powers) @ flat - sample.skew.ravel()) / (_rms(sample.skew) or 1)
+def _residual(sample: _Sample, brackets: np.ndarray) -> float:
+    return _rms(brackets - sample.skew.ravel()) / (_rms(sample.skew) or 1)
 
 
 def _rms(array: np.ndarray) -> float:

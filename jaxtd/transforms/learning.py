@@ -12,7 +12,7 @@ from ..analysis.diagnose import diagnose
 from ..base import checks
 from ..dynamics.regions import Trajectories
 from ..dynamics.td import TD
-from ..simulation.problems import Stack, checked_problems
+from ..simulation.problems import Problem, Stack, checked_problems
 from .assessment import assess
 from .collocation import DEGREES
 from .lessons import cast
@@ -98,7 +98,7 @@ def _checked_batch(td: Any, key: Any) -> tuple[list[TD], list[np.ndarray], bool]
             "learn_transform solves, validates and reports between its steps, so it can't run "
             "under jit or vmap. For a batch, pass a list of problems or an array of keys."
         )
-    Stack([problem.flow() for problem in problems])  # Refuses problems of different shapes.
+    Stack([Problem.of(problem) for problem in problems])  # Refuses problems of different shapes.
     if not isinstance(key, jax.Array):
         raise TypeError(f"key must be a JAX key, such as jax.random.key(0), not {key!r}.")
     seeds = np.asarray(jax.random.key_data(key))

@@ -8,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from ..analysis.roots import finite
 from ..base.lapack import map_rows
 from ..base.wrapped import Wrapped
+from ..dynamics.images import shifts_at
 from ..dynamics.td import TD
 from ..simulation.pull_back import pull_back
 from .losses import Residual, Tracking
@@ -17,7 +19,6 @@ from .paths import TOLERANCE, finite_rows, furthest, region_points, solved_paths
 from .plan import Plan
 from .sensitivity import sensitivities, sensitivity_for
 from .starts import Starts
-from .transform import each
 
 _SAMPLE = 4096
 
@@ -133,7 +134,7 @@ class Following:
         return median(z - flows), median(np.asarray(pulled, float))
 
     def _moved(self, transform: Wrapped, points: np.ndarray) -> np.ndarray:
-        shifts = np.asarray(each(transform, points.astype(self._plan.dtype)), float)
+        shifts = np.asarray(shifts_at(transform, points.astype(self._plan.dtype)), float)
         return points + self._scale * np.where(np.isfinite(shifts), shifts, 0)
 
     def _solved(self, transform: Wrapped | None, count: int) -> tuple[np.ndarray, ...]:
@@ -143,7 +144,7 @@ class Following:
         moved = starts if transform is None else self._moved(transform, starts)
         paths = solved_paths(self._td, starts, grids, "td", self._tolerance)
         flows = solved_paths(self._td, moved, grids, "gradient", self._tolerance)
-        if transform is not None and not np.isfinite(flows).all(axis=(1, 2)).any():
+        if transform is not None and not finite(flows).any():
             return self._solved(None, count)  # T has blown up, which validation will undo.
         # Starts that failed are replaced by others, so that the shapes never change.
         kept = np.resize(finite_rows(flows - paths), count)

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from ..analysis.diagnose import MAX_LINEAR
+from ..analysis.linear import is_linear
 from ..dynamics.bracket import Field
 from ..dynamics.regions import Box
 from ..dynamics.td import TD
-from ..values.linear import Linear, Tabular
 from .affine import affine_transform
 from .collocation import DEGREES, fit_polynomials
 from .initial import initial_network
@@ -23,7 +24,6 @@ from .starts import Starts, edge_points
 from .training import Pupil, train
 
 _EQUATION_WEIGHT = 0.5  # of the residual beside the characteristics, in the objective "pde"
-_AFFINE_SIZE = 1024  # as far as `diagnose` decides linear values, and so reports an obstruction
 
 
 class Task(NamedTuple):
@@ -51,7 +51,7 @@ def solved_directly(task: Task, must_train: bool) -> Found | None:
         return Found(Zero(), {"objective": "exact"})
     if must_train or objective == "trajectories":
         return None
-    if isinstance(td.value, Linear | Tabular) and td.value.size <= _AFFINE_SIZE:
+    if is_linear(td) and td.value.size <= MAX_LINEAR:  # Beyond that, no obstruction is reported.
         affine = affine_transform(td, least_squares=True)
         # Without an affine solution, a polynomial one may still exist away from the minimum.
         if affine.report.obstruction is None or td.value.size not in DEGREES:
@@ -72,9 +72,9 @@ def trained(
 ) -> Iterator[Found]:
     """A trained T for each task. After Ctrl-C, the tasks not yet begun get T = 0."""
     together, interrupted = side_by_side(), False
+    lead = tasks[0]  # It sets the sizes for all, which then share one compilation.
+    plan = plan_for(lead.td, lead.starts, lead.objective, lead.effort, network is not None)
     for first in range(0, len(tasks), together):
-        lead = tasks[0]  # It sets the sizes for all, which then share one compilation.
-        plan = plan_for(lead.td, lead.starts, lead.objective, lead.effort, network is not None)
         group = [
             task._replace(starts=task.starts._replace(intervals=lead.starts.intervals))
             for task in tasks[first : first + together]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from ..analysis.roots import finite
 from ..dynamics.td import TD
 from ..simulation.simulate import simulate
 from .starts import Starts
@@ -51,7 +52,7 @@ def furthest(vectors: Float[np.ndarray, "start time m"]) -> Float[np.ndarray, " 
 
 def finite_rows(results: np.ndarray) -> np.ndarray:
     """The indices of the starts whose results are all finite."""
-    finished = np.flatnonzero(np.isfinite(results).reshape(len(results), -1).all(axis=1))
+    finished = np.flatnonzero(finite(results))
     if not finished.size:
         raise ValueError(
             "No trajectory from the region reaches the horizon, so there is nothing to learn from. "

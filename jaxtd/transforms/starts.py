@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..dynamics.regions import Box, Trajectories
+from ..dynamics.regions import Box, Trajectories, judged_times
 from ..dynamics.td import TD
 
 _DRAWN = 16384
@@ -42,7 +42,7 @@ class Starts(NamedTuple):
 
     def times(self) -> Float[np.ndarray, " time"]:
         """The times at which gain is measured."""
-        return np.append(0, np.geomspace(self.horizon / 1000, self.horizon, 31))
+        return judged_times(self.horizon)
 
 
 def split_region(td: TD, region: Any, random: np.random.Generator) -> Starts:

@@ -11,9 +11,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..base.checks import is_traced, real_array, real_numpy
-from ..base.lapack import map_rows
 from ..base.wrapped import Wrapped
 from ..dynamics.bracket import Field
+from ..dynamics.images import map_points, shifts_at
 from ..dynamics.td import TD
 from ..simulation.pull_back import pull_back
 from . import storage
@@ -44,7 +44,7 @@ class Transform(eqx.Module):
         return cls(Wrapped(function), jax.device_put(np.float64(1)), report, _signature(td, point))
 
     def __call__(self, theta: Any) -> Float[Array, "*batch m"]:
-        return self.factor * each(self.function, self._checked("theta", theta))
+        return self.factor * shifts_at(self.function, self._checked("theta", theta))
 
     def inverse(self, z: Any) -> Float[Array, "*batch m"]:
         """The θ with θ + T(θ) = z, by Newton's method. Inside `jit`, a failure gives NaN."""
@@ -128,22 +128,9 @@ def _signature(td: TD, point: Any) -> Float[Array, "3 m"]:
     return jax.device_put(np.stack([point, td.gradient(point), td.skew(point)]))
 
 
-def _mapped(function: Field, points: Array) -> Array:
-    if points.ndim == 1:
-        return function(points)
-    return map_rows(function, points.reshape(-1, points.shape[-1]), 512).reshape(points.shape)
-
-
-@jax.jit
-@jax.default_matmul_precision("highest")
-def each(function: Wrapped, theta: Any) -> Float[Array, "*batch m"]:
-    """`function` of each θ, a few hundred at a time."""
-    return _mapped(function.unwrap(), theta)
-
-
 @jax.jit
 def _inverses(function: Wrapped, factor: Array, zs: Array) -> Array:
-    return _mapped(lambda z: _inverse(lambda theta: factor * function.unwrap()(theta), z), zs)
+    return map_points(lambda z: _inverse(lambda theta: factor * function.unwrap()(theta), z), zs)
 
 
 def _inverse(shift: Field, z: Float[Array, " m"]) -> Float[Array, " m"]:

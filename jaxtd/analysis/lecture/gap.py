@@ -7,8 +7,8 @@ from jaxtyping import PRNGKeyArray
 
 from ...base.checks import count, positive_number, real_numpy
 from ...dynamics.bracket import Field
+from ...dynamics.images import transformed
 from ...dynamics.td import TD
-from ...sampling.run import transformed
 from ...sampling.sample import sample
 from ...simulation.simulate import simulate
 from ..claims import Assumption, Claim, all_met

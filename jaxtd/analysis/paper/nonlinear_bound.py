@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
-from ...base.wrapped import Wrapped
 from ...dynamics.bracket import Field
+from ...dynamics.images import transformed
 from ...dynamics.td import TD
 from ..claims import Assumption, Claim, all_met
 from ..equilibria import at_rest, require_concrete
@@ -118,7 +117,7 @@ def nonlinear_bound(
         results={"start_radius": start, "time": time, "rho": rho, "alphas": tuple(alphas)},
         facts=facts,
         curve=lambda ts: np.r_[np.nan, reaches][np.searchsorted(times, ts, side="right")],
-        observe=lambda theta: _distances(Wrapped(shift), theta, centre),
+        observe=lambda theta: np.linalg.norm(transformed(shift, theta) - centre, axis=-1),
     )
 
 
@@ -135,9 +134,3 @@ def _checked(td: TD, centre: Any, alphas: Any) -> np.ndarray:
     if alphas is not None and not four:
         raise TypeError(f"alphas must be the four functions α₁ to α₄, not {alphas!r}.")
     return guess
-
-
-@jax.jit
-def _distances(transform: Wrapped, theta: Array, centre: Array) -> Array:
-    shifts = jnp.vectorize(lambda point: transform.unwrap()(point), signature="(m)->(m)")(theta)
-    return jnp.linalg.norm(theta + shifts - centre, axis=-1)

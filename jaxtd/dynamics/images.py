@@ -1,0 +1,29 @@
+"""A transformation applied to any array of θ, with the parameters on its last axis."""
+
+from typing import Any
+
+import jax
+from jaxtyping import Array, Float
+
+from ..base.lapack import map_rows
+from ..base.wrapped import Wrapped
+from .bracket import Field
+
+
+def map_points(function: Field, points: Float[Array, "*batch m"]) -> Float[Array, "*batch m"]:
+    """`function` of each point, a few hundred at a time."""
+    if points.ndim == 1:
+        return function(points)
+    return map_rows(function, points.reshape(-1, points.shape[-1]), 512).reshape(points.shape)
+
+
+@jax.jit
+@jax.default_matmul_precision("highest")
+def shifts_at(transform: Wrapped, theta: Any) -> Float[Array, "*batch m"]:
+    """T(θ)."""
+    return map_points(transform.unwrap(), theta)
+
+
+def transformed(transform: Field, theta: Any) -> Float[Array, "*batch m"]:
+    """θ + T(θ)."""
+    return theta + shifts_at(Wrapped(transform), theta)
