@@ -100,6 +100,11 @@ class Report(eqx.Module):
         return bool(2 * self.failed >= self.held_out > 0)
 
     @property
+    def _untrained(self) -> bool:
+        # `with_h` clears the held-out count of a trained T too, but keeps its residual.
+        return bool(self.interrupted and not self.held_out and np.isnan(self.residual))
+
+    @property
     def verdict(self) -> str:
         """The report's first line: whatever is wrong with T, or else what it achieves."""
         least = np.minimum(self.gain, self.gain_in_theta)
@@ -112,7 +117,7 @@ class Report(eqx.Module):
         }
         if found := [fault for fault, holds in faults.items() if holds]:
             return " ".join(found)
-        if self.interrupted and not self.held_out:
+        if self._untrained:
             return "Training was interrupted before it began on this T, which is 0."
         if self.helps:
             return f"T helps: z is {least:.3g} times closer to the gradient flow than θ is."
@@ -138,7 +143,7 @@ class Report(eqx.Module):
             f"‖K₁‖ = {self.slope:.3g}: good for h well below {self.h_limit:.3g}": self.slope,
         }
         lines = [row for row, figure in rows.items() if not np.isnan(figure)]
-        if (self.interrupted or self.met_nan) and self.held_out:
+        if (self.interrupted or self.met_nan) and not self._untrained:
             cause = "was interrupted" if self.interrupted else "met a NaN"
             lines.append(f"training {cause}: this is its best validated state")
         return "\n  ".join([self.verdict, *lines])

@@ -149,6 +149,9 @@ def test_ctrl_c_in_a_batch_keeps_what_was_finished(monkeypatch):
     assert first.report.residual < first.report.history.validation[0] / 5
     assert not np.any(third(POINTS))
     assert "before it began" in str(third.report)
+    scaled = str(second.with_h(0.05).report)
+    assert "before it began" not in scaled
+    assert "best validated state" in scaled
 
 
 @pytest.mark.parametrize(
