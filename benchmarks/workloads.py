@@ -87,14 +87,6 @@ def large_network(seed, states=10_000, width=96):
     return jaxtd.TD(jaxtd.garnet(states, 4, key=chain), value), value.flatten(initial)[None]
 
 
-def frozen_lake(seed, count=1024):
-    model_key, key = jax.random.split(jax.random.key(seed))
-    model = mlp(2, 16, 1)(model_key)
-    value = jaxtd.Network(model, np.indices((4, 4)).reshape(2, 16).T / 3)
-    td = jaxtd.TD(jaxtd.from_gymnasium("FrozenLake-v1", discount=0.99), value)
-    return td, jaxtd.nearby_starts(value.flatten(model), count, key=key)
-
-
 # "Few parameters": A, V(θ) written for any array module, and the box. V* is 0.
 PAPER = [[2, 1.1], [0.9, 1]]
 THREE = [[2, 1.1, 0.1], [0.9, 1.3, 0.3], [0, 0.1, 0.8]]

@@ -70,8 +70,10 @@ def _entry(name: str, thing: Any) -> Iterator[str]:
 
 def _documented(owner: type, key: str) -> bool:
     member = getattr(owner, key, None)
-    kind = isinstance(member, property) or inspect.isfunction(member) or inspect.ismethod(member)
-    return (key[0] != "_" or key == "__call__") and kind and bool(member.__doc__)
+    function = member.fget if isinstance(member, property) else member
+    kind = inspect.isfunction(function) or inspect.ismethod(function)
+    own = kind and str(function.__module__).startswith("jaxtd.")
+    return (key[0] != "_" or key == "__call__") and own and bool(member.__doc__)
 
 
 def _signature(thing: Any) -> str:

@@ -30,7 +30,7 @@ def test_default_tolerances_give_six_digits(local, method):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_error_stays_within_twenty_tolerances_on_random_problems(local, seed):
+def test_error_stays_within_twenty_tolerances_on_random_problems(seed):
     """The discounts reach 0.999, and the rewards are large enough to leave a large residual."""
     td, theta = problems.network(seed)
     chain, discount = td.process, [0.5, 0.9, 0.999][seed % 3]
