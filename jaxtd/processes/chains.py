@@ -7,7 +7,8 @@ from jaxtyping import PRNGKeyArray
 from scipy.sparse import csr_array
 
 from ..base.checks import count, real_numpy
-from .inputs import fraction, key_words, require_concrete
+from ..base.randomness import generator
+from .inputs import fraction
 from .mrp import MRP
 
 
@@ -20,7 +21,7 @@ def garnet(n: int, branching: int, *, key: PRNGKeyArray, discount: float = 0.9) 
     n, branching = count("n", n), count("branching", branching)
     if branching > n:
         raise ValueError(f"branching must be at most n = {n}, not {branching}.")
-    rng = _generator(key)
+    rng = generator(key)
     # Floyd's sampling without replacement, for all states at once. Offset 0 is the next state.
     offsets = np.zeros((n, branching), int)
     for column, top in enumerate(range(n - branching + 1, n), start=1):
@@ -74,9 +75,3 @@ def _from_successors(targets: np.ndarray, probabilities: Any) -> csr_array:
     size, width = targets.shape
     entries = np.broadcast_to(probabilities, targets.shape).ravel()
     return csr_array((entries, (np.arange(size).repeat(width), targets.ravel())), (size, size))
-
-
-def _generator(key: PRNGKeyArray) -> np.random.Generator:
-    """A NumPy generator seeded by `key`, which draws without compiling anything."""
-    require_concrete("key", key)
-    return np.random.default_rng(np.asarray(key_words(key)))

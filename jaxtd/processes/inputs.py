@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 import scipy.sparse
 from scipy.sparse import csr_array
@@ -64,18 +63,6 @@ def fraction(name: str, value: Any) -> float:
     if number.ndim or not 0 <= number <= 1:
         raise ValueError(f"{name} must be one number from 0 to 1, not {value!r}.")
     return float(number)
-
-
-def key_words(key: Any) -> jax.Array:
-    """The integers inside `key`, refused unless it is one JAX key."""
-    try:
-        with jax.ensure_compile_time_eval():
-            words = jax.random.key_data(key)
-    except TypeError:
-        words = None
-    if words is None or words.ndim != 1:
-        raise TypeError(f"key must be one JAX key, such as jax.random.key(0), not {key!r}.")
-    return words
 
 
 def check_labels(states: Any, size: int) -> Labels:

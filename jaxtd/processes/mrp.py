@@ -92,6 +92,11 @@ class MRP(Process):
         self.true_values, self.rewards, self.move_rewards = on_device((values, expected, paid))
 
     @property
+    def chain(self) -> Self:
+        """Itself, as the chain behind this `Process`."""
+        return self
+
+    @property
     def states(self) -> tuple[Hashable, ...]:
         """The label of each state."""
         return tuple(self._labels)

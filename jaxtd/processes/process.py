@@ -1,6 +1,7 @@
 """What TD needs to know of any process."""
 
 import abc
+from typing import TYPE_CHECKING
 
 import equinox as eqx
 import numpy as np
@@ -10,14 +11,19 @@ from jaxtyping import Array, Float
 from .operator import Operator
 from .splitting import scale_free_norm
 
+if TYPE_CHECKING:
+    from .mrp import MRP
+
 
 class Process(eqx.Module):
     """A source of A = S + hΩ and V*. `MRP`, `Algorithm` and `RawProcess` are the kinds.
 
     The matrices are NumPy arrays, or SciPy ones if large and sparse. Inside `jit`, use `split`.
+    `chain` is the `MRP` behind it: itself for an `MRP`, and None for a `RawProcess`.
     """
 
     true_values: eqx.AbstractVar[Float[Array, " n"]]
+    chain: eqx.AbstractVar["MRP | None"]
 
     @abc.abstractmethod
     def split(self) -> tuple[Operator, Operator, Float[Array, ""]]:

@@ -10,8 +10,8 @@ from jaxtyping import Array, PRNGKeyArray
 
 from ..base import checks
 from ..base.machine import require_memory
+from ..base.randomness import key_words
 from ..dynamics.td import TD
-from ..processes.inputs import key_words
 from ..simulation.blocks import layout
 from ..simulation.problems import checked_problems, checked_starts
 from .choose import choose_sampler

@@ -75,3 +75,9 @@ def test_bad_algorithms_are_refused(algorithm, message):
 def test_a_raw_matrix_has_no_other_algorithm():
     with pytest.raises(TypeError, match="must be an MRP"):
         process(jaxtd.RawProcess(np.eye(2), [0, 0]), trace=0.5)
+
+
+def test_every_process_names_the_chain_behind_it():
+    mrp = jaxtd.ring(3)
+    assert mrp.chain is mrp and process(mrp, steps=2).chain is mrp
+    assert jaxtd.RawProcess(np.eye(2), [0, 0]).chain is None
