@@ -15,7 +15,7 @@ from ..base.wrapped import Wrapped
 from ..dynamics.bracket import Field
 from ..dynamics.images import map_points, shifts_at
 from ..dynamics.td import TD
-from ..simulation.pull_back import pull_back
+from ..simulation.inverse import invert
 from . import storage
 from .report import Report
 
@@ -130,32 +130,12 @@ def _signature(td: TD, point: Any) -> Float[Array, "3 m"]:
 
 @jax.jit
 def _inverses(function: Wrapped, factor: Array, zs: Array) -> Array:
-    return map_points(lambda z: _inverse(lambda theta: factor * function.unwrap()(theta), z), zs)
+    def shift(theta: Array) -> Array:
+        return factor * function.unwrap()(theta)
 
+    def one(z: Array) -> Array:
+        theta, miss = invert(shift, z)
+        scale = jnp.linalg.norm(z) + jnp.linalg.norm(theta)
+        return jnp.where(miss <= 1e-9 * scale, theta, jnp.nan)
 
-def _inverse(shift: Field, z: Float[Array, " m"]) -> Float[Array, " m"]:
-    lengths = 0.5 ** np.arange(8)
-
-    def miss(theta: Array) -> Array:
-        return theta + shift(theta) - z
-
-    def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        theta, missed, _, count = state
-        trials = theta - lengths[:, None] * pull_back(shift, theta, missed)
-        misses = jax.vmap(miss)(trials)
-        sizes = jnp.linalg.norm(misses, axis=1)
-        best = jnp.nanargmin(sizes)
-        better = sizes[best] < jnp.linalg.norm(missed)
-        theta, missed = (
-            jnp.where(better, trials[best], theta),
-            jnp.where(better, misses[best], missed),
-        )
-        return theta, missed, better & (sizes[best] > 1e-15 * scale), count + 1
-
-    first = miss(z)
-    scale = jnp.linalg.norm(z) + jnp.linalg.norm(first)
-    start: Any = z, first, True, 0
-    theta, missed, _, _ = jax.lax.while_loop(
-        lambda state: state[2] & (state[3] < 100), improve, start
-    )
-    return jnp.where(jnp.linalg.norm(missed) <= 1e-9 * scale, theta, jnp.nan)
+    return map_points(one, zs)
