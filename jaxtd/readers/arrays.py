@@ -1,19 +1,18 @@
-"""A matrix from a NumPy or Matrix Market file. Declared sizes are checked before any is loaded."""
+"""A matrix from a file of arrays. Declared sizes are checked before any is loaded."""
 
-import io
 import math
-import re
 import zipfile
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-import scipy.io
 import scipy.sparse
 
+from ..base.archives import require_small_archive
 from . import limits
 from .chain import Chain
 from .labels import shown
+from .market import read_market
 
 ARRAYS = (".npy", ".npz", ".mtx")
 
@@ -23,28 +22,23 @@ def read_array(path: Path, notes: list[str], name: str | None = None) -> Chain:
     limits.require_file(path)
     states = None
     if path.suffix.lower() == ".mtx":
-        matrix = _matrix_market(path)
+        matrix = read_market(path)
     elif path.suffix.lower() == ".npz":
         matrix, states = _archive(path, notes, name)
     else:
         with limits.parsing("a NumPy file of numbers"), path.open("rb") as file:
             _declared_shape(file, path.stat().st_size)
             matrix = np.load(path, allow_pickle=False)
-    size = _side(matrix.shape)
+    size = limits.square_side(matrix.shape)
     if matrix.dtype.kind not in "biuf":
         raise ValueError(f"it holds entries of type {matrix.dtype}, and not real numbers.")
     if states is not None and states.shape != (size,):
         raise ValueError(f"its array 'states' has shape {states.shape}, for {size} states.")
-    matrix = matrix.astype(float)
+    if states is not None and states.dtype.kind == "S":
+        states = np.char.decode(states, "utf-8")
+    matrix = matrix.astype(float, copy=False)
     matrix = scipy.sparse.csr_array(matrix) if scipy.sparse.issparse(matrix) else matrix
     return Chain(matrix, range(size) if states is None else states.tolist())
-
-
-def _side(shape: tuple[int, ...]) -> int:
-    if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
-        raise ValueError(f"it holds an array of shape {shape}, but the matrix must be [n, n].")
-    limits.require_at_most(shape[0], limits.STATES, "states")
-    return shape[0]
 
 
 def _declared_shape(file: IO[bytes], size: int) -> tuple[int, ...]:
@@ -62,7 +56,7 @@ def _declared_shape(file: IO[bytes], size: int) -> tuple[int, ...]:
 def _archive(path: Path, notes: list[str], name: str | None) -> tuple[Any, np.ndarray | None]:
     shapes = {}
     with limits.parsing("a NumPy file of numbers"):
-        limits.require_small_archive(path, limits.BYTES)
+        require_small_archive(path, limits.BYTES)
         with zipfile.ZipFile(path) as archive:
             for member in archive.infolist():
                 with archive.open(member) as file:
@@ -85,37 +79,11 @@ def _archive(path: Path, notes: list[str], name: str | None) -> tuple[Any, np.nd
 
 def _sparse(path: Path) -> Any:
     matrix: Any = scipy.sparse.load_npz(path)
+    if matrix.format == "dia":  # Converting it visits every row of every diagonal.
+        limits.require_at_most(len(matrix.offsets) * matrix.shape[0], limits.CELLS, "entries")
     # SciPy's compiled routines trust the indices, and loading checks only those of COO.
     if hasattr(matrix, "check_format"):
         matrix.check_format(full_check=True)
         if (np.diff(matrix.indptr) < 0).any():
             raise ValueError("its rows overlap")
     return matrix
-
-
-def _matrix_market(path: Path) -> Any:
-    content = path.read_bytes() + b"\n"
-    with limits.parsing("a Matrix Market file"):
-        # SciPy reads as much of a number as it can, so it would take 1,5 for 1.
-        if stray := re.search(rb"(?m)^(?![ \t]*%)[-+.\deE \t\r]*+[^\n]", content):
-            line = content.count(b"\n", 0, stray.start()) + 1
-            raise ValueError(f"line {line} holds something other than numbers such as 0.25")
-        rows, columns, entries, form, field, symmetry = scipy.io.mminfo(io.BytesIO(content))
-    _side((rows, columns))
-    limits.require_at_most(entries, limits.CELLS, "entries")
-    with limits.parsing("a Matrix Market file"):
-        if field == "complex" or symmetry not in ("general", "symmetric"):
-            raise ValueError(f"a {field} {symmetry} matrix holds no probabilities")
-        # SciPy ignores some surplus numbers, and writes others past the end of its array.
-        whole = rows * (rows + 1) // 2 if symmetry == "symmetric" else entries
-        needed = 2 + whole if form == "array" else 3 + entries * (2 if field == "pattern" else 3)
-        if surplus := _words(re.sub(rb"(?m)^[ \t]*%.*", b"", content)) - needed:
-            side = "many" if surplus > 0 else "few"
-            raise ValueError(f"it has {abs(surplus):,} numbers too {side} for its declared size")
-        return scipy.io.mmread(io.BytesIO(content), spmatrix=False)
-
-
-def _words(content: bytes) -> int:
-    """`len(content.split())` for content that ends in a line break, without the list."""
-    space = np.frombuffer(content, np.uint8) <= ord(" ")
-    return int(np.count_nonzero(space[1:] > space[:-1]))

@@ -1,9 +1,12 @@
 """State labels and column names: which texts are the same, and which only look it."""
 
+import itertools
 import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+
+from . import limits
 
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,17})(?:[.,]0+)?")
 _SAVED_FLOAT = re.compile(r"-?[0-9](\.[0-9]+)?[eE]\+0?[0-9]")
@@ -21,9 +24,12 @@ def loose(text: str) -> str:
 
 def typed(texts: Iterable[str]) -> list[Hashable]:
     """Labels for `texts`: integers if all are written as integers, and otherwise text."""
+    texts = list(texts)
+    if len(longest := max(texts, key=len, default="")) > limits.LABEL:
+        raise ValueError(f"the label {longest[:60]!r}… has over {limits.LABEL:,} characters.")
     texts = [tidy(text) for text in texts]
-    whole = [_whole(text) for text in texts]
-    return list(texts if None in whole else whole)
+    whole = list(itertools.takewhile(lambda number: number is not None, map(_whole, texts)))
+    return list(whole if len(whole) == len(texts) else texts)
 
 
 def _whole(text: str) -> int | None:

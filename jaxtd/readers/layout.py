@@ -1,10 +1,12 @@
 """Where in a table the matrix is: its title, its labels and the order of its columns."""
 
+import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from . import limits
 from .chain import Chain, distance_from_one
 from .labels import distinct, find, finder, is_total, loose, shown, typed
 from .numbers import is_number, is_text, numbers
@@ -22,6 +24,11 @@ def matrix_in(
     counts: bool = False,
 ) -> Chain:
     """The matrix in a table. `reward` names a column, and `terminal` states that need no row."""
+    if len(table.cells) > limits.COLUMNS:
+        raise ValueError(
+            f"it has {len(table.cells):,} rows, and a matrix in a table may have "
+            f"{limits.COLUMNS:,}. For a list of transitions, use read_log."
+        )
     table = _without_footnotes(table, notes)
     if (labelled := _labelled(table)) is None:
         if reward is not None:
@@ -68,23 +75,25 @@ def _without_footnotes(table: Table, notes: list[str]) -> Table:
 def _labelled(table: Table) -> tuple[list[str], list[str], Table] | None:
     """Column labels, row labels and body, if a row and a column name mostly the same states."""
     filled, fewest = table.cells != "", min(2, len(table.cells) - 1)
+    lowest = len(filled) - 1 - filled[::-1].argmax(axis=0)
+    alike = functools.cache(loose)
     for top in range(min(PREAMBLE, len(table.cells) - 1)):
         if filled[top].sum() < fewest or all(map(is_number, table.cells[top])):
             continue
-        part = table.part(slice(top, None), filled[top:].any(axis=0))
-        header, width = part.cells[0].tolist(), len(part.columns)
+        used, below = np.flatnonzero(lowest >= top), table.cells[top + 1 :]
+        header, width = table.cells[top, used].tolist(), len(used)
         # R writes no cell above the row labels, so its header is one short.
         short = bool(header[0]) and not header[-1]
-        for side in (0, width - 1, 1):
-            names = part.cells[1:, side].tolist()
+        for side in (0, width - 1, min(1, width - 1)):
+            names = below[:, used[side]].tolist()
             others = np.delete(np.arange(width), side)
-            rows = {loose(name) for name in names if name}
+            rows = set(map(alike, filter(None, names)))
             if shifted := short and side == 0 and loose(header[0]) in rows:
-                shifted = is_text(header[0]) or "" not in part.cells[1:, -1]
+                shifted = is_text(header[0]) or "" not in below[:, used[-1]]
             heads = header[:-1] if shifted else [header[i] for i in others]
-            shared = len(rows & {loose(head) for head in heads})
+            shared = len(rows & set(map(alike, heads)))
             if (shifted or not is_number(header[side])) and shared >= max(fewest, len(rows) / 2):
-                return heads, names, part.part(slice(1, None), others)
+                return heads, names, table.part(slice(top + 1, None), used[others])
     return None
 
 

@@ -1,15 +1,17 @@
 """How much the readers take, and the refusal of larger or damaged files before they cost much."""
 
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from ..base.archives import ArchiveTooLarge
 
 BYTES = 256 * 2**20
 WORKBOOK_BYTES = 64 * 2**20
 CELLS = 20_000_000
 COLUMNS = 16_384
 STATES = 2_000_000
+LABEL = 1_000  # characters
 
 
 class TooLarge(ValueError):
@@ -31,15 +33,11 @@ def require_file(path: Path) -> None:
     require_at_most(size, BYTES, "bytes")
 
 
-def require_small_archive(path: Path, limit: int) -> None:
-    """Refuse a zip bomb. `zipfile` inflates no more than the sizes that an archive declares."""
-    with zipfile.ZipFile(path) as archive:
-        members = archive.infolist()
-    require_at_most(len(members), 10_000, "parts")
-    require_at_most(sum(member.file_size for member in members), limit, "bytes when unpacked")
-    # For the other methods, `zipfile` unpacks first and cuts to the declared size afterwards.
-    if any(member.compress_type > zipfile.ZIP_DEFLATED for member in members):
-        raise ValueError("it is packed by another method than deflate")
+def square_side(shape: tuple[int, ...]) -> int:
+    if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
+        raise ValueError(f"it holds an array of shape {shape}, but the matrix must be [n, n].")
+    require_at_most(shape[0], STATES, "states")
+    return shape[0]
 
 
 @contextmanager
@@ -47,7 +45,7 @@ def parsing(kind: str) -> Iterator[None]:
     """Turn the many errors that a library raises on a damaged file into one."""
     try:
         yield
-    except (TooLarge, PermissionError):
+    except (TooLarge, ArchiveTooLarge, PermissionError):
         raise
     except Exception as error:
         reason = str(error).strip().rstrip(".")[:300] or type(error).__name__

@@ -31,8 +31,9 @@ def moves_in(
     """Total weight and mean reward of each move. `names` maps `read_log`'s options to columns."""
     body, columns, others = named_columns(table, notes, names)
     pairs = "next_state" in columns
-    codes, states = _coded([columns[key] for key in ("state", "next_state") if key in columns])
-    limits.require_at_most(size := len(states), limits.STATES, "states")
+    labelled = [columns[key] for key in ("state", "next_state") if key in columns]
+    codes, states = _coded(labelled, limits.STATES)
+    size = len(states)
     _note_doubtful(states, notes)
     if pairs:
         leaving = arriving = np.arange(len(body.cells))
@@ -71,7 +72,7 @@ def moves_in(
     return chain
 
 
-def _coded(columns: list[Table]) -> tuple[np.ndarray, list[Hashable]]:
+def _coded(columns: list[Table], most: int = limits.CELLS) -> tuple[np.ndarray, list[Hashable]]:
     """The number of each cell's label, [row, column], and the labels in sorted order."""
     for column in columns:
         if (column.cells == "").any():
@@ -80,6 +81,7 @@ def _coded(columns: list[Table]) -> tuple[np.ndarray, list[Hashable]]:
                 "row. A sequence can be split at a gap with episode=."
             )
     codes, texts = pd.factorize(np.hstack([column.cells for column in columns]).ravel())
+    limits.require_at_most(len(texts), most, "states")
     merged, labels = pd.factorize(np.array(typed(texts), object), sort=True)
     return merged[codes].reshape(-1, len(columns)), labels.tolist()
 

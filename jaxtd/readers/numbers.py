@@ -1,5 +1,6 @@
 """Numbers as people write them: 0.25, 0,25, 25%, 1/4 and 2.5E-1."""
 
+import contextlib
 import re
 from collections.abc import Iterable
 from typing import Literal
@@ -31,7 +32,7 @@ def numbers(table: Table, kind: Kind, decimal: str | None) -> np.ndarray:
     decimal = decimal or _decimal_mark(table, texts, kind)
     # A workbook's own numbers come as 1.234, whatever marks the text cells beside them use.
     grouping = table.separator is not None
-    values = np.array([_value(text, decimal, grouping) for text in texts], float)[codes]
+    values = _values(texts, decimal, grouping)[codes]
     if not np.isfinite(values).all():
         raise ValueError(
             f"{table.first(~np.isfinite(values))}, but a {kind} must be a finite number in plain "
@@ -44,9 +45,9 @@ def _decimal_mark(table: Table, texts: Iterable[str], kind: Kind) -> str:
     """The decimal mark, unless the cells that have a mark could all be grouping thousands."""
     doubtful = None
     for text in texts:
-        match = _NUMBER.fullmatch(text)
-        if not match or not (marks := re.findall("[.,]", match[2])):
+        if not ("." in text or "," in text) or not (match := _NUMBER.fullmatch(text)):
             continue
+        marks = re.findall("[.,]", match[2])
         could_group = _GROUPED.fullmatch(match[2]) and len(set(marks)) == 1 and not match[3]
         if kind == "probability" or not could_group:
             return marks[-1]
@@ -59,6 +60,14 @@ def _decimal_mark(table: Table, texts: Iterable[str], kind: Kind) -> str:
             'thousands. Give the decimal mark: decimal="." or decimal=",".'
         )
     return "."
+
+
+def _values(texts: np.ndarray, decimal: str, grouping: bool) -> np.ndarray:
+    """NaN for each text that is no number. Plain digits, the usual case, convert all at once."""
+    if re.fullmatch(f"[-+0-9eE{decimal}]*", "".join(texts)):
+        with contextlib.suppress(ValueError):
+            return np.frompyfunc(str.replace, 3, 1)(texts, decimal, ".").astype(float)
+    return np.array([_value(text, decimal, grouping) for text in texts], float)
 
 
 def _value(text: str, decimal: str, grouping: bool) -> float:

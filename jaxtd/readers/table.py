@@ -1,16 +1,19 @@
 """A CSV, TSV or xlsx file as a grid of text, with nothing yet assumed of what the cells mean."""
 
+import functools
 import io
 import re
 from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass, replace
+from operator import methodcaller
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from ..base.archives import require_small_archive
 from . import limits
 
 TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat", ".log", "")
@@ -60,11 +63,9 @@ def read_table(
             "read_matrix also takes .npy, .npz and .mtx."
         )
     if path.suffix.lower() in TEXT:
-        text = path.read_text(encoding)
-        frame, separator = _split(text, separator, spaces)
+        cells, separator = _split(path.read_text(encoding), separator, spaces)
     else:
-        frame = pd.DataFrame(_sheet_rows(path, sheet, notes), dtype=object)
-    cells = np.asarray(np.frompyfunc(str.strip, 1, 1)(frame.to_numpy(object)))
+        cells = np.array(_sheet_rows(path, sheet, notes), object, ndmin=2)
     rows, columns = (np.arange(1, size + 1) for size in cells.shape)
     table = Table(cells, rows, columns, separator).trimmed()
     if not table.cells.size:
@@ -72,24 +73,24 @@ def read_table(
     return table
 
 
-def _split(text: str, separator: str | None, spaces: bool) -> tuple[pd.DataFrame, str]:
+def _split(text: str, separator: str | None, spaces: bool) -> tuple[np.ndarray, str]:
     if "\0" in text:  # pandas would cut the cell short there
         line = text.count("\n", 0, text.index("\0")) + 1
         raise ValueError(f"line {line} holds a NUL character. Remove it, or save the file as CSV.")
     separator = separator or _separator(text, spaces)
-    if len(separator) != 1:
-        raise ValueError(f"separator must be one character, not {separator!r}.")
+    if len(separator) != 1 or not separator.isascii():
+        raise ValueError(f"separator must be one ASCII character, not {separator!r}.")
     height = text.count("\n") + 1
     limits.require_at_most(height, limits.CELLS, "lines")
     if separator == " ":
         text = re.sub(r"(?m)^#.*", "", re.sub(r"[ \t]+", " ", text))
-    width = 1 + max(line.count(separator) for line in io.StringIO(text + "\n"))
+    width = _width(text, separator)
     limits.require_at_most(width, limits.COLUMNS, "columns")
     limits.require_at_most(width * height, limits.CELLS, "cells")
     with limits.parsing("a table"):
         # pandas takes the width from the first line, which in the file may be a title.
         frame = pd.read_csv(
-            io.StringIO(separator.join("x" * width) + "\n" + text),
+            io.BytesIO(f"{separator.join('x' * width)}\n{text}".encode()),
             sep=separator,
             header=None,
             dtype=object,
@@ -98,7 +99,22 @@ def _split(text: str, separator: str | None, spaces: bool) -> tuple[pd.DataFrame
             skipinitialspace=True,
             low_memory=False,
         )
-    return frame.iloc[1:], separator
+    cells = np.frompyfunc(str.strip, 1, 1)(frame.to_numpy(object)[1:])
+    long = np.frompyfunc(len, 1, 1)(cells) > limits.LABEL
+    cells[long] = [_shortened(cell) for cell in cells[long]]
+    return cells, separator
+
+
+def _width(text: str, separator: str) -> int:
+    """The most cells in a row. Separators and line breaks inside a quoted cell end nothing."""
+    if '"' in text:
+        text = re.sub(rf'(?<![^\n{re.escape(separator)}]) *+(?:"[^"]*+")++', "", text)
+    return 1 + max(map(methodcaller("count", separator), text.split("\n")))
+
+
+def _shortened(cell: str) -> str:
+    """A cell too long for a label or a number, cut to a text that is still neither."""
+    return cell[: limits.LABEL] + "…" if len(cell) > limits.LABEL else cell
 
 
 def _separator(text: str, spaces: bool) -> str:
@@ -118,7 +134,7 @@ def _separator(text: str, spaces: bool) -> str:
 
 def _sheet_rows(path: Path, sheet: str | None, notes: list[str]) -> list[list[str]]:
     with limits.parsing("an xlsx workbook"):
-        limits.require_small_archive(path, limits.WORKBOOK_BYTES)
+        require_small_archive(path, limits.WORKBOOK_BYTES)
         workbook = pd.ExcelFile(path, engine="openpyxl")
     with closing(workbook):
         names = workbook.sheet_names
@@ -131,9 +147,11 @@ def _sheet_rows(path: Path, sheet: str | None, notes: list[str]) -> list[list[st
             cells = workbook.book[names[0] if sheet is None else sheet]
             cells.reset_dimensions()
             rows, width = [], 1
+            # A workbook stores a text once, however many cells hold it.
+            text = functools.lru_cache(None, typed=True)(lambda x: _shortened(str(x).strip()))
             for row in cells.iter_rows(values_only=True):
                 width = max(width, len(row))
                 limits.require_at_most(len(rows) + 1, 2**20, "rows or more")
                 limits.require_at_most(width * (len(rows) + 1), limits.CELLS, "cells or more")
-                rows.append(["" if cell is None else str(cell) for cell in row])
+                rows.append(["" if cell is None else text(cell) for cell in row])
     return [row + [""] * (width - len(row)) for row in rows]

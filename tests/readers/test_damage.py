@@ -36,6 +36,10 @@ def stray_index(path):
     np.savez(path, format="csr", shape=[2, 2], data=[1.0, 1], indices=[0, 10**8], indptr=[0, 1, 2])
 
 
+def empty_diagonals(path):
+    np.savez(path, format="dia", shape=[10**6] * 2, data=np.ones((99, 0)), offsets=np.arange(99))
+
+
 CASES = {
     "empty.csv": ("", "empty"),
     "blank.csv": (" \n,,\n", "empty"),
@@ -44,6 +48,9 @@ CASES = {
     "quote.csv": ('"0.5,0.5\n0.2,0.8\n', "damaged"),
     "wide.csv": ("," * 20_000, "20,001 columns"),
     "ragged.csv": ("," * 10_000 + "\n1" * 10_000, "cells, and the limit"),
+    "tall.csv": ("a,b\n" * 20_000, "20,000 rows, and a matrix"),
+    "label.csv": (",{0},b\n{0},0,1\nb,1,0".format("a" * 1001), "over 1,000 characters"),
+    "digits.csv": ("1." + "0" * 1000 + "e9", "must be a finite number"),
     "chain.pkl": ("x", "type '.pkl' is not read"),
     "text.xlsx": ("0.5,0.5", "not an xlsx workbook"),
     "far.xlsx": (far_cell, "cells or more, and the limit"),
@@ -56,11 +63,16 @@ CASES = {
     "bzip.npz": (packed(b"", zipfile.ZIP_BZIP2), "another method"),
     "two.npz": (lambda path: np.savez(path, P=np.eye(2), Q=np.eye(2)), "sheet="),
     "index.npz": (stray_index, "damaged"),
+    "diagonals.npz": (empty_diagonals, "entries, and the limit"),
     "states.mtx": (MARKET + "999999999 999999999 1\n1 1 1\n", "states, and the limit"),
     "entries.mtx": (MARKET + "2 2 99999999999\n1 1 1\n", "entries, and the limit"),
     "comma.mtx": (MARKET + "1 1 1\n1 1 1,5", "line 3"),
-    "short.mtx": (MARKET + "2 2 2\n1 1 1\n", "3 numbers too few"),
-    "long.mtx": ("%%MatrixMarket matrix array real symmetric\n1 1\n" + "1\n" * 99, "too many"),
+    "short.mtx": (MARKET + "2 2 2\n1 1 1\n", "1 entries, but declares 2"),
+    "long.mtx": ("%%MatrixMarket matrix array real symmetric\n1 1\n" + "1\n" * 99, "99 entries"),
+    "whole.mtx": (MARKET.replace("real", "integer") + "1 1 1\n1 1 1e3", "line 3"),
+    "points.mtx": (MARKET + "1 1 1\n1 1 1.000.5", "line 3"),
+    "index.mtx": (MARKET + "1 1 1\n1 1.5 1", "line 3"),
+    "twice.mtx": (MARKET.replace("general", "symmetric") + "2 2 2\n1 2 1\n2 1 1", "one triangle"),
     "skew.mtx": ("%%MatrixMarket matrix array real skew-symmetric\n1 1\n1\n", "skew-symmetric"),
 }
 

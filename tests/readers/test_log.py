@@ -124,3 +124,8 @@ def test_a_log_of_many_states_stays_sparse(read):
     mrp, _ = read(read_log, "state\n" + "\n".join(map(str, visits)), rare=0)
     assert mrp.transitions.nnz == 1000
     np.testing.assert_allclose(mrp.stationary, 1e-3)
+
+
+def test_separators_inside_quotes_count_towards_no_limit(read):
+    content = 'state,seen\na,"[' + "0," * 20_000 + '""x""]"\nb,5" nail\na,\nb,"\n,"\n'
+    assert read(read_log, content, rare=0)[0].states == ("a", "b")
