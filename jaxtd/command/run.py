@@ -23,8 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     from ..experiments.reading import read_experiment
+    from ..experiments.sizes import require_room
 
     experiment, several = read_experiment(options.experiment), _several_processes(options)
+    require_room(experiment)
     start_jax()
     if several:
         join_processes(options.coordinator, options.processes, options.process_id)

@@ -1,19 +1,17 @@
-"""A whole experiment: its tables, the rules between them, and the points of its sweep."""
+"""A whole experiment: its tables, and the points of its sweep."""
 
 import itertools
 import math
-import re
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
 
 from . import schema as s
-from .schema import Table, suggestion
+from .schema import Table
 
-MAX_PIECES = 10_000
 # The table that holds each key of a sweep. `seed` is at the top level.
-_HOMES = {"h": "td", "steps": "td", "trace": "td", "discount": "process", "width": "value"}
+HOMES = {"h": "td", "steps": "td", "trace": "td", "discount": "process", "width": "value"}
 
 
 def file_name(stem: str, point: dict[str, Any]) -> str:
@@ -62,6 +60,17 @@ class Experiment(Table):
         """The first axes of the results, with their labels."""
         return {"transform": list(self.transforms), **self.sweep.arguments()}
 
+    def values_of(self, key: str) -> list[Any]:
+        """The values that a key such as `discount` takes, whether or not it is swept."""
+        own = getattr(getattr(self, HOMES[key]), key, None)
+        return getattr(self.sweep, key) or [own] * (own is not None)
+
+    def calls(self) -> list[s.Call]:
+        """The tables that name a function of the user's."""
+        features = getattr(self.value, "features", None)
+        tables = (self.process, self.value, features, *self.transforms.values())
+        return [table for table in tables if isinstance(table, s.Call)]
+
     def piece_count(self) -> int:
         """How many pieces there are."""
         return math.prod(map(len, self.axes().values()))
@@ -81,7 +90,7 @@ class Experiment(Table):
         changes: dict[str, Any] = {"sweep": s.Sweep()}
         for key, values in axes.items():
             value = values[values.index(point[key]) if key in point else 0]
-            if home := _HOMES.get(key):
+            if home := HOMES.get(key):
                 table = changes.get(home, getattr(self, home))
                 changes[home] = table.model_copy(update={key: value})
             else:
@@ -97,66 +106,6 @@ class Experiment(Table):
         return data
 
     @model_validator(mode="after")
-    def _consistent(self, info: ValidationInfo) -> Self:
+    def _at_home(self, info: ValidationInfo) -> Self:
         self._home = info.context or Path.cwd()
-        self._check_sweep()
-        self._check_algorithm()
-        self._check_starts()
-        for name in self.transforms:
-            self._check_transform(name)
-        if (path := getattr(self.process, "path", None)) and not (self.home / path).is_file():
-            beside = [file.name for file in self.home.glob(f"*{Path(path).suffix}")][:20]
-            hint = f" {suggestion(path, sorted(beside))}" if beside else ""
-            raise ValueError(f"process.path: there is no file {self.home / path}.{hint}")
         return self
-
-    def _check_sweep(self) -> None:
-        axes = self.sweep.arguments()
-        for key in axes.keys() & _HOMES.keys():
-            table = getattr(self, _HOMES[key])
-            if key not in type(table).model_fields:
-                raise ValueError(f"sweep.{key}: a {table.kind!r} {_HOMES[key]} has no {key}.")
-        if (count := self.piece_count()) > MAX_PIECES:
-            raise ValueError(
-                f"sweep: it has {count:,} pieces, and the limit is {MAX_PIECES:,}. Split it into "
-                "several experiments."
-            )
-
-    def _check_algorithm(self) -> None:
-        steps = max(self.sweep.steps or [self.td.steps or 1])
-        trace = max(self.sweep.trace or [self.td.trace or 0])
-        if steps > 1 and trace:
-            raise ValueError(
-                f"steps = {steps} asks for n-step TD and trace = {trace:g} for TD(λ), and they "
-                "would meet in one piece. Give each its own experiment."
-            )
-        if self.process.kind == "raw" and (steps > 1 or trace or self.td.weights):
-            raise ValueError("steps, trace and weights need a Markov chain, not a 'raw' process.")
-
-    def _check_starts(self) -> None:
-        if isinstance(self.value, s.Mlp | s.Network):
-            return
-        if isinstance(self.starts, s.Fresh | s.Nearby) and not getattr(self.starts, "centre", None):
-            raise ValueError(
-                f"starts: a {self.value.kind!r} value has no initialisation to draw from. Use "
-                'kind = "uniform", or kind = "nearby" with a centre.'
-            )
-
-    def _check_transform(self, name: str) -> None:
-        transform = self.transforms[name]
-        if not re.fullmatch("[a-z][a-z0-9_-]{0,39}", name):
-            raise ValueError(
-                f"transforms: {name!r} names files, so it must start with a letter and hold at "
-                "most 40 lower-case letters, digits, - and _."
-            )
-        if isinstance(transform, s.Affine) and not isinstance(self.value, s.Tabular | s.Linear):
-            raise ValueError(
-                f"transforms.{name}: an affine T needs a tabular or linear value. For "
-                f'{self.value.kind!r}, use kind = "learned".'
-            )
-        needs_starts = isinstance(transform, s.Learned) and transform.box is None
-        if needs_starts and isinstance(self.starts, s.Given):
-            raise ValueError(
-                f"transforms.{name}: given starts are kept to judge T, so none are left to learn "
-                "from. Add box = { low = ..., high = ... }, or use another kind of starts."
-            )

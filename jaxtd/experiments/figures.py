@@ -15,7 +15,6 @@ from ..dynamics.td import TD
 from ..transforms.transform import load_transform
 from .experiment import Experiment, Piece, file_name
 from .folder import Folder
-from .piece import chain_of
 from .schema import Learned
 from .setting import experiment_setting
 
@@ -53,7 +52,7 @@ def _at_point(
         yield "gains", functools.partial(plots.gains, each)
     # At another h than its own, the flow no longer has the chain's currents.
     if (
-        (chain := chain_of(td))
+        (chain := td.process.chain)
         and experiment.at(**point).td.h is None
         and len(chain.closed_classes) == 1
     ):
@@ -76,7 +75,7 @@ def _of_learning(name: str, table: Learned, td: TD, file: Path) -> Drawings:
     transform = load_transform(file, td)
     if np.isfinite(transform.report.history.step).sum() > 1:
         yield f"training-{name}", functools.partial(plots.training, transform)
-    if table.box and td.value.size == 2 and td.h > 0:
+    if table.box and td.value.size == 2 and float(td.h) > 0:
         box = Box(table.box.low, table.box.high)
         yield f"residual-{name}", functools.partial(plots.residual, td, transform, box)
 

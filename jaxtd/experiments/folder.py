@@ -10,10 +10,11 @@ from typing import Any
 import filelock
 import xarray as xr
 
+from ..base.files import replacing
 from ..transforms.transform import Transform
 from .experiment import Piece
 from .identity import differences, fingerprint, provenance
-from .storage import open_dataset, write_bytes, write_dataset
+from .storage import read_dataset, write_dataset
 
 _FORMAT = {"format": "jaxtd experiment", "format_version": 1}
 _TEMPORARY = re.compile(r"\.[0-9a-f]{32}\.\w+")  # The names that `replacing` writes to.
@@ -52,8 +53,7 @@ class Folder:
         """A finished piece, or None if it is missing or damaged and so must be computed."""
         path = self.pieces / f"{piece.name}.nc"
         try:
-            with open_dataset(path) as stored:
-                dataset = stored.load()
+            dataset = read_dataset(path)
         except (OSError, ValueError):
             return None
         if (dataset.attrs.get("fingerprint"), dataset.attrs.pop("piece", None)) != (
@@ -98,7 +98,8 @@ class Folder:
                 f"{self.path} holds the results of another experiment, which differs in "
                 f"{', '.join(changed[:8])}. Choose another folder, or delete this one."
             )
-        write_bytes(record, json.dumps(_FORMAT | self.identity, indent=2).encode())
+        with replacing(record) as path:
+            path.write_bytes(json.dumps(_FORMAT | self.identity, indent=2).encode())
 
     @staticmethod
     def _files(*folders: Path) -> list[Path]:

@@ -10,7 +10,6 @@ from typing import Any
 import jax
 
 from .experiment import Experiment
-from .schema import Call
 from .user_code import source_file
 
 _PACKAGES = ("jaxtd", "jax", "jaxlib", "diffrax", "equinox", "optax", "numpy", "gymnasium")
@@ -18,13 +17,7 @@ _PACKAGES = ("jaxtd", "jax", "jaxlib", "diffrax", "equinox", "optax", "numpy", "
 
 def identity(experiment: Experiment) -> dict[str, Any]:
     """The experiment with its defaults filled in, and the SHA-256 of each file that it names."""
-    features = getattr(experiment.value, "features", None)
-    tables = (experiment.process, experiment.value, features, *experiment.transforms.values())
-    files = {
-        table.function: source_file(table.function, experiment.home)
-        for table in tables
-        if isinstance(table, Call)
-    }
+    files = {c.function: source_file(c.function, experiment.home) for c in experiment.calls()}
     if path := getattr(experiment.process, "path", None):
         files[path] = experiment.home / path
     return {

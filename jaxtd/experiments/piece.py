@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..base.machine import require_memory
 from ..dynamics.bracket import Field
 from ..dynamics.regions import Box, Trajectories
 from ..dynamics.td import TD
-from ..processes.mrp import MRP
 from ..simulation.compare import compare
 from ..simulation.comparison import Comparison
 from ..transforms.affine import affine_transform
@@ -20,6 +18,7 @@ from ..transforms.transform import Transform
 from . import schema as s
 from .experiment import Experiment, Piece
 from .setting import Setting, draw_starts, experiment_setting, stream
+from .sizes import require_room
 from .team import together
 from .user_code import bound
 
@@ -34,7 +33,7 @@ def compute(
     one = experiment.at(**piece.point)
     # Processes agree after each stage, so that none enters a solve that another has given up.
     setting = together(experiment_setting, one)
-    together(_require_room, experiment, setting)
+    together(require_room, experiment, setting.td.value.size)
     transform = together(_transform, one, piece.transform, setting.td, progress)
     made_here = transform if isinstance(transform, Transform) else None
     if made_here and made_here.report.interrupted:
@@ -47,17 +46,6 @@ def compute(
     variables |= _report(made_here.report if made_here else Report("given"), bool(made_here))
     dataset = xr.Dataset(variables, {"ts": ("time", ts), "state": _labels(td)})
     return dataset if one.keep.trajectories else dataset.drop_dims("parameter"), made_here
-
-
-def _require_room(experiment: Experiment, setting: Setting) -> None:
-    """Refuse now, and not after the whole sweep, results too large to be put in one file."""
-    keep, (count, m) = experiment.keep, setting.starts.shape
-    numbers = len(setting.ts) * (3 + keep.trajectories * m * (4 + 3 * keep.remainder))
-    require_memory(
-        "results.nc",
-        8 * count * numbers * experiment.piece_count(),
-        "Use fewer starts or times, or set trajectories = false under [keep].",
-    )
 
 
 def _transform(one: Experiment, name: str, td: TD, progress: bool | None) -> Field:
@@ -105,14 +93,8 @@ def _report(report: Report, known: bool) -> dict[str, Any]:
     }
 
 
-def chain_of(td: TD) -> MRP | None:
-    """The Markov chain behind `td`, if there is one."""
-    process = getattr(td.process, "chain", td.process)
-    return process if isinstance(process, MRP) else None
-
-
 def _labels(td: TD) -> np.ndarray:
-    chain = chain_of(td)
+    chain = td.process.chain
     labels = chain.states if chain else range(td.value.state_count)
     numbered = all(isinstance(label, int) and abs(label) < 2**63 for label in labels)
     return np.array([label if numbered else str(label) for label in labels])

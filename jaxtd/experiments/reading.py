@@ -1,6 +1,7 @@
 """Reading an experiment from a TOML file, a bundled name or a dictionary."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,9 +12,12 @@ from pydantic_core import to_jsonable_python
 
 from .bundled import bundled_file, bundled_names
 from .experiment import Experiment
+from .rules import check
 from .schema import mistakes, suggestion
 
 MAX_BYTES = 2**20
+# tomllib takes time and memory with the square of the number of parts in a dotted key.
+_DEEP_KEY = re.compile(r"""(\.[ \t]*+([\w-]++|"([^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
 
 Source = Experiment | Mapping[str, Any] | str | os.PathLike[str]
 
@@ -24,6 +28,7 @@ def read_experiment(source: Source) -> Experiment:
     Files and modules that it names are looked for beside its file, or else in the current folder.
     """
     if isinstance(source, Experiment):
+        check(source)
         return source
     if isinstance(source, Mapping):
         name, home = "The experiment", Path.cwd()
@@ -33,9 +38,12 @@ def read_experiment(source: Source) -> Experiment:
         path = bundled_file(name) if name in bundled_names() else Path(name)
         data, home = _parsed(path), path.absolute().parent
     try:
-        return Experiment.model_validate(data, context=home)
+        check(experiment := Experiment.model_validate(data, context=home))
     except ValidationError as error:
         raise ValueError(f"{name} is not valid:\n  {mistakes(error, data)}") from None
+    except ValueError as error:
+        raise ValueError(f"{name} is not valid:\n  {error}") from None
+    return experiment
 
 
 def _plain(value: Any) -> Any:
@@ -59,6 +67,8 @@ def _parsed(path: Path) -> dict[str, Any]:
             'large chain in a file of its own, with kind = "matrix".'
         )
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        if _DEEP_KEY.search(text := path.read_text("utf-8-sig")):
+            raise ValueError("a dotted key has more than 32 parts")
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is not TOML in UTF-8: {error}") from None
+        raise ValueError(f"{path} is not TOML in UTF-8: {str(error)[:300]}") from None

@@ -13,7 +13,7 @@ import xarray as xr
 from ..simulation.run import tally
 from ..solvers.outcome import Outcome
 from .experiment import file_name
-from .storage import open_dataset
+from .storage import read_dataset
 
 _ROWS = 24
 _SHOWN = ["objective", "finished", "gain", "gain_in_theta", "residual"]
@@ -101,10 +101,10 @@ class Results:
 def load_results(path: str | os.PathLike[str]) -> Results:
     """The results in a results.nc, or in the folder that holds one."""
     file = Path(path, "results.nc") if Path(path).is_dir() else Path(path)
-    with open_dataset(file) as dataset:
-        if "transform" not in dataset.dims:
-            raise ValueError(f"{file} is one piece of an experiment. Load its results.nc.")
-        return Results(dataset.load())
+    dataset = read_dataset(file)
+    if "transform" not in dataset.dims:
+        raise ValueError(f"{file} is one piece of an experiment. Load its results.nc.")
+    return Results(dataset)
 
 
 def grouped(heading: str, texts: Mapping[str, str]) -> list[str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 import xarray as xr
 
 from ..base.checks import require_float64
+from ..base.files import replacing
 from ..base.progress import progress_bar
 from . import team
 from .experiment import Experiment, Piece
@@ -19,7 +20,8 @@ from .identity import identity
 from .piece import compute
 from .reading import Source, read_experiment
 from .results import Results, grouped, load_results
-from .storage import join, write_bytes, write_dataset
+from .sizes import require_room
+from .storage import join, write_dataset
 from .user_code import describe
 
 _log = logging.getLogger(__name__)
@@ -46,6 +48,7 @@ def run_experiment(
     """
     experiment = read_experiment(experiment)
     require_float64()
+    team.together(require_room, experiment)
     folder = Folder(Path(out), team.together(identity, experiment))
     if len(set(team.gather(folder.fingerprint))) > 1:
         raise ValueError("The processes were given different experiments, or different files.")
@@ -101,7 +104,9 @@ def _write_results(
     dataset.attrs |= {name: json.dumps(part) for name, part in folder.identity.items()}
     dataset.attrs["seeds"] = experiment.sweep.seed or [experiment.seed]
     write_dataset(folder.results, dataset)
-    write_bytes(folder.summary, Results(dataset).table.to_csv(index=False).encode())
+    with replacing(folder.summary) as path:
+        # With a bare line feed as the ending, a carriage return in a cell would go unquoted.
+        Results(dataset).table.to_csv(path, index=False, lineterminator="\r\n")
     if figures:
         _log.info("Drawing figures")
         try:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import gymnasium
 import jax
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
@@ -14,7 +15,12 @@ from ..base.checks import require_float64
 from ..base.machine import require_memory
 from ..dynamics.regions import Box
 from ..dynamics.td import TD
+from ..processes import chains
+from ..processes.gym import from_gymnasium
+from ..processes.mrp import MRP
 from ..processes.process import Process
+from ..processes.raw import RawProcess
+from ..readers.read import read_log, read_matrix
 from ..values.formula import Formula
 from ..values.linear import Linear, Tabular
 from ..values.network import Network
@@ -22,10 +28,11 @@ from ..values.starts import fresh_starts, nearby_starts
 from ..values.value import Value
 from . import schema as s
 from .experiment import Experiment
-from .processes import make_process
 from .reading import Source, read_experiment
+from .sizes import require_room_for_features
 from .user_code import bound
 
+_DIRECT = {"ring": chains.ring, "random-walk": chains.random_walk, "chain": MRP, "raw": RawProcess}
 # Stored results depend on this order: add new streams at the end.
 _STREAMS = ("process", "features", "model", "starts", "training starts", "learning")
 
@@ -42,9 +49,8 @@ def experiment_setting(experiment: Source, **point: Any) -> Setting:
     """The problem, starts and times at one point of the sweep, such as `h=0.1, seed=2`."""
     require_float64()
     one = read_experiment(experiment).at(**point)
-    own_seed = getattr(one.process, "seed", None)
-    key = stream(one.seed if own_seed is None else own_seed, "process")
-    process = make_process(one.process, one.home, key)
+    process = _process(one)
+    require_room_for_features(one, len(process.true_values))
     td = TD(process, _value(one, process), **one.td.arguments("h"))
     if one.td.h is not None:
         td = td.with_h(one.td.h)
@@ -77,6 +83,28 @@ def draw_starts(one: Experiment, value: Any, training: bool) -> Float[np.ndarray
     return np.asarray(starts)
 
 
+def _process(one: Experiment) -> Process:
+    match table := one.process:
+        case s.Gymnasium():
+            with gymnasium.make(table.env, **table.arguments()["options"]) as env:
+                return from_gymnasium(env, table.discount, table.policy)
+        case s.Garnet():
+            key = stream(one.seed if table.seed is None else table.seed, "process")
+            return chains.garnet(**table.arguments("seed"), key=key)
+        case s.File():
+            read = read_log if isinstance(table, s.LogFile) else read_matrix
+            return read(one.home / table.path, **table.arguments("path"))
+        case s.OwnProcess():
+            process = bound(table, one.home)(**table.arguments("function", "options"))
+            if not isinstance(process, Process):
+                raise TypeError(
+                    f"{table.function} must return an MRP or RawProcess, not "
+                    f"{type(process).__name__}."
+                )
+            return process
+    return _DIRECT[table.kind](**table.arguments())
+
+
 def _value(one: Experiment, process: Process) -> Value:
     match one.value:
         case s.Tabular():
@@ -98,8 +126,6 @@ def _maker(one: Experiment, features: Any) -> Callable[[PRNGKeyArray], Any]:
         return functools.partial(bound(table, one.home), **width)
     assert isinstance(table, s.Mlp)
     inputs = np.shape(features)[-1]
-    weights = table.width * (inputs + (table.depth - 1) * table.width)
-    require_memory("The network", 8 * weights, "Lower its width or depth.")
     activation = getattr(jax.nn, table.activation)
     return lambda key: eqx.nn.MLP(inputs, "scalar", table.width, table.depth, activation, key=key)
 
@@ -119,10 +145,8 @@ def _features(one: Experiment, table: s.Features, process: Process) -> Any:
             cells = np.indices(table.shape).reshape(-1, n).T
             return 2 * cells / np.maximum(np.subtract(table.shape, 1), 1) - 1
         case s.OneHot():
-            require_memory("One-hot features", 8 * n * n, "Use other features.")
             return np.eye(n)
         case s.Random():
-            require_memory("The features", 8 * n * table.size, "Lower their size.")
             return jax.random.normal(stream(one.seed, "features"), (n, table.size))
 
 

@@ -1,13 +1,15 @@
 """netCDF files of results, and joining the pieces of a sweep into one dataset."""
 
-import io
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from ..base.files import replacing
+from ..base.machine import require_memory
 from ..solvers.outcome import Outcome
 from .experiment import Experiment
 
@@ -17,41 +19,48 @@ _MISSING = {"f": np.nan, "i": -1, "b": False}  # by dtype kind; missing text is 
 Path = str | os.PathLike[str]
 
 
-def write_bytes(path: Path, contents: Any) -> None:
-    """Put `contents` on the disk at `path`, whole or not at all."""
-    with replacing(path) as temporary, temporary.open("wb") as file:
-        file.write(contents)
-        file.flush()
-        os.fsync(file.fileno())
-
-
 def write_dataset(path: Path, dataset: xr.Dataset) -> None:
     """Store `dataset` as netCDF-4, marked with the format and its version."""
     marked = dataset.assign_attrs(format=FORMAT, format_version=VERSION, float_type="float64")
+    # Without a checksum, a damaged number reads as any other.
+    summed = [key for key, x in dataset.variables.items() if x.ndim and x.dtype.kind in _MISSING]
     # HDF5 can crash when a write fails, so it writes to memory and Python meets the full disk.
-    buffer = io.BytesIO()
-    marked.to_netcdf(buffer, engine="h5netcdf")  # pyright: ignore[reportCallIssue, reportArgumentType]
-    write_bytes(path, buffer.getbuffer())
+    contents = marked.to_netcdf(
+        engine="h5netcdf", encoding={key: {"fletcher32": True} for key in summed}
+    )
+    with replacing(path) as temporary:
+        temporary.write_bytes(contents)
 
 
-def open_dataset(path: Path) -> xr.Dataset:
-    """The dataset that `write_dataset` stored, not yet read into memory."""
+def read_dataset(path: Path) -> xr.Dataset:
+    """The dataset that `write_dataset` stored, in memory."""
     if not os.path.isfile(path):
         raise FileNotFoundError(f"There is no file {path}.")
+    with _damage_named(path):
+        # An index would load its coordinate at once, whatever size the file declares for it.
+        dataset = xr.open_dataset(path, engine="h5netcdf", create_default_indexes=False)
+    with dataset:
+        kind, version = (str(dataset.attrs.get(key)) for key in ("format", "format_version"))
+        if kind != FORMAT:
+            raise ValueError(f"{path} does not hold jaxtd's results. Open it with xarray.")
+        if version != str(VERSION):
+            raise ValueError(
+                f"{path} has format version {version}, and this jaxtd reads {VERSION}. Upgrade "
+                "jaxtd, or open it with xarray."
+            )
+        require_memory(str(path), dataset.nbytes, "Read it in parts with xarray.open_dataset.")
+        with _damage_named(path):
+            return xr.load_dataset(path, engine="h5netcdf")
+
+
+@contextmanager
+def _damage_named(path: Path) -> Iterator[None]:
     try:
-        dataset = xr.open_dataset(path, engine="h5netcdf")
-    except (OSError, ValueError, KeyError) as error:
+        yield
+    except PermissionError:
+        raise
+    except Exception as error:
         raise ValueError(f"{path} is not a netCDF-4 file, or is damaged: {error}") from error
-    kind, version = dataset.attrs.get("format"), dataset.attrs.get("format_version")
-    if (kind, version) == (FORMAT, VERSION):
-        return dataset
-    dataset.close()
-    if kind != FORMAT:
-        raise ValueError(f"{path} does not hold jaxtd's results. Open it with xarray.")
-    raise ValueError(
-        f"{path} has format version {version}, and this jaxtd reads {VERSION}. Upgrade jaxtd, or "
-        "open it with xarray."
-    )
 
 
 def join(
@@ -59,8 +68,9 @@ def join(
 ) -> xr.Dataset:
     """The pieces on the axes of the sweep. Failed pieces and narrower networks leave gaps."""
     axes = experiment.axes()
+    index = {key: {x: i for i, x in enumerate(labels)} for key, labels in axes.items()}
     places = {
-        piece.name: tuple(axes[key].index(x) for key, x in piece.labels.items())
+        piece.name: tuple(index[key][x] for key, x in piece.labels.items())
         for piece in experiment.pieces()
     }
     texts = {name: xr.Dataset({"failure": text}) for name, text in failures.items()}

@@ -4,6 +4,7 @@ import functools
 import importlib
 import importlib.util
 import json
+import re
 import sys
 import traceback
 import types
@@ -17,6 +18,21 @@ from .schema import Call, suggestion
 _PREFIX = "jaxtd_experiment_"
 
 
+def require_function(reference: str, home: Path) -> None:
+    """Refuse a `reference` that is sure to fail, without running any of its code."""
+    name, _, attribute = reference.partition(":")
+    if (beside := home / f"{name}.py").is_file():
+        source = beside.read_text("utf-8", errors="replace")
+        if not re.search(rf"\b{attribute}\b|import \*", source):
+            hint = suggestion(attribute, re.findall(r"(?m)^def (\w+)", source))
+            raise ValueError(f"{beside} has no function {attribute!r}. {hint}")
+        return
+    with _searching(home):
+        top = name.partition(".")[0]  # Looking for a submodule would run its package.
+        if top not in sys.modules and not importlib.util.find_spec(top):
+            raise ValueError(_lacking(reference, home))
+
+
 def source_file(reference: str, home: Path) -> Path:
     """The file that defines the module of `reference`: the one in `home`, or an installed one."""
     name = reference.partition(":")[0]
@@ -28,7 +44,7 @@ def source_file(reference: str, home: Path) -> Path:
     except (ModuleNotFoundError, ValueError):
         spec = None
     if spec is None or not spec.has_location:
-        raise ImportError(f"{reference!r} needs the file {beside}, or an installed module {name}.")
+        raise ImportError(_lacking(reference, home))
     return Path(str(spec.origin))
 
 
@@ -46,6 +62,11 @@ def describe(error: BaseException) -> str:
         if frame.f_globals.get("__name__", "").startswith(_PREFIX)
     ]
     return f"{type(error).__name__}{''.join(places[-1:])}: {error}"
+
+
+def _lacking(reference: str, home: Path) -> str:
+    name = reference.partition(":")[0]
+    return f"{reference!r} needs the file {home / name}.py, or an installed module {name}."
 
 
 @functools.cache

@@ -1,10 +1,12 @@
 import inspect
+import os
 
 import pytest
 
 import jaxtd
 from jaxtd.command import inspect as inspect_command
 from jaxtd.command import main
+from jaxtd.command.startup import trim_cache
 from tests.experiments.tiny import write_tiny
 
 
@@ -59,6 +61,15 @@ def test_a_stopped_or_failed_run_shows_in_the_exit_code(command, tmp_path, monke
     monkeypatch.delenv("TROUBLE")
     code, output, error = command(line + " --quiet")
     assert (code, error) == (0, "") and "gain in θ" in output
+
+
+def test_the_cache_keeps_its_newest_whole_entries_up_to_the_limit(tmp_path):
+    sizes = {"notes.txt": 9, "old-cache": 4, "kept-cache": 4, "cut-cache": 0, "new-cache": 4}
+    for time, (name, size) in enumerate(sizes.items()):
+        (tmp_path / name).write_bytes(bytes(size))
+        os.utime(tmp_path / name, (time, time))
+    trim_cache(tmp_path, 10)
+    assert {path.name for path in tmp_path.iterdir()} == {"notes.txt", "kept-cache", "new-cache"}
 
 
 def test_inspect_describes_a_matrix_and_a_log(command, tmp_path):

@@ -1,16 +1,15 @@
 """The command in real processes: what it imports, kill -9, the cache, and jax.distributed."""
 
-import os
+import json
 import signal
-import socket
-import subprocess
-import sys
 
 import pytest
 import xarray as xr
 
 import jaxtd
-from tests.experiments.tiny import contents, write_tiny
+from tests.experiments.mistakes import MISTAKES
+from tests.experiments.tiny import TOML, contents, tiny, write_tiny
+from tests.launch import finish, free_address, start
 
 RUN = ["run", "tiny.toml", "--no-figures", "--out"]
 # JAX has no setting for the address of its CPU collectives, which is otherwise the host's.
@@ -24,31 +23,20 @@ _jax.make_gloo_tcp_collectives = functools.partial(
 )
 sys.exit(main())
 """
-
-
-def start(folder, *arguments, **variables):
-    inherited = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith("JAX_") and "proxy" not in name.lower()
-    }
-    homes = {"HOME": str(folder), "XDG_CACHE_HOME": str(folder / "cache")}
-    return subprocess.Popen(
-        [sys.executable, *arguments],
-        cwd=folder,
-        env=inherited | homes | variables,
-        text=True,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-    )
-
-
-def finish(*processes):
-    try:
-        return [(process.communicate(timeout=240)[0], process.returncode) for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
+QUICK_ANSWERS = """
+import contextlib, json, sys
+import jaxtd
+from jaxtd.command import main
+for line in ("--help", "init", "run misspelt.toml --out out", "run huge.toml --out out"):
+    with contextlib.suppress(SystemExit):
+        main(line.split())
+print(*sys.modules, file=open("first", "w"))
+for tables in json.load(open("mistakes.json")):
+    with contextlib.suppress(ValueError):
+        jaxtd.read_experiment(tables)
+        sys.exit(f"accepted {tables}")
+print(*sys.modules, file=open("last", "w"))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -57,16 +45,27 @@ def unbroken(tmp_path_factory):
     return jaxtd.run_experiment(write_tiny(folder), folder / "out", figures=False).dataset
 
 
-@pytest.mark.parametrize(
-    ("line", "answer"),
-    [("--help", "inspect"), ("init", "Wrote"), ("run a.toml --out out", "Did you mean 'seed'?")],
-)
-def test_quick_answers_import_nothing_heavy(tmp_path, line, answer):
-    (tmp_path / "a.toml").write_text("sead = 1")
-    [(output, _)] = finish(start(tmp_path, "-X", "importtime", "-m", "jaxtd", *line.split()))
-    imported = {row.rpartition("|")[2].strip().partition(".")[0] for row in output.splitlines()}
-    assert answer in output and "argparse" in imported and not (tmp_path / "out").exists()
-    assert not imported & {"jax", "numpy", "scipy", "pandas", "matplotlib", "xarray"}
+def test_quick_answers_import_nothing_heavy(tmp_path):
+    write_tiny(tmp_path)
+    (tmp_path / "misspelt.toml").write_text("sead = 1")
+    huge = TOML.replace("count = 2", f"count = {2**22}").replace("count = 6", f"count = {2**20}")
+    (tmp_path / "huge.toml").write_text(huge)
+    (tmp_path / "mistakes.json").write_text(json.dumps([tiny(**one) for one, _ in MISTAKES]))
+    [(output, code)] = finish(start(tmp_path, "-c", QUICK_ANSWERS))
+    assert code == 0 and not (tmp_path / "out").exists(), output
+    for answer in ("inspect", "Wrote", "Did you mean 'seed'?", "results.nc would take"):
+        assert answer in output
+    first, last = (set((tmp_path / name).read_text().split()) for name in ("first", "last"))
+    assert "argparse" in first and "numpy" not in first  # Only Gymnasium's names need NumPy.
+    assert not last & {"jax", "scipy", "pandas", "matplotlib", "xarray"}
+
+
+def test_a_cache_that_cannot_be_written_does_no_harm(tmp_path):
+    (tmp_path / "cache").write_text("a file where the folder would be")
+    script = (
+        "from jaxtd.command.startup import *; start_jax(); import jax; print(-jax.numpy.ones(1))"
+    )
+    assert finish(start(tmp_path, "-c", script)) == [("[-1.]\n", 0)]
 
 
 def test_after_kill_9_the_command_resumes_on_code_compiled_before(tmp_path, unbroken):
@@ -83,8 +82,7 @@ def test_after_kill_9_the_command_resumes_on_code_compiled_before(tmp_path, unbr
 
 def test_two_processes_give_the_same_numbers_and_one_writes(tmp_path, unbroken):
     write_tiny(tmp_path)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        team = ["--coordinator", f"127.0.0.1:{free.getsockname()[1]}", "--processes", "2"]
+    team = ["--coordinator", free_address(), "--processes", "2"]
     own = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "own")}
     writer, other = (
         start(tmp_path, "-c", ON_LOOPBACK, *RUN, f"out{i}", *team, "--process-id", i, **own, **more)

@@ -46,7 +46,7 @@ def test_an_interrupted_piece_is_not_stored(file, out, unbroken, monkeypatch, tr
     assert_resumes(file, out, unbroken, saved=1)
 
 
-@pytest.mark.parametrize(("writes", "saved"), [(2, 1), (4, 3)])
+@pytest.mark.parametrize(("writes", "saved"), [(3, 1), (7, 3)])
 def test_a_full_disk_ends_the_run_and_loses_nothing(
     file, out, unbroken, monkeypatch, writes, saved
 ):
@@ -73,6 +73,15 @@ def test_a_failed_piece_stops_no_other_and_is_tried_again(file, out, unbroken, m
     assert results.table.finished.tolist() == [2, 0, 2]
     assert results.dataset.gain.sel(h=0.01).isnull().all()
     assert_resumes(file, out, unbroken, saved=2)
+
+
+def test_a_piece_with_one_wrong_bit_is_computed_again(file, out, unbroken):
+    shutil.copytree(unbroken, out)
+    piece = out / "pieces" / "own,h=0.01.nc"
+    stored = bytearray(piece.read_bytes())
+    stored[stored.index(xr.load_dataset(piece).gain.values.tobytes()) + 6] ^= 1
+    piece.write_bytes(stored)
+    xr.testing.assert_identical(run(file, out).dataset, jaxtd.load_results(unbroken).dataset)
 
 
 def test_damaged_pieces_are_computed_again_and_scraps_removed(file, out, unbroken):
@@ -126,8 +135,8 @@ def test_a_users_own_files_are_never_overwritten(file, out, name):
 
 def test_an_experiment_that_left_no_result_gives_way_to_its_correction(out):
     tables = tiny(sweep={})
-    tables["process"]["rewards"] = [1, 0]
-    with pytest.raises(RuntimeError, match=r"No piece finished\.\nFailed, exact: ValueError: rew"):
+    tables["process"]["discount"] = 1
+    with pytest.raises(RuntimeError, match=r"No piece finished\.\nFailed, exact: ValueError: With"):
         run(tables, out)
     assert run(tiny(sweep={}), out).dataset.ok.all()
 

@@ -1,7 +1,9 @@
+import csv
 import dataclasses
 import json
 from pathlib import Path
 
+import h5netcdf
 import h5py
 import numpy as np
 import pandas as pd
@@ -11,6 +13,7 @@ import xarray as xr
 import jaxtd
 from jaxtd.experiments.storage import join
 from tests.experiments.tiny import TINY, linear_flow, tiny
+from tests.simulation.reference import compilations
 
 STORED = Path(__file__).parent / "stored" / "results-1.nc"
 
@@ -85,6 +88,37 @@ def test_other_files_are_refused_with_the_cause(tmp_path, out):
             jaxtd.load_results(tmp_path / name)
 
 
+def test_a_huge_declared_axis_is_refused_before_it_is_loaded(tmp_path):
+    with h5netcdf.File(tmp_path / "results.nc", "w") as file:
+        file.attrs.update(format="jaxtd results", format_version=1)
+        file.dimensions["h"] = 2**45
+        file.create_variable("h", ("h",), float, chunks=(8,))
+    with pytest.raises(MemoryError, match="Read it in parts"):
+        jaxtd.load_results(tmp_path)
+
+
+def test_awkward_labels_and_messages_stay_text(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    labels, message = ["007", "NA", "@../a\\\n'"], "a\r=1+1"
+    (tmp_path / "own.py").write_text(f"def fail(td): raise ValueError({message!r})")
+    failing = {"nan": {"kind": "function", "function": "own:fail"}}
+    tables = tiny(process=TINY["process"] | {"states": labels}, sweep={})
+    tables["transforms"] |= failing
+    assert (
+        jaxtd.run_experiment(tables, "out", figures=False).dataset.state.values.tolist() == labels
+    )
+    with open("out/summary.csv", newline="", encoding="utf-8") as file:
+        _, row = csv.DictReader(file)
+    assert (row["transform"], row["failure"]) == ("nan", f"ValueError (own.py, line 1): {message}")
+
+
+def test_new_numbers_in_a_sweep_compile_nothing(out, tmp_path):
+    sweep = {"h": [0.03, 0.04], "discount": [0.5, 0.6], "seed": [8]}
+    with compilations() as seen:
+        jaxtd.run_experiment(tiny(sweep=sweep), tmp_path, figures=False)
+    assert not seen
+
+
 def test_starts_that_fail_are_counted_and_fail_no_piece(tmp_path):
     tables = tiny(solver={"method": "explicit", "max_steps": 1}, keep={"trajectories": False})
     results = jaxtd.run_experiment(tables | {"sweep": {}}, tmp_path, figures=False)
@@ -107,7 +141,7 @@ def test_pieces_of_different_widths_are_padded(out):
 def test_results_too_large_for_one_file_are_refused_before_any_solve(tmp_path):
     tables = tiny(times={"horizon": 1, "count": 2**20})
     tables["starts"]["count"] = 2**16
-    with pytest.raises(RuntimeError, match="trajectories = false"):
+    with pytest.raises(MemoryError, match="trajectories = false"):
         jaxtd.run_experiment(tables, tmp_path)
 
 

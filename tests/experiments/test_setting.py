@@ -18,11 +18,11 @@ def setting(point=None, **tables):
     "starts", [{"kind": "nearby"}, {"kind": "fresh"}, {"kind": "uniform", "low": 0, "high": 1}]
 )
 def test_no_start_that_judges_a_transformation_trains_it(starts):
-    tables = tiny(value=MLP, transforms=LEARNED, starts=starts | {"count": 2, "training": 2})
+    tables = tiny(value=MLP, transforms=LEARNED, starts=starts | {"count": 8, "training": 8})
     experiment = jaxtd.read_experiment(tables)
     td, judged, _ = jaxtd.experiment_setting(experiment)
     trained = draw_starts(experiment, td.value, training=True)
-    assert judged.shape == trained.shape == (2, 11)
+    assert judged.shape == trained.shape == (8, 11)
     assert not np.isin(judged, trained).any()
 
 
@@ -86,7 +86,7 @@ def test_a_users_module_is_read_again_after_an_edit(tmp_path, monkeypatch):
         (tmp_path / "own.py").write_text(f"def features(mrp): return [[{entry}, 0]] * 3")
         assert setting(value=value).td.value.features[0, 0] == entry
     value["features"]["function"] = "own:feature"
-    with pytest.raises(ImportError, match="Did you mean 'features'"):
+    with pytest.raises(ValueError, match="Did you mean 'features'"):
         setting(value=value)
 
 

@@ -20,15 +20,29 @@ def _rectangular(rows: list[list[float]]) -> list[list[float]]:
     return rows
 
 
+def _square(rows: list[list[float]]) -> list[list[float]]:
+    if len(rows) != len(rows[0]):
+        raise ValueError(f"it must be square, but has {len(rows)} rows of {len(rows[0])}.")
+    return rows
+
+
+def _weights(entries: list[float]) -> list[float]:
+    if min(entries) < 0 or not any(entries):
+        raise ValueError("weights must be 0 or more, and not all 0.")
+    return entries
+
+
 Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1, le=2**22)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
-Vector = Annotated[list[float], Field(min_length=1)]
-Matrix = Annotated[list[Vector], Field(min_length=1), AfterValidator(_rectangular)]
+Vector = Annotated[list[float], Field(min_length=1, fail_fast=True)]
+Matrix = Annotated[list[Vector], Field(min_length=1, fail_fast=True), AfterValidator(_rectangular)]
+Square = Annotated[Matrix, AfterValidator(_square)]
+Weights = Annotated[Vector, AfterValidator(_weights)]
 Reference = Annotated[str, AfterValidator(_reference)]
-Label = str | int
+Labels = Annotated[list[str | int], Field(fail_fast=True)]
 
 
 class Call(Table):

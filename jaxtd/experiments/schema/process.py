@@ -1,11 +1,14 @@
 """The kinds of `[process]`."""
 
-from typing import Annotated, Literal
+import codecs
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, model_validator
 
-from .common import Count, Fraction, Function, Label, Matrix, Seed, Vector
+from .common import Count, Fraction, Function, Labels, Matrix, Seed, Square, Vector, Weights
 from .table import Table
+
+MAX_MOVES = 20_000_000
 
 
 class Gymnasium(Table):
@@ -23,6 +26,14 @@ class Garnet(Table):
     discount: Fraction = 0.9
     seed: Seed | None = None
 
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        if self.branching > self.n:
+            raise ValueError(f"branching must be at most n = {self.n}, not {self.branching}.")
+        if (moves := self.n * self.branching) > MAX_MOVES:
+            raise ValueError(f"n × branching is {moves:,}, and the limit is {MAX_MOVES:,}.")
+        return self
+
 
 class Ring(Table):
     kind: Literal["ring"]
@@ -32,46 +43,78 @@ class Ring(Table):
     rewards: Vector | None = None
     discount: Fraction = 0.9
 
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        if (moving := self.forward + self.backward) > 1:
+            raise ValueError(f"forward + backward must be at most 1, not {moving}.")
+        return self
+
 
 class RandomWalk(Table):
     kind: Literal["random-walk"]
     n: Count
     right: Fraction = 0.5
-    payoffs: Vector | None = None
+    payoffs: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
     discount: Fraction = 1.0
 
 
 class Chain(Table):
     kind: Literal["chain"]
-    transitions: Matrix
-    rewards: Vector | Matrix
+    transitions: Square
+    rewards: Vector | Square
     discount: Fraction
-    terminal: list[Label] | None = None
-    start: Vector | None = None
-    states: list[Label] | None = None
+    terminal: Labels | None = None
+    start: Weights | None = None
+    states: Labels | None = None
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        for i, row in enumerate(self.transitions):
+            # A terminal state needs no moves. `MRP` judges misses as small as rounding.
+            if min(row) < 0 or (abs(sum(row) - 1) > 1e-9 and (any(row) or not self.terminal)):
+                raise ValueError(
+                    f"transitions[{i}] must hold probabilities that sum to 1. Its least is "
+                    f"{min(row):g} and its sum {sum(row):.12g}."
+                )
+        known = set(self.states or ())
+        if len(known) < len(self.states or ()):
+            raise ValueError("states must give each state its own label.")
+        if not any(isinstance(label, int) for label in known):
+            known.update(range(len(self.transitions)))
+        if unknown := [label for label in self.terminal or () if label not in known]:
+            raise ValueError(f"terminal names {unknown[0]!r}, which is not one of the states.")
+        return self
 
 
 class Raw(Table):
     kind: Literal["raw"]
-    matrix: Matrix
+    matrix: Square
     true_values: Vector
 
 
 class File(Table):
     path: str
     discount: Fraction = 0.9
-    terminal: list[Label] | None = None
-    start: Vector | dict[str, float] | None = None
+    terminal: Labels | None = None
+    start: Weights | dict[str, float] | None = None
     sheet: str | None = None
-    separator: str | None = None
-    decimal: str | None = None
+    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    decimal: Literal[".", ","] | None = None
     encoding: str | None = None
+
+    @model_validator(mode="after")
+    def _known_encoding(self) -> Self:
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError:
+            raise ValueError(f'{self.encoding!r} is no encoding, as "cp1252" is.') from None
+        return self
 
 
 class MatrixFile(File):
     kind: Literal["matrix"]
-    rewards: Vector | Matrix | float | str | dict[str, float] = 0.0
-    states: list[Label] | None = None
+    rewards: Vector | Square | float | str | dict[str, float] = 0.0
+    states: Labels | None = None
     transposed: bool | None = None
     counts: bool = False
 
@@ -85,7 +128,13 @@ class LogFile(File):
     count: str | None = None
     probability: str | None = None
     reward_on: Literal["arriving", "leaving"] | None = None
-    rare: int | None = None
+    rare: Annotated[int, Field(ge=0)] | None = None
+
+    @model_validator(mode="after")
+    def _one_weight(self) -> Self:
+        if bool(self.count) + bool(self.probability) > bool(self.next_state):
+            raise ValueError("give count or probability, not both, and only with next_state.")
+        return self
 
 
 class OwnProcess(Function):

@@ -1,6 +1,6 @@
 """The tables that say what is done with a problem: starts, times, T, solver and sweep."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
@@ -13,8 +13,12 @@ from .common import (
     Positive,
     Seed,
     Vector,
+    Weights,
 )
 from .table import Table
+
+_T = TypeVar("_T")
+_Values = Annotated[list[_T], Field(fail_fast=True)]
 
 
 class Bounds(Table):
@@ -23,12 +27,23 @@ class Bounds(Table):
     low: Vector | float
     high: Vector | float
 
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        low, high = (x if isinstance(x, list) else [x] for x in (self.low, self.high))
+        if len(low) != len(high):  # One number bounds every parameter.
+            if isinstance(self.low, list) and isinstance(self.high, list):
+                raise ValueError(f"low has length {len(low)}, and high {len(high)}.")
+            low, high = [max(low)], [min(high)]
+        if any(one >= other for one, other in zip(low, high, strict=True)):
+            raise ValueError("low must be below high for every parameter.")
+        return self
+
 
 class Drawn(Table):
     """`count` starts to judge T on, and `training` others to learn it from."""
 
     count: Count = 32
-    training: Count = 1024
+    training: Annotated[int, Field(ge=8, le=2**22)] = 1024
 
 
 class Nearby(Drawn):
@@ -54,7 +69,7 @@ class Times(Table):
 class Learned(Table):
     kind: Literal["learned"]
     objective: Literal["residual", "pde", "trajectories"] | None = None
-    effort: Positive = 1.0
+    effort: Annotated[float, Field(gt=0, le=10_000)] = 1.0
     box: Bounds | None = None
 
 
@@ -67,14 +82,14 @@ class Algorithm(Table):
     h: NotNegative | None = None
     steps: Count | None = None
     trace: Fraction | None = None
-    weights: Vector | None = None
+    weights: Weights | None = None
 
 
 class Solver(Table):
     rtol: Annotated[float, Field(ge=1e-14, lt=1)] = 1e-8
     atol: Positive = 1e-10
     method: Literal["auto", "explicit", "implicit"] = "auto"
-    max_steps: Annotated[int, Field(ge=1)] = 200_000
+    max_steps: Annotated[int, Field(ge=1, lt=2**31)] = 200_000
 
 
 class Keep(Table):
@@ -83,12 +98,12 @@ class Keep(Table):
 
 
 class Sweep(Table):
-    h: list[NotNegative] | None = None
-    discount: list[Fraction] | None = None
-    trace: list[Fraction] | None = None
-    steps: list[Count] | None = None
-    width: list[Count] | None = None
-    seed: list[Seed] | None = None
+    h: _Values[NotNegative] | None = None
+    discount: _Values[Fraction] | None = None
+    trace: _Values[Fraction] | None = None
+    steps: _Values[Count] | None = None
+    width: _Values[Count] | None = None
+    seed: _Values[Seed] | None = None
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:

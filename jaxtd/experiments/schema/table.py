@@ -23,7 +23,7 @@ class Table(BaseModel):
     def _only_known_keys(cls, data: Any) -> Any:
         for key in data if isinstance(data, dict) else ():
             if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}. {suggestion(key, cls.model_fields)}")
+                raise ValueError(f"unknown key {key[:60]!r}. {suggestion(key, cls.model_fields)}")
         return data
 
     def arguments(self, *without: str) -> dict[str, Any]:
@@ -32,12 +32,13 @@ class Table(BaseModel):
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """The choice nearest to `word`, if one is near, and the list of all."""
+    """The choice nearest to `word`, if one is near, and the list of all, if it is short."""
     names = list(choices)
     word = word[:100].lower()
     word = _SYMBOLS[word] if _SYMBOLS.get(word) in names else word
     near = difflib.get_close_matches(word, names, n=1, cutoff=0.5)
-    return (f"Did you mean {near[0]!r}? " if near else "") + f"Choose from: {', '.join(names)}."
+    hints = [f"Did you mean {name!r}?" for name in near]
+    return " ".join(hints + [f"Choose from: {', '.join(names)}."] * (0 < len(names) <= 24))
 
 
 def mistakes(error: ValidationError, data: dict[str, Any]) -> str:
@@ -57,7 +58,7 @@ def _key(detail: Any, data: Any) -> str:
         if isinstance(data, list) and isinstance(part, int):
             key, data = f"{key}[{part}]", data[part]
         elif isinstance(data, dict) and part in data and not _is_tag(part, data, detail):
-            key, data = f"{key}.{part}", data[part]
+            key, data = f"{key}.{part[:60]}", data[part]
     missing = f".{detail['loc'][-1]}" if detail["type"] == "missing" else ""
     return (key + missing).removeprefix(".")
 
@@ -78,7 +79,7 @@ def _fault(detail: Any) -> str:
             return 'this table needs a key kind = "...".'
         case "union_tag_invalid":
             kinds = re.findall("'(.*?)'", context["expected_tags"])
-            return f"unknown kind {context['tag']!r}. {suggestion(context['tag'], kinds)}"
+            return f"unknown kind {context['tag'][:60]!r}. {suggestion(context['tag'], kinds)}"
         case "literal_error":
             choices = re.findall("'(.*?)'", context["expected"])
             return f"{reprlib.repr(given)} is unknown. {suggestion(str(given), choices)}"

@@ -19,7 +19,7 @@ class Random(Table):
 
 class Grid(Table):
     kind: Literal["grid"]
-    shape: Annotated[list[Count], Field(min_length=1)]
+    shape: Annotated[list[Count], Field(min_length=1, max_length=32)]
 
 
 Features = Annotated[OneHot | Random | Grid | Given | Function, Field(discriminator="kind")]

@@ -1,0 +1,40 @@
+"""Python in processes of its own, which see none of the user's JAX settings, caches or proxies."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+
+def start(folder, *arguments, **variables):
+    """Run Python with `arguments` in `folder`, which is also its home."""
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("JAX_") and "proxy" not in name.lower()
+    }
+    places = {"HOME": folder, "XDG_CACHE_HOME": folder / "cache"}
+    places["PYTHONPATH"] = Path(__file__).parents[1]
+    return subprocess.Popen(
+        [sys.executable, *arguments],
+        cwd=folder,
+        env=inherited | places | variables,
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+
+
+def finish(*processes):
+    """The output and exit code of each. None is left running."""
+    try:
+        return [(process.communicate(timeout=300)[0], process.returncode) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return f"127.0.0.1:{free.getsockname()[1]}"
