@@ -11,13 +11,14 @@ from . import marks
 from .canvas import prepared
 
 _LABEL_LENGTH = 24
+_ARROWS = 300
 
 
 def currents(mrp: MRP, *, most: int = 24, ax: Axes | None = None) -> Axes:
     """The net currents μᵢPᵢⱼ − μⱼPⱼᵢ as arrows, between discs whose area grows with μ.
 
     P lacks the moves that end an episode, so the currents are −2hΩ/γ. Of a large chain, the `most`
-    states that carry the most current are drawn.
+    states that carry the most current are drawn, with the 300 largest currents between them.
     """
     if not isinstance(mrp, MRP):
         raise TypeError(f"mrp must be an MRP, not {type(mrp).__name__}, which has no chain.")
@@ -40,9 +41,10 @@ def currents(mrp: MRP, *, most: int = 24, ax: Axes | None = None) -> Axes:
     fills = np.where(np.asarray(mrp.terminal)[shown], "w", "0.75")
     ax.scatter(*places.T, s=(2 * radii) ** 2, c=fills, edgecolors="k", linewidths=0.8, zorder=3)
     for state, place, radius in zip(shown, places, radii, strict=True):
-        _name(ax, str(labels[state]), place, radius)
+        _name(ax, " ".join(str(labels[state]).split()), place, radius)
     largest = arrows.data.max(initial=0)
-    for k in np.argsort(arrows.data):
+    drawn = np.argsort(arrows.data)[-_ARROWS:]
+    for k in drawn:
         i, j, share = arrows.row[k], arrows.col[k], arrows.data[k] / largest
         arrow = FancyArrowPatch(
             tuple(places[i]),
@@ -58,8 +60,10 @@ def currents(mrp: MRP, *, most: int = 24, ax: Axes | None = None) -> Axes:
         ax.add_patch(arrow)
 
     notes = [f"widest arrow: net current {largest:.2g} a step" if net.nnz else "no net currents"]
-    if shown.size < masses.size:
-        part = f", with {arrows.sum() / net.sum():.0%} of all current" if net.nnz else ""
+    if shown.size < masses.size or drawn.size < arrows.nnz:
+        part = (
+            f", with {arrows.data[drawn].sum() / net.sum():.0%} of all current" if net.nnz else ""
+        )
         notes.append(f"{shown.size} of {masses.size:,} states{part}")
     marks.legend(
         ax, "\n".join([*notes, r"discs grow with $\mu$" + "; white: terminal" * ("w" in fills)])

@@ -1,5 +1,6 @@
 """Distance, energy and remainder against time, on a log axis if the times are log-spaced."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -45,8 +46,7 @@ def energy(result: Any, td: TD, *, problem: int | None = None, ax: Axes | None =
         [("theta", marks.TD, r"$\theta$")] if has(result, "theta") else curves
     ):
         paths = np.nan_to_num(starts.finished(name))
-        # One start at a time, so that only [time, n] values exist at once.
-        energies = finished_only(np.stack([td.energy(path) for path in paths]), starts.ok)
+        energies = finished_only(_energies(td, paths), starts.ok)
         if (energies < 0).any():  # S is indefinite, as it can be off-policy
             ax.set_yscale("linear")
         marks.band(ax, starts.ts, energies, style, label)
@@ -62,6 +62,15 @@ def remainder(result: Any, *, problem: int | None = None, ax: Axes | None = None
         sizes = np.linalg.norm(starts.finished(name), axis=-1)
         marks.band(ax, starts.ts, sizes, marks.nth(i), label)
     return _finish(ax, {"": starts.ok})
+
+
+def _energies(td: TD, paths: np.ndarray) -> np.ndarray:
+    """E on `paths`, in blocks of one shape, since each point needs the values of all states."""
+    points = paths.reshape(-1, paths.shape[-1])
+    size = min(len(points), 2**16 // td.value.state_count + 1)
+    blocks = np.resize(points, (math.ceil(len(points) / size), size, points.shape[-1]))
+    energies = np.concatenate([td.energy(block) for block in blocks])
+    return energies[: len(points)].reshape(paths.shape[:-1])
 
 
 def _over_time(ax: Axes | None, ts: np.ndarray, quantity: str) -> Axes:

@@ -41,8 +41,8 @@ def nth(index: int) -> Style:
 
 
 def plain(text: Any) -> str:
-    """A user's text, such that in a legend `$` starts no formula and `_` hides no entry."""
-    escaped = str(text).replace("$", r"\$")
+    """A user's text on one line, in which `$` starts no formula and `_` hides no legend entry."""
+    escaped = " ".join(str(text).split()).replace("$", r"\$")
     return " " * escaped.startswith("_") + escaped
 
 

@@ -71,13 +71,13 @@ def projection(
     points = np.concatenate([path[ok] if ok.any() else path[:, :1] for path in paths.values()])
     points = np.nan_to_num(points.reshape(-1, points.shape[-1]))
     centre = points.mean(axis=0)
-    _, spread, directions = np.linalg.svd(points - centre, full_matrices=False)
-    spread, directions = np.r_[spread, 0], np.vstack([directions, 0 * centre])
-    shares = spread[:2] ** 2 / (np.sum(spread**2) or 1)
+    points -= centre
+    directions = _principal_axes(points)
+    shares = np.sum((points @ directions) ** 2, axis=0) / (np.sum(points**2) or 1)
     ax = prepared(
         ax, *(f"principal axis {i + 1} ({s:.1%} of variance)" for i, s in enumerate(shares))
     )
-    _draw(ax, {name: (path - centre) @ directions[:2].T for name, path in paths.items()}, ok)
+    _draw(ax, {name: (path - centre) @ directions for name, path in paths.items()}, ok)
     marks.legend(ax, note, below=True)
     return ax
 
@@ -111,6 +111,15 @@ def figure_1(
         lens.set(xlim=centre[0] + half[0], ylim=centre[1] + half[1])
         ax.indicate_inset_zoom(lens, edgecolor="0.3", linewidth=0.6)
     return ax
+
+
+def _principal_axes(points: np.ndarray) -> np.ndarray:
+    """The first two of centred points, [m, 2], by subspace iteration: a full SVD is cubic."""
+    basis = np.random.default_rng(0).standard_normal((points.shape[1], 8))
+    for _ in range(12):
+        basis = np.linalg.qr(points.T @ (points @ basis))[0]
+    axes = basis @ np.linalg.svd(points @ basis, full_matrices=False)[2].T
+    return np.pad(axes, ((0, 0), (0, 1)))[:, :2]
 
 
 def _chosen(result: Any, problem: Any, starts: Any, most: int) -> tuple[Paths, np.ndarray, str]:

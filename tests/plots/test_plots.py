@@ -111,6 +111,17 @@ def test_portraits_draw_the_flows(comparison):
     assert np.ptp(one.get_xlim()) == pytest.approx(np.ptp(other.get_xlim()))
 
 
+def test_a_projection_of_many_parameters_has_the_shares_of_a_full_svd():
+    theta = np.random.default_rng(0).normal(size=(1, 60, 200)).cumsum(axis=1)
+    run = xr.Dataset(
+        {"theta": (("start", "time", "m"), theta), "ok": ("start", [1]), "ts": ("time", range(60))}
+    )
+    spread = np.linalg.svd(theta[0] - theta[0].mean(axis=0), compute_uv=False)
+    ax = plots.projection(run)
+    np.testing.assert_allclose(np.linalg.norm(ax.lines[0].get_xydata()[:-1], axis=0), spread[:2])
+    assert f"{spread[1] ** 2 / np.sum(spread**2):.1%}" in ax.get_ylabel()
+
+
 def test_a_failed_start_is_marked_and_does_not_stretch_a_portrait():
     theta = np.array([[[0, 0], [1, 1]], [[1, 0], [1e90, np.nan]]])
     run = xr.Dataset(
