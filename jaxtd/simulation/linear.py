@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
 from jaxtyping import Array, Float
 
 from ..processes.operator import Dense, Operator
@@ -14,6 +13,7 @@ from ..solvers.loop import HUGE
 from ..solvers.outcome import Outcome
 from ..values.linear import Linear, Tabular
 from .blocks import Layout, one_blas_thread
+from .exponential import flow_maps
 from .problems import Problem
 from .stepping import Job, Member, Solved, step_block
 
@@ -52,7 +52,7 @@ def closed_form_pays(problem: Problem, problems: int, starts: int, times: int) -
 
 
 def propagators(problems: Sequence[Problem], ts: Any) -> list[np.ndarray]:
-    """exp(tG) for each problem and time, where (θ, 1)˙ = G(θ, 1): no fixed point has to exist."""
+    """For each problem and time, the matrix that takes (θ₀, 1) to θ(t)."""
     with one_blas_thread():
         return [_propagators(problem, np.asarray(ts)) for problem in problems]
 
@@ -86,17 +86,8 @@ def _projected(operator: Operator, features: Float[Array, "n m"], values: Array)
 
 def _propagators(problem: Problem, ts: np.ndarray) -> Float[np.ndarray, "time m m+1"]:
     matrix = problem.symmetric.matrix() + float(problem.h) * problem.rotation.matrix()
-    m = problem.value.size
-    features = (
-        np.asarray(problem.value.features) if isinstance(problem.value, Linear) else np.eye(m)
-    )
-    generator = np.zeros((m + 1, m + 1))
-    generator[:m, :m] = -features.T @ (matrix @ features)
-    drive = features.T @ (matrix @ np.asarray(problem.true_values))
-    # Large rewards would otherwise set how often `expm` halves the time, and cost it digits.
-    scale = np.abs(drive).max() / (np.abs(generator).max() or 1) or 1
-    generator[:m, m] = drive / scale
+    features = np.asarray(problem.value.features) if isinstance(problem.value, Linear) else None
     with np.errstate(all="ignore"):
-        maps = scipy.linalg.expm(ts[:, None, None] * generator)[:, :m]
-        maps[:, :, m] *= scale
-    return np.ascontiguousarray(maps)
+        return np.ascontiguousarray(
+            flow_maps(matrix, features, np.asarray(problem.true_values), ts)
+        )

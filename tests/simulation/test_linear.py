@@ -1,6 +1,7 @@
 """The closed form for linear and tabular values, and the reduction of a large chain."""
 
 import jax
+import mpmath
 import numpy as np
 import pytest
 import scipy.linalg
@@ -9,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxtd
 from jaxtd import Outcome, simulate
 from tests import problems
+from tests.simulation import random_problems
 from tests.simulation.reference import compilations, error
 
 TIMES = np.array([0, 0.1, 3, 100, 1e4])
@@ -40,6 +42,36 @@ def test_closed_form_gives_ten_digits(flow, states, size, discount, reward):
     truth = by_eigenvectors(matrix, features, np.asarray(chain.true_values), starts, TIMES)
     assert_array_equal(run.steps, 0)
     assert error(run.theta, truth) < 1e-10
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_closed_form_keeps_its_digits_however_long_the_time(seed):
+    """Features of full rank, too many, of low rank, or tabular; hard chains; rewards to 1e12."""
+    random, ts = np.random.default_rng(seed), np.array([0, 1, 1e6, 1e15])
+    mrp = random_problems.chain(random)
+    rewards = 10.0 ** (12 * (seed // 4)) * np.asarray(mrp.rewards)
+    mrp = jaxtd.MRP(mrp.transitions, rewards, min(mrp.discount, 0.999))
+    low_rank = random.integers(-3, 4, (6, 2)) @ random.integers(-3, 4, (2, 4))
+    features = [np.eye(6), random.normal(size=(6, 3)), random.normal(size=(6, 8)), low_rank]
+    features, m = features[seed % 4], features[seed % 4].shape[1]
+    value, start = jaxtd.Linear(features) if seed % 4 else jaxtd.Tabular(6), random.normal(size=m)
+
+    def exact(array):
+        return mpmath.matrix(np.asarray(array).tolist())
+
+    with mpmath.workdps(60):
+        updates = exact(features).T * exact(np.diag(mrp.stationary))
+        generator, moves = mpmath.zeros(m + 1), float(mrp.discount) * exact(mrp.transitions)
+        generator[:m, :m] = updates * (moves - mpmath.eye(6)) * exact(features)
+        generator[:m, m] = updates * exact(rewards)
+        truth = [list(mpmath.expm(generator * t) * exact([*start, 1]))[:m] for t in ts]
+    assert error(simulate(jaxtd.TD(mrp, value), start, ts).theta, np.array(truth, float)) < 1e-10
+
+
+def test_closed_form_keeps_the_digits_of_a_tiny_value_and_a_slow_decay():
+    td = jaxtd.TD(jaxtd.RawProcess(np.diag([1, 1e-30]), [0, 0]), jaxtd.Tabular(2))
+    theta = simulate(td, [1, 1], [100, 1e30]).theta[0]
+    assert_allclose(theta, np.exp([[-100, 0], [-np.inf, -1]]), rtol=1e-12)
 
 
 def test_closed_form_compiles_nothing_and_serves_a_list():
