@@ -63,14 +63,21 @@ class Layout(NamedTuple):
     def run(
         self, work: Callable[[Any], Any], members: PyTree, label: str, progress: bool | None
     ) -> Any:
-        """`work(block)` for each block of `members`, joined along the first axis."""
+        """`work(block)` for each block of `members`, joined along the first axis in NumPy."""
+        result = self.run_anywhere(work, members, label, progress)
+        return result if self.traced else jax.tree.map(np.asarray, result)
+
+    def run_anywhere(
+        self, work: Callable[[Any], Any], members: PyTree, label: str, progress: bool | None
+    ) -> Any:
+        """As `run`, but the result of a lone block on one device stays there."""
         count = len(jax.tree.leaves(members)[0])
         if self.traced:
             return work(members)
         members = jax.tree.map(np.asarray, members)
-        if count == self.block:  # Nothing to cut or pad, which a small solve would notice.
+        if count == self.block and self.mesh is None:
             with one_blas_thread():
-                return jax.tree.map(np.asarray, work(members))
+                return jax.block_until_ready(work(members))
 
         def one(cut: tuple[np.ndarray, int]) -> Any:
             with jax.enable_x64(True):  # The caller's setting may be local to its thread.
@@ -96,15 +103,15 @@ class Layout(NamedTuple):
 def layout(inputs: PyTree, count: int, cpu_lanes: int, member_bytes: int) -> Layout:
     """The layout for `count` members, each needing about `member_bytes` while it runs.
 
-    Traced `inputs` can't go to threads, so they make one block.
+    Traced `inputs` can't go to threads, so they make one block. So does an empty batch.
     """
     devices = jax.devices()
     on_cpu = devices[0].platform == "cpu"
     widest = max(1, _ACCELERATOR_BYTES // member_bytes)
     widest = min(cpu_lanes, widest) if on_cpu else widest
     # Under `jit` even an operation on constants is traced.
-    if is_traced((inputs, jnp.negative(0.0))):
-        return Layout(min(widest, count), count, None, threads=0)
+    if count == 0 or is_traced((inputs, jnp.negative(0.0))):
+        return Layout(min(widest, count or 1), count, None, threads=0)
     threads = cores() if on_cpu and len(devices) == 1 else 1
     share = 2 ** math.ceil(math.log2(math.ceil(count / (threads * len(devices)))))
     # A few lanes cost hardly more than one, so splitting them would not repay a second thread.

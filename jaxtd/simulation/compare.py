@@ -55,8 +55,6 @@ def compare(
     starts, ts = checked_starts(problems[0], axes, starts), checked_times(ts)
     if unknown := options.keys() - {"method", "max_steps", "progress"}:
         raise TypeError(f"compare got an unexpected argument {unknown.pop()!r}.")
-    if starts.shape[1] == 0:
-        raise ValueError("starts is empty: a comparison needs at least one start.")
     require_memory("The comparison", 7 * 8 * starts.size * len(ts), "Save fewer times or starts.")
     reasons = [problem.why_no_remainder() for problem in problems]
     reason = (reasons[0] if all(reasons) else None) if remainder else "it was not asked for."
@@ -103,7 +101,7 @@ def _members(runs: Sequence[Run], errors: Any, problem: int, numpy: Any) -> tupl
 def _measure(
     shared: tuple[Problem, Wrapped, Any, Any], member: tuple[Array, ...]
 ) -> dict[str, Any]:
-    _, wrapped, rtol, atol = shared
+    problem, wrapped, rtol, atol = shared
     theta, gradient, gradient_from_z, outcomes, error = member
     transform = wrapped.unwrap()
     z = theta + map_rows(transform, theta)
@@ -113,7 +111,8 @@ def _measure(
     broken = (outcome == Outcome.FINISHED) & ~jnp.isfinite(z).all()
     outcome = jnp.where(broken, jnp.int32(Outcome.NOT_FINITE), outcome)
     size = jnp.linalg.norm(theta, axis=-1).max()
-    noise = _NOISE * (rtol * size + atol * theta.shape[-1] ** 0.5) + error * jnp.maximum(size, 1)
+    floor = atol * problem.unit(theta) * theta.shape[-1] ** 0.5
+    noise = _NOISE * (rtol * size + floor) + error * jnp.maximum(size, 1)
     resolved = (outcome == Outcome.FINISHED) & (before.max() > noise) & (after.max() > noise)
     return {
         "transformed": z,

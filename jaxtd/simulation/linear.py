@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from ..base.checks import is_traced
 from ..processes.operator import Dense, Operator
 from ..solvers.loop import HUGE
 from ..solvers.outcome import Outcome
@@ -24,16 +25,20 @@ def reduced(problem: Problem) -> Problem:
     """The same flow on m + 1 states, if there are many more and the features are linear.
 
     With Ψ = [Φ, V*], V − V* = Ψ(θ, −1). So ΨᵀMΨ stands for M, and the last unit vector for V*.
+    V*'s size moves from Ψ to that vector, where the tolerance can see it.
     """
     value = problem.value
     if not isinstance(value, Linear) or value.state_count < 2 * value.size + 64:
         return problem
+    numpy: Any = jnp if is_traced(problem.true_values) else np
+    size = numpy.abs(numpy.asarray(problem.true_values)).max()
+    size = numpy.where(size > 0, size, 1)
     symmetric, rotation = (
-        _projected(operator, value.features, problem.true_values)
+        _projected(operator, value.features, problem.true_values, size)
         for operator in (problem.symmetric, problem.rotation)
     )
     identity = np.eye(value.size + 1)
-    return Problem(Linear(identity[:, :-1]), symmetric, rotation, problem.h, identity[-1])
+    return Problem(Linear(identity[:, :-1]), symmetric, rotation, problem.h, size * identity[-1])
 
 
 def closed_form_pays(problem: Problem, problems: int, starts: int, times: int) -> bool:
@@ -79,8 +84,10 @@ def closed_form_block(layout: Layout, maps: list[np.ndarray], job: Job, members:
 
 
 @jax.jit
-def _projected(operator: Operator, features: Float[Array, "n m"], values: Array) -> Dense:
-    columns = jnp.vstack([features.T, values])
+def _projected(
+    operator: Operator, features: Float[Array, "n m"], values: Array, size: Any
+) -> Dense:
+    columns = jnp.vstack([features.T, values / size])
     return Dense(columns @ jax.lax.map(lambda column: operator @ column, columns).T)
 
 

@@ -13,6 +13,7 @@ from ..base.checks import is_traced, real_array, real_numpy, require_float64
 from ..dynamics.flow import Flow
 from ..dynamics.td import TD, checked_flow
 from ..processes.operator import Operator, padded_alike
+from ..values.linear import Linear, Tabular
 from ..values.value import Value, fitting
 
 
@@ -34,6 +35,16 @@ class Problem(NamedTuple):
     def flow(self) -> Flow:
         """The vector field of S + hΩ."""
         return Flow(self.value, self.symmetric + self.rotation.scaled(self.h), self.true_values)
+
+    def unit(self, theta: Float[Array, "*batch m"]) -> Any:
+        """What `atol` is a share of: 1, or the size of θ and V* if they are less and V is linear.
+
+        A linear flow looks the same at every scale, so tiny rewards should cost it no digits.
+        """
+        if not isinstance(self.value, Linear | Tabular):
+            return 1.0
+        size = jnp.maximum(jnp.abs(theta).max(), jnp.abs(self.true_values).max())
+        return jax.lax.stop_gradient(jnp.clip(size, 1e-100, 1))
 
 
 class Stack(eqx.Module):

@@ -83,9 +83,11 @@ def simulate(
             solved = solved._replace(theta=cut.apply(_summarise, Wrapped(summary), solved.theta))
         return solved, error
 
-    joined = cut.run(work, members, f"Solving {flow} flow", progress)
-    shaped = jax.tree.map(lambda x: x.reshape(*axes, count, *x.shape[1:]), joined)
-    solved, error = jax.device_put(shaped)
+    joined = cut.run_anywhere(work, members, f"Solving {flow} flow", progress)
+    if axes:
+        numpy = jnp if cut.traced else np
+        joined = jax.tree.map(lambda x: numpy.asarray(x).reshape(-1, count, *x.shape[1:]), joined)
+    solved, error = jax.tree.map(_on_device, joined)
     return _run(job, solved, error, summary is not None)
 
 
@@ -131,6 +133,11 @@ def _checked_tolerances(rtol: Any, atol: Any) -> tuple[Any, Any]:
     if not 1e-14 <= rtol < 1:
         raise ValueError(f"rtol is {rtol:g}, but must be below 1 and, in float64, at least 1e-14.")
     return np.float64(rtol), np.float64(atol)
+
+
+def _on_device(array: Any) -> Array:
+    """`device_put` takes as long as a small solve, even for an array that is there already."""
+    return array if isinstance(array, jax.Array) else jax.device_put(array)
 
 
 def _distance(_: None, pair: tuple[Array, Array]) -> Float[Array, ""]:

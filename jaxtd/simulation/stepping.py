@@ -65,8 +65,8 @@ def step_block(layout: Layout, job: Job, members: Member) -> Solved:
 
 def _eager(layout: Layout, job: Job, problem: Any, at: Position) -> tuple[Any, Position, Any]:
     """Each change of solver takes only the starts that need it, so that they hold up no others."""
-    theta, at = jax.tree.map(np.asarray, layout.apply(_explicit, job, (problem, at)))
-    stiff = at.outcome == UNSUITED
+    theta, at = layout.apply(_explicit, job, (problem, at))
+    stiff = np.asarray(at.outcome) == UNSUITED
     if not stiff.any():
         return theta, at, stiff
     theta, at = jax.tree.map(np.array, (theta, at))
@@ -122,7 +122,8 @@ def _explicit(job: Job, member: tuple[Array, Position]) -> tuple[Array, Position
 
     going = jnp.where(job.method == _IMPLICIT, UNSUITED, RUNNING).astype(jnp.int32)
     start = start._replace(outcome=jnp.where(start.outcome < 0, going, start.outcome))
-    controller = diffrax.PIDController(job.rtol, job.atol, norm=_root_mean_square)
+    atol = job.atol * problem.unit(start.y)
+    controller = diffrax.PIDController(job.rtol, atol, norm=_root_mean_square)
     term = flow_term(problem.flow())
     return integrate(term, UnrolledTsit5(), controller, start, job.ts, None, job.max_steps, doubt)
 
@@ -140,7 +141,7 @@ def _implicit(job: Job, member: tuple[Array, Position]) -> tuple[Array, Position
         return jnp.where(job.method == _AUTO, lost, 0)
 
     rtol: Any = jnp.maximum(_BDF_TIGHTENING * job.rtol, 1e-13)
-    atol = _BDF_TIGHTENING * job.atol
+    atol = _BDF_TIGHTENING * job.atol * problem.unit(start.y)
     solver = LowRankBDF(diffrax.VeryChord(rtol, atol, norm=_root_mean_square))
     controller = diffrax.PIDController(rtol, atol, norm=_root_mean_square, safety=0.9, factormax=2)
     start = start._replace(outcome=jnp.where(start.outcome < 0, RUNNING, start.outcome))

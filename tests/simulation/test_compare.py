@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import jaxtd
 from jaxtd import Outcome, compare
 from jaxtd.simulation.pull_back import pull_back
 from tests import problems
@@ -141,6 +142,23 @@ def test_derivatives_of_the_gains_match_finite_differences():
     assert_allclose(jax.jit(jax.grad(gains))(0.05), expected, rtol=1e-4)
 
 
+def test_tiny_rewards_leave_the_gain_of_linear_values_unchanged():
+    td, gains = problems.linear(), []
+    for scale in (1, 1e-12):
+        chain = jaxtd.MRP(td.process.transitions, scale * td.process.rewards, 0.9)
+        small = jaxtd.TD(chain, td.value)
+        T = jaxtd.affine_transform(small)
+        gains.append(compare(small, T, scale * np.ones(3), TIMES, remainder=False).gain[0])
+    assert_allclose(gains[1], gains[0], rtol=1e-8, equal_nan=False)
+
+
+def test_no_starts_give_an_empty_comparison():
+    result = compare(problems.example(), jnp.sin, np.empty((0, 2)), TIMES, remainder=False)
+    assert result.transformed.shape == (0, 11, 2)
+    assert result.gain.shape == result.ok.shape == (0,)
+    assert "0 starts" in repr(result)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -148,7 +166,6 @@ def test_derivatives_of_the_gains_match_finite_differences():
         ({"transform": lambda theta: theta.astype("float32")}, "T returns float32"),
         ({"transform": [jnp.sin] * 2}, "2 transformations for 1 problems"),
         ({"flow": "td"}, "unexpected argument 'flow'"),
-        ({"starts": np.empty((0, 2))}, "at least one start"),
         ({"rtol": 2}, "rtol is 2"),
         ({"method": "bdf"}, "method must be"),
     ],

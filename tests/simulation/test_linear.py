@@ -93,6 +93,16 @@ def test_a_large_chain_is_stepped_at_the_size_of_its_features():
     assert not any("_apply" in str(details) for details in seen)
 
 
+@pytest.mark.parametrize("scale", [1e-12, 1e12])
+@pytest.mark.parametrize("method", ["explicit", "implicit"])
+def test_stepping_loses_no_digits_to_the_scale_of_the_rewards(scale, method):
+    td = problems.linear(states=100, size=3)
+    chain, ts = td.process, TIMES[:4]
+    scaled = jaxtd.TD(jaxtd.MRP(chain.transitions, scale * chain.rewards, 0.9), td.value)
+    stepped = simulate(scaled, np.zeros(3), ts, method=method).theta
+    assert error(stepped / scale, np.asarray(simulate(td, np.zeros(3), ts).theta)) < 1e-7
+
+
 def test_bairds_counterexample_diverges_except_from_its_equilibrium():
     features = np.block([[2 * np.eye(6), np.zeros((6, 1)), np.ones((6, 1))], [np.zeros(6), 1, 2]])
     matrix = (np.eye(7) - 0.99 * np.eye(7)[[6] * 7]) / 7
