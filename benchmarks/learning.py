@@ -6,7 +6,6 @@ starts, which `learn_transform` never saw. Rows go to benchmarks/results/learnin
 
 import argparse
 import multiprocessing
-import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -14,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import workloads
+from measuring import once
 
 import jaxtd
 
@@ -33,10 +33,8 @@ HEADER = (
 )
 
 
-def timed(td, region, seed, objective=None):
-    begun = time.perf_counter()
-    T = jaxtd.learn_transform(td, region, key=jax.random.key(seed), objective=objective)
-    return T, time.perf_counter() - begun
+def learned(td, region, key, objective=None):
+    return once(lambda: jaxtd.learn_transform(td, region, key=key, objective=objective))
 
 
 def gains(td, T, starts, horizon):
@@ -71,7 +69,7 @@ def network_row(name, seed):
     make, count, share, objective = NETWORKS[name]
     td, starts = make(seed, count + JUDGED)
     td, starts, judged = td.with_h(share * td.h), starts[JUDGED:], starts[:JUDGED]
-    T, seconds = timed(td, jaxtd.Trajectories(starts, HORIZON), seed, objective)
+    seconds, T = learned(td, jaxtd.Trajectories(starts, HORIZON), jax.random.key(seed), objective)
     figures = [*gains(td, T, judged, HORIZON), T.report.separation]
     figures += [min(gains(td, T, judged[:16], 3 * HORIZON)), affine_gain(td, starts, judged)]
     return [f"{seconds:.0f}", f"{T.report.residual:.2g}", *(f"{x:.3g}" for x in figures)]
@@ -79,7 +77,7 @@ def network_row(name, seed):
 
 def few_row(name, seed):
     td, box = workloads.few_parameters(name)
-    T, seconds = timed(td, box, seed)
+    seconds, T = learned(td, box, jax.random.key(seed))
     points = np.random.default_rng(seed).uniform(box.low, box.high, (4096, td.value.size))
     residual = np.linalg.norm(td.residual(T, points)) / np.linalg.norm(td.skew(points))
     figures = T.report.gain, T.report.gain_in_theta, T.report.separation
@@ -97,12 +95,10 @@ def batch_row(name, seed):
     """32 transformations for "local" in one call. Its time is to be set beside that of one."""
     td, starts = workloads.local(seed)
     keys = jax.random.split(jax.random.key(seed), 32)
-    begun = time.perf_counter()
-    reports = [
-        T.report for T in jaxtd.learn_transform(td, jaxtd.Trajectories(starts, 300), key=keys)
-    ]
+    seconds, transforms = learned(td, jaxtd.Trajectories(starts, HORIZON), keys)
+    reports = [T.report for T in transforms]
     figures = np.median([(r.residual, r.gain, r.gain_in_theta, r.separation) for r in reports], 0)
-    return [f"{time.perf_counter() - begun:.0f}", *(f"{x:.3g}" for x in figures), "", ""]
+    return [f"{seconds:.0f}", *(f"{x:.3g}" for x in figures), "", ""]
 
 
 USUAL = dict.fromkeys(workloads.FEW, few_row) | dict.fromkeys(NETWORKS, network_row)

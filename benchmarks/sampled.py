@@ -4,13 +4,13 @@ Both sides take Markov steps of TD(0) on Garnet(256, 4), in float64, and keep on
 """
 
 import argparse
-import time
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import rlax
+from measuring import once, timed
 from workloads import mlp, network_problem
 
 import jaxtd
@@ -64,23 +64,17 @@ def problems():
     )
 
 
-def timed(call, repeats):
-    """The seconds of the first call, the least of the later ones, and the result."""
-    seconds = []
-    for _ in range(1 + repeats):
-        begun = time.perf_counter()
-        result = jax.block_until_ready(call())
-        seconds.append(time.perf_counter() - begun)
-    return seconds[0], min(seconds[1:]), result
+def first_and_later(call):
+    return once(call)[0], *timed(call, budget=3)
 
 
-def measure(name, td, theta, parameters, value_at, runs, steps, repeats):
+def measure(name, td, theta, parameters, value_at, runs, steps):
     key, starts = jax.random.key(1), np.tile(theta, (runs, 1))
     keys, peer = jax.random.split(key, runs), rlax_loop(td.process, value_at, steps)
-    first, ours, run = timed(
-        lambda: jaxtd.sample(td, starts, steps, STEP_SIZE, key=key, save=1), repeats
+    first, ours, run = first_and_later(
+        lambda: jaxtd.sample(td, starts, steps, STEP_SIZE, key=key, save=1)
     )
-    peer_first, theirs, reached = timed(lambda: peer(parameters, keys), repeats)
+    peer_first, theirs, reached = first_and_later(lambda: peer(parameters, keys))
     reached = np.hstack([np.reshape(leaf, (runs, -1)) for leaf in jax.tree.leaves(reached)])
     energies = [np.asarray(td.energy(last)) for last in (run.theta[:, -1], reached)]
     energy = " | ".join(f"{e.mean():.4f} ± {e.std() / runs**0.5:.4f}" for e in energies)
@@ -94,7 +88,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=256)
     parser.add_argument("--steps", type=int, default=20_000)
-    parser.add_argument("--repeats", type=int, default=2)
     options = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
     print(

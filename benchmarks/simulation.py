@@ -1,7 +1,7 @@
 """`simulate` beside its peers: python benchmarks/simulation.py [CASE ...]
 
 Writes a table for each case, and error-against-time plots, to benchmarks/results/. With no case
-named it runs all but "tolerances" and the two for a GPU.
+named it runs all but the two for a GPU.
 """
 
 import argparse

@@ -3,14 +3,13 @@
 import functools
 import subprocess
 import sys
-import time
 
-import diffrax
 import jax
 import numpy as np
 import simulation_peers as peers
 import workloads
-from simulation_race import Row, error, ours, race, timed
+from measuring import timed
+from simulation_race import Row, error, ours, race
 
 import jaxtd
 from jaxtd.base.machine import cores
@@ -91,26 +90,6 @@ def busy(name, options):
     return [Row(crowded, "a quiet machine", quiet, "stiff, long beside one spinning process")]
 
 
-def tolerances(name, options):
-    """How far the error exceeds rtol on seeded random networks, against diffrax Tsit5 at 1e-13."""
-    ts, rtols, factors = workloads.saved_times(300), np.array([1e-4, 1e-6, 1e-8, 1e-10]), []
-    saveat = diffrax.SaveAt(ts=ts)
-    reference = jax.jit(lambda f, x: peers.tsit5(f, x, ts[-1], 1e-13, saveat, max_steps=10**6).ys)
-    begun = time.perf_counter()
-    for states, inputs, width, depth in [(8, 4, 16, 1), (32, 2, 2, 1), (16, 4, 12, 2)]:
-        for seed in range(1 if options.tiny else 36):
-            model = workloads.mlp(inputs, width, depth)
-            td, theta, _ = workloads.network_problem(seed, states, model, inputs)
-            rewards, discount = np.asarray(td.process.rewards), [0.5, 0.9, 0.999][seed % 3]
-            chain = jaxtd.MRP(td.process.transitions, (1 + 2 * (seed % 2)) * rewards, discount)
-            td = jaxtd.TD(chain, td.value)
-            solve, truth = ours(td, theta, ts), reference(td.flow(), theta)
-            factors.append([error(solve(rtol), truth) / rtol for rtol in rtols])
-    spread = np.percentile(factors, [50, 95, 100])
-    notes = "{} problems; error ÷ rtol: median {:.2g}, 95% below {:.2g}, worst {:.3g}"
-    return [Row(time.perf_counter() - begun, notes=notes.format(len(factors), *spread))]
-
-
 def case(*arguments, run=versus):
     return functools.partial(run, *arguments)
 
@@ -130,7 +109,6 @@ CPU_CASES = {
     "busy": busy,
 }
 NAMED_ONLY = {
-    "tolerances": tolerances,
     "gpu-stiff-short": case(workloads.stiff, 4096, SHORT, TSIT5 | TORCH, [1e-5], run=on_gpu),
     "gpu-many-small": case(
         workloads.polynomial, 10**6, EVEN_TIMES, TSIT5 | TORCH, [1e-7], run=on_gpu

@@ -1,12 +1,11 @@
 """Timing solvers at equal error. A solver is a function from a tolerance to θ [start, time, m]."""
 
-import time
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
+from measuring import timed
 
 import jaxtd
 
@@ -22,16 +21,6 @@ class Row(NamedTuple):
             " | " if self.theirs is None else f"{self.theirs:.3g} | {self.theirs / self.ours:.3g}×"
         )
         return f"| {case} | {self.peer} | {self.ours:.3g} | {both} | {self.notes} |\n"
-
-
-def timed(call, budget=0.5):
-    """The least seconds of as many calls as fit in the budget, at least one, and the result."""
-    seconds = []
-    while sum(seconds) < budget:
-        begun = time.perf_counter()
-        result = jax.block_until_ready(call())
-        seconds.append(time.perf_counter() - begun)
-    return min(seconds), result
 
 
 def error(theta, truth):

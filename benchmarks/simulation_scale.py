@@ -1,10 +1,7 @@
 """The cases about size and start-up, most of which run in a fresh process."""
 
 import functools
-import os
-import subprocess
 import sys
-import time
 from pathlib import Path
 
 import diffrax
@@ -12,50 +9,55 @@ import jax
 import numpy as np
 import simulation_peers as peers
 import workloads
-from simulation_race import Row, error, timed
+from measuring import launched, timed
+from simulation_race import Row, error
 
 import jaxtd
 
 STRETCH = 24  # steps of Tsit5 timed at each point of the large network's trajectory
 
 PREAMBLE = "import jax, numpy as np; jax.config.update('jax_enable_x64', True)\n"
-PEAK = "\nprint(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+NETWORK = """
+import equinox as eqx
+model = eqx.nn.MLP(4, "scalar", 16, 1, jax.nn.tanh, key=jax.random.key(0))
+random, ts = np.random.default_rng(0), np.linspace(0, 1, 33)
+chain, rewards = random.dirichlet(np.ones(8), 8), random.normal(size=8)
+features = random.normal(size=(8, 4))
+"""
 FIRST_JAXTD = """
 import jaxtd
-value = jaxtd.Formula(lambda x: x.sum() ** 2 + x, 2)
-td = jaxtd.TD(jaxtd.RawProcess([[2, 1.1], [0.9, 1]], [0, 0]), value)
-np.asarray(jaxtd.simulate(td, [[-1, 3]], np.linspace(0, 10, 33)).theta)
+value = jaxtd.Network(model, features)
+td = jaxtd.TD(jaxtd.MRP(chain, rewards, 0.9), value)
+np.asarray(jaxtd.simulate(td, value.flatten(model), ts).theta)
 """
 FIRST_DIFFRAX = """
-import diffrax
+import diffrax, jax.flatten_util
+weights, rest = eqx.partition(model, eqx.is_inexact_array)
+start, unravel = jax.flatten_util.ravel_pytree(weights)
+shares = np.linalg.matrix_power(chain, 256)[0]
 def field(t, x, args):
-    values, pull_back = jax.vjp(lambda x: x.sum() ** 2 + x, x)
-    return -pull_back(np.array([[2, 1.1], [0.9, 1]]) @ values)[0]
+    values, pull_back = jax.vjp(lambda x: jax.vmap(eqx.combine(unravel(x), rest))(features), x)
+    return pull_back(shares * (rewards + 0.9 * chain @ values - values))[0]
 np.asarray(diffrax.diffeqsolve(
-    diffrax.ODETerm(field), diffrax.Tsit5(), 0, 10, None, np.array([-1.0, 3]),
-    saveat=diffrax.SaveAt(ts=np.linspace(0, 10, 33)),
+    diffrax.ODETerm(field), diffrax.Tsit5(), 0, 1, None, start, saveat=diffrax.SaveAt(ts=ts),
     stepsize_controller=diffrax.PIDController(1e-8, 1e-10),
 ).ys)
 """
 
 
 def in_fresh_process(code):
-    """Its seconds, imports and compilation included, and its peak memory in GiB, read on Linux."""
-    begun = time.perf_counter()
-    printed = subprocess.check_output(
-        [sys.executable, "-c", PREAMBLE + code + PEAK],
-        cwd=Path(__file__).parent,
-        env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"},
-    )
-    return time.perf_counter() - begun, int(printed.split()[-1]) / 2**20
+    """Its seconds, imports and compilation included, and its peak memory in GiB."""
+    arguments = [sys.executable, "-c", PREAMBLE + code]
+    seconds, peak = launched(arguments, Path(__file__).parent, JAX_ENABLE_COMPILATION_CACHE="false")
+    return seconds, peak / 1024
 
 
 def first_result(name, options):
     own, theirs = (
-        min(in_fresh_process(code)[0] for _ in range(1 if options.tiny else 3))
+        min(in_fresh_process(NETWORK + code)[0] for _ in range(1 if options.tiny else 5))
         for code in (FIRST_JAXTD, FIRST_DIFFRAX)
     )
-    return [Row(own, "diffrax Tsit5", theirs, "Example 4.1, from launching Python")]
+    return [Row(own, "diffrax Tsit5", theirs, "m = 97, from launching Python")]
 
 
 def large_linear(name, options):

@@ -4,12 +4,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 
 import jaxtd
 
 
-def mlp(inputs, width, depth):
-    return lambda key: eqx.nn.MLP(inputs, "scalar", width, depth, jnp.tanh, key=key)
+def mlp(inputs, width, depth, activation=jnp.tanh):
+    return lambda key: eqx.nn.MLP(inputs, "scalar", width, depth, activation, key=key)
 
 
 def saved_times(horizon):
@@ -54,13 +55,20 @@ def narrow(seed, count=2048):
 
 def polynomial(seed, count):
     """Example 4.1, with starts drawn on its box."""
-    process = jaxtd.RawProcess([[2, 1.1], [0.9, 1]], [0, 0])
     starts = np.random.default_rng(seed).uniform([-1.5, -1], [1.5, 3.5], (count, 2))
-    return jaxtd.TD(process, jaxtd.Formula(_polynomial_values, 2)), starts
+    return jaxtd.problems.example_4_1().td, starts
 
 
-def _polynomial_values(theta):
-    return theta.sum() ** 2 + theta
+def some_transform(theta):
+    return 0.05 * jnp.tanh(theta[::-1])
+
+
+def dense_chain(states, seed):
+    return np.random.default_rng(seed).dirichlet(np.ones(states), states)
+
+
+def sparse_chain(states, seed):
+    return scipy.sparse.csr_array(jaxtd.garnet(states, 4, key=jax.random.key(seed)).transitions)
 
 
 def deep(seed, count):
