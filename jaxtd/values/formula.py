@@ -3,14 +3,16 @@
 from collections.abc import Callable
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from ..base.checks import count, output_shapes, require_float64
 from ..base.wrapped import Wrapped
+from .faults import refuse_faults
 from .smoothness import continuous_derivatives
-from .value import Value
+from .value import Value, of_one_theta
 
 
 class Formula(Value):
@@ -36,13 +38,16 @@ class Formula(Value):
 
         complaint = f"function must be a JAX function of a vector of size = {self.size}"
         output = output_shapes(values, origin, complaint)
-        if output.ndim != 1 or output.dtype != np.float64:
+        if output.ndim != 1 or not output.size or output.dtype != np.float64:
             raise ValueError(
                 f"function returns {output.dtype} of shape {output.shape}: it must return a "
                 "float64 vector with one value for each state."
             )
         self.state_count = output.size
-        self.smoothness = continuous_derivatives(values, origin)
+        traced = jax.make_jaxpr(values)(origin)
+        refuse_faults("function", traced, f"Check its indices against size = {self.size}.")
+        self.smoothness = continuous_derivatives(function, traced, origin)
 
+    @of_one_theta
     def __call__(self, theta: Float[Array, " m"]) -> Float[Array, " n"]:
         return jnp.asarray(self.function.unwrap()(theta))

@@ -6,7 +6,7 @@ import equinox as eqx
 from jaxtyping import Array, Float
 
 from ..base.checks import count, real_array
-from .value import Value
+from .value import Value, of_one_theta
 
 
 class Tabular(Value):
@@ -19,6 +19,7 @@ class Tabular(Value):
     def __init__(self, size: int) -> None:
         self.size = self.state_count = count("size", size)
 
+    @of_one_theta
     def __call__(self, theta: Float[Array, " m"]) -> Float[Array, " n"]:
         return theta
 
@@ -40,6 +41,7 @@ class Linear(Value):
             )
         self.state_count, self.size = self.features.shape
 
+    @of_one_theta
     def __call__(self, theta: Float[Array, " m"]) -> Float[Array, " n"]:
         return self.features @ theta
 

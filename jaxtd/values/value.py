@@ -1,13 +1,28 @@
 """What TD needs to know of any value function."""
 
 import abc
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax
+import numpy as np
 from jaxtyping import Array, Float
 
 from ..base.checks import real_array
+from ..base.eager import compiled_if_eager
+
+
+def of_one_theta(method: Callable[[Any, Array], Array]) -> Callable[..., Array]:
+    """A method of a `Value`, which refuses a θ of another shape and is one compiled call."""
+
+    @functools.wraps(method)
+    def checked(self: Any, theta: Array) -> Array:
+        require_one_theta(theta, self.size)
+        return method(self, theta)
+
+    return compiled_if_eager(checked)
 
 
 class Value(eqx.Module):
@@ -27,6 +42,7 @@ class Value(eqx.Module):
     def __call__(self, theta: Float[Array, " m"]) -> Float[Array, " n"]:
         """V(θ)."""
 
+    @of_one_theta
     def jacobian(self, theta: Float[Array, " m"]) -> Float[Array, "n m"]:
         """∇V(θ)."""
         return jax.jacfwd(self)(theta)
@@ -34,6 +50,12 @@ class Value(eqx.Module):
     def checked(self, name: str, theta: Any) -> Float[Array, "*batch m"]:
         """`theta` as a float64 array whose last axis fits this function."""
         return fitting(name, real_array(name, theta), self.size)
+
+
+def require_one_theta(theta: Any, size: int) -> None:
+    """Fail unless `theta` is one vector of `size` parameters."""
+    if np.shape(theta) != (size,):
+        raise ValueError(f"theta has shape {np.shape(theta)}, but must be ({size},).")
 
 
 def fitting(name: str, array: Any, size: int) -> Any:

@@ -9,6 +9,7 @@ from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxtd import Formula, Linear, Network, Tabular, fresh_starts, nearby_starts
+from tests.simulation.reference import compilations
 
 KEY = jax.random.key(0)
 FEATURES = np.random.default_rng(0).normal(size=(5, 4))
@@ -16,6 +17,15 @@ FEATURES = np.random.default_rng(0).normal(size=(5, 4))
 
 def mlp(key=KEY, outputs="scalar", width=16):
     return eqx.nn.MLP(4, outputs, width, 1, jnp.tanh, key=key)
+
+
+def after(layer):
+    first = layer if isinstance(layer, eqx.Module) else eqx.nn.Lambda(layer)
+    return eqx.nn.Sequential([first, eqx.nn.Linear(4, 1, key=KEY)])
+
+
+def scaled_kink(scale, theta):
+    return scale * jnp.abs(theta)
 
 
 @pytest.mark.parametrize("outputs", ["scalar", 1])
@@ -123,3 +133,75 @@ def test_bad_input_is_named(make, message):
 def test_float32_is_refused_with_the_line_that_fixes_it():
     with jax.enable_x64(False), pytest.raises(RuntimeError, match="jax_enable_x64"):
         Linear(FEATURES)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Formula(lambda t: t * t[2], 2), "index 2 on an axis of length 2"),
+        (lambda: Formula(lambda t: t * t[-3], 2), "index -3 on an axis of length 2"),
+        (lambda: Formula(lambda t: t[jnp.arange(6) // 2], 2), "index 2"),
+        (lambda: Formula(jax.jit(lambda t: jnp.take(t, np.arange(3))), 2), "index 2"),
+        (lambda: Formula(lambda t: t.at[2].add(1.0), 2), "index 2"),
+        (lambda: Network(eqx.nn.Embedding(weight=np.zeros((99, 1))), np.arange(100)), "index 99"),
+        (lambda: Network(after(lambda x: x * x[4]), FEATURES), "index 4 on an axis of length 4"),
+        (lambda: Formula(lambda t: t.astype("f4").astype("f8"), 2), "rounds .* to float32"),
+        (lambda: Network(after(eqx.nn.Dropout()), FEATURES), "inference_mode"),
+        (lambda: Network(after(eqx.nn.BatchNorm(4, "batch", mode="ema")), FEATURES), "with state"),
+        (lambda: Network(eqx.nn.Embedding(weight=np.zeros((3, 1), complex)), [0]), "complex"),
+        (lambda: Formula(lambda t: t * t[1], 2)(np.ones(1)), r"must be \(2,\)"),
+        (lambda: nearby_starts(np.full(3, 0.1), 2, key=KEY), "all equal"),
+    ],
+)
+def test_what_would_give_wrong_numbers_in_silence_is_refused(make, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        make()
+
+
+def test_integer_features_are_not_truncated_by_a_layer():
+    model, features = after(eqx.nn.LayerNorm(4, eps=0.0)), np.array([[0, 1, 1, 5], [3, 1, 0, 0]])
+    normal = (features - features.mean(axis=1)[:, None]) / features.std(axis=1)[:, None]
+    value, last = Network(model, features), model.layers[1]
+    expected = normal @ np.asarray(last.weight[0]) + float(last.bias[0])
+    assert_allclose(value(value.flatten(model)), expected, rtol=1e-13)
+
+
+def test_only_inexact_leaves_are_parameters_and_they_are_float64():
+    class Mixed(eqx.Module):
+        weights: np.ndarray
+        others: tuple
+
+        def __call__(self, x):
+            order, mask, _, scale, _ = self.others
+            return scale * jnp.where(mask, self.weights[order], 0) @ x
+
+    order, mask = np.array([3, 2, 1, 0]), np.array([True, True, False, True])
+    value = Network(Mixed(np.ones(4, np.float32), (order, mask, KEY, 2.5, "label")), FEATURES)
+    theta = np.array([0.1, 0.2, 0.3, 0.4])
+    assert_allclose(value(theta), 2.5 * FEATURES @ (theta[order] * mask), rtol=1e-13)
+
+
+def test_a_kink_is_found_at_any_scale():
+    for scale in np.array([[1e-12], [1e12]]):
+        assert Formula(jax.tree_util.Partial(scaled_kink, scale), 1).smoothness == 0
+
+
+def test_set_up_compiles_nothing_and_each_method_once():
+    def use(seed):
+        key, features = jax.random.key(seed), (1 + seed) * FEATURES[:3]
+        model = mlp(key, width=3)
+        with compilations() as set_up:
+            value = Network(model, features)
+            theta = value.flatten(value.unflatten(value.flatten(model)))
+            Network(eqx.nn.Embedding(weight=np.ones((7, 1))), [6, seed])
+            Formula(lambda theta: theta[np.array([0, 0, -1])], 2)
+        with compilations() as calls:
+            value(theta), value.jacobian(theta), nearby_starts(theta, 3, key=key, scale=1 + seed)
+        return len(set_up), len(calls)
+
+    assert [use(0), use(1)] == [(0, 3), (0, 0)]
+    Network(eqx.nn.MLP(4, "scalar", 16, 1, key=KEY), FEATURES)
+    model = eqx.nn.MLP(4, "scalar", 16, 1, key=jax.random.key(1))
+    with compilations() as probes:
+        assert Network(model, 2 * FEATURES).smoothness == 0
+    assert not probes

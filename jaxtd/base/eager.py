@@ -1,0 +1,27 @@
+"""One compiled call for a function of a point, where JAX would dispatch each operation alone."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import equinox as eqx
+
+from .checks import is_traced, real_array
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def compiled_if_eager(function: _Function) -> _Function:
+    """`function`, whose last argument is a point. A traced point just joins its trace."""
+    compiled, signature = eqx.filter_jit(function), inspect.signature(function)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        given = signature.bind(*args, **kwargs).arguments
+        *others, point = given.values()
+        if is_traced(point):
+            return function(*others, point)
+        return compiled(*others, real_array(list(given)[-1], point))
+
+    return cast(_Function, call)
