@@ -8,15 +8,19 @@ from collections.abc import Callable
 import jax
 from jaxtyping import Array, Float
 
+from ..base.eager import compiled_if_eager
+
 Field = Callable[[Float[Array, " m"]], Float[Array, " m"]]
 
 
+@compiled_if_eager
 def bracket(gradient: Field, transform: Field, x: Float[Array, " m"]) -> Float[Array, " m"]:
     """L(T) = [𝒮, T] = DT·𝒮 − D𝒮·T, from two Jacobian-vector products."""
     shift, along_gradient = jax.jvp(transform, (x,), (gradient(x),))
     return along_gradient - jax.jvp(gradient, (x,), (shift,))[1]
 
 
+@compiled_if_eager
 def remainder(
     gradient: Field, skew: Field, transform: Field, x: Float[Array, " m"]
 ) -> Float[Array, " m"]:
@@ -26,6 +30,7 @@ def remainder(
     return velocity + along_flow + gradient(x + shift)
 
 
+@compiled_if_eager
 def leading_remainder(
     gradient: Field, skew: Field, transform: Field, x: Float[Array, " m"]
 ) -> Float[Array, " m"]:

@@ -6,19 +6,19 @@ from typing import Any, Self
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from ..base.checks import count, is_traced, output_shapes, real_array, require_float64
 from ..base.lapack import map_rows
+from ..base.wrapped import Wrapped
 from ..processes.algorithm import Algorithm
 from ..processes.inputs import fraction
 from ..processes.operator import Operator
 from ..processes.process import Process
 from ..values.value import Value
-from . import bracket
 from .bracket import Field
+from .fields import Fields
 from .flow import Flow
 
 
@@ -87,39 +87,38 @@ class TD(eqx.Module):
 
     def flow(self, name: str = "td") -> Flow:
         """The vector field θ -> θ̇ of `"td"` or `"gradient"`."""
-        if checked_flow(name) == "gradient":
-            return self._flow(self.symmetric)
-        return self._flow(self.symmetric + self.rotation.scaled(self.h))
+        fields = self._fields()
+        return fields.td_flow() if checked_flow(name) == "td" else fields.gradient_flow()
 
     def field(self, theta: Any) -> Float[Array, "*batch m"]:
         """θ̇ = −∇VᵀA(V − V*)."""
-        return self._at_each(_field, theta)
+        return self._at_each(Fields.field, theta)
 
     def gradient(self, theta: Any) -> Float[Array, "*batch m"]:
         """𝒮 = ∇VᵀS(V − V*), the gradient of the energy."""
-        return self._at_each(_gradient, theta)
+        return self._at_each(Fields.gradient, theta)
 
     def skew(self, theta: Any) -> Float[Array, "*batch m"]:
         """𝒜 = −∇VᵀhΩ(V − V*)."""
-        return self._at_each(_skew, theta)
+        return self._at_each(Fields.skew, theta)
 
     def energy(self, theta: Any) -> Float[Array, "*batch"]:
         """E = ½‖V − V*‖²_S."""
-        return self._at_each(_energy, theta)
+        return self._at_each(Fields.energy, theta)
 
     def residual(self, transform: Field, theta: Any) -> Float[Array, "*batch m"]:
         """L(T) − 𝒜, which is zero where T solves the PDE."""
-        return self._at_each(_residual, theta, self.checked_transform(transform))
+        return self._at_each(Fields.residual, theta, transform)
 
     def remainder(self, transform: Field, theta: Any) -> Float[Array, "*batch m"]:
         """The exact R^h in ż = −𝒮(z) + h²R^h, at z = θ + T(θ), with T's own defect included."""
         self._require_remainder()
-        return self._at_each(_remainder, theta, self.checked_transform(transform))
+        return self._at_each(Fields.remainder, theta, transform)
 
     def leading_remainder(self, transform: Field, theta: Any) -> Float[Array, "*batch m"]:
         """R^h by equation (12), which is within O(h) of the exact one if T solves the PDE."""
         self._require_remainder()
-        return self._at_each(_leading_remainder, theta, self.checked_transform(transform))
+        return self._at_each(Fields.leading_remainder, theta, transform)
 
     def why_no_remainder(self) -> str | None:
         """The reason that R^h is undefined for this problem, or None where it is defined."""
@@ -135,25 +134,18 @@ class TD(eqx.Module):
 
     def checked_transform(self, transform: Field) -> Field:
         """`transform`, refused unless it maps one θ to a vector of the same length."""
-        if not callable(transform):
-            raise TypeError(f"T must be a function of θ, not {type(transform).__name__}.")
-        theta = jax.ShapeDtypeStruct((self.value.size,), np.float64)
-        shift = output_shapes(transform, theta, f"T can't take a θ of shape {theta.shape}")
-        if getattr(shift, "shape", None) != theta.shape:
-            raise ValueError(f"T must return an array of θ's shape {theta.shape}, not {shift}.")
-        if shift.dtype != np.float64:
-            raise ValueError(f"T returns {shift.dtype}, but must compute and return float64.")
-        return transform
+        return _checked_transform(transform, self.value.size)
 
     def _require_remainder(self) -> None:
         if reason := self.why_no_remainder():
             raise ValueError(reason)
 
-    def _flow(self, operator: Operator) -> Flow:
-        return Flow(self.value, operator, self.process.true_values)
+    def _fields(self) -> Fields:
+        return Fields(self.value, self.symmetric, self.rotation, self.h, self.process.true_values)
 
-    def _at_each(self, formula: Callable[..., Array], theta: Any, *extra: Field) -> Array:
-        return _vectorised(formula, self, self.value.checked("theta", theta), *extra)
+    def _at_each(self, formula: Callable[..., Array], theta: Any, *transform: Field) -> Array:
+        points = self.value.checked("theta", theta)
+        return _vectorised(formula, self._fields(), points, *map(Wrapped, transform))
 
 
 def checked_flow(name: str) -> str:
@@ -163,41 +155,25 @@ def checked_flow(name: str) -> str:
     return name
 
 
-@eqx.filter_jit
-def _vectorised(formula: Callable[..., Array], td: TD, theta: Array, *extra: Field) -> Array:
-    def one(point: Array) -> Array:
-        return formula(td, point, *extra)
+def _checked_transform(transform: Field, size: int) -> Field:
+    if not callable(transform):
+        raise TypeError(f"T must be a function of θ, not {type(transform).__name__}.")
+    theta = jax.ShapeDtypeStruct((size,), np.float64)
+    shift = output_shapes(transform, theta, f"T can't take a θ of shape {theta.shape}")
+    if getattr(shift, "shape", None) != theta.shape:
+        raise ValueError(f"T must return an array of θ's shape {theta.shape}, not {shift}.")
+    if shift.dtype != np.float64:
+        raise ValueError(f"T returns {shift.dtype}, but must compute and return float64.")
+    return transform
 
-    each: Callable[[Array], Array] = one
+
+@functools.partial(jax.jit, static_argnums=0)
+def _vectorised(
+    formula: Callable[..., Array], fields: Fields, theta: Array, *held: Wrapped
+) -> Array:
+    # Checking T traces it, so that is done here, once, and not on every call.
+    transform = [_checked_transform(one.unwrap(), theta.shape[-1]) for one in held]
+    each = functools.partial(formula, fields, *transform)
     for _ in theta.shape[:-1]:
         each = functools.partial(map_rows, each)
     return each(theta)
-
-
-def _field(td: TD, theta: Array) -> Array:
-    return td.flow("td")(theta)
-
-
-def _gradient(td: TD, theta: Array) -> Array:
-    return -td.flow("gradient")(theta)
-
-
-def _skew(td: TD, theta: Array) -> Array:
-    return td._flow(td.rotation.scaled(td.h))(theta)
-
-
-def _energy(td: TD, theta: Array) -> Array:
-    error = td.value(theta) - td.process.true_values
-    return jnp.dot(error, td.symmetric @ error) / 2
-
-
-def _residual(td: TD, theta: Array, transform: Field) -> Array:
-    return bracket.bracket(td.gradient, transform, theta) - td.skew(theta)
-
-
-def _remainder(td: TD, theta: Array, transform: Field) -> Array:
-    return bracket.remainder(td.gradient, td.skew, transform, theta) / td.h**2
-
-
-def _leading_remainder(td: TD, theta: Array, transform: Field) -> Array:
-    return bracket.leading_remainder(td.gradient, td.skew, transform, theta) / td.h**2

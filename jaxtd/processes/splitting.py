@@ -48,8 +48,14 @@ def split_matrix(matrix: csr_array, noise: float, dense: bool) -> Split:
     if dense or size <= DENSE_SIZE:
         parts = [Dense(on_device(patterned(part).toarray())) for part in (symmetric, skew)]
     else:
-        rows, columns = on_device([index.astype(np.int32) for index in both.tocoo().coords])
-        parts = [Sparse(on_device(part), rows, columns, size) for part in (symmetric, skew)]
+        # Up to 3% of zeros give chains of one kind the same shapes, so they share compiled code.
+        extra = 0, -both.nnz % 2 ** max(both.nnz.bit_length() - 6, 0)
+        rows, columns = on_device(
+            [np.pad(index.astype(np.int32), extra, "edge") for index in both.tocoo().coords]
+        )
+        parts = [
+            Sparse(on_device(np.pad(x, extra)), rows, columns, size) for x in (symmetric, skew)
+        ]
     return parts[0], parts[1], on_device(np.float64(h))
 
 

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import jaxtd
 from tests import problems
+from tests.simulation.reference import compilations
 
 POINTS = np.random.default_rng(0).uniform(-1, 1, (5, 2))
 SYMMETRIC, ROTATION = np.array([[2, 1], [1, 1]]), np.array([[0, 1], [-1, 0]])
@@ -100,6 +101,37 @@ def test_the_two_remainders_differ_by_order_h_for_any_pair_of_fields():
 
     gaps = np.array([gap(h) for h in (0.004, 0.002, 0.001)])
     assert_allclose(gaps[:-1] / gaps[1:], 2, rtol=0.02)
+
+
+def test_each_method_is_one_compiled_call_whatever_the_numbers_or_the_chain():
+    def values(theta):
+        return jnp.array([1.0, 2, 3]) * theta[0] + theta[1] ** 2
+
+    def use(process, size):
+        td = jaxtd.TD(process, jaxtd.Formula(values, 2)).with_h(size)
+        transform, theta = problems.example_transform(size), size * POINTS[0]
+        with compilations() as seen:
+            for method in (td.field, td.gradient, td.skew, td.energy):
+                method(theta)
+            for method in (td.residual, td.remainder, td.leading_remainder):
+                method(transform, theta)
+            jaxtd.bracket(transform, transform, theta.tolist())
+        return len(seen)
+
+    chain = jaxtd.ring(3)
+    named = jaxtd.MRP(chain.transitions, [1, 2, 3], 0.5, states=["a", "b", "c"])
+    assert use(chain, 0.1) == 8
+    for process in (named, chain.with_h(0.01), jaxtd.Algorithm(chain, trace=0.5)):
+        assert use(process, 0.2) == 0
+
+
+def test_large_random_chains_share_compiled_code():
+    chains = [jaxtd.garnet(600, 3, key=jax.random.key(seed)) for seed in range(4)]
+    assert len({chain.symmetric.nnz for chain in chains}) > 1
+    with compilations() as seen:
+        for chain in chains:
+            jaxtd.TD(chain, jaxtd.Tabular(600)).energy(np.ones(600))
+    assert len(seen) == 1
 
 
 def test_remainder_is_refused_where_it_is_undefined():
