@@ -4,11 +4,24 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium import wrappers
 
 from ..base.checks import real_numpy
 from .inputs import misses_one, require_concrete, rounding_of
 from .moves import Moves
 from .mrp import MRP
+
+# These leave the moves and rewards as the table has them.
+_HARMLESS = (
+    gymnasium.ObservationWrapper,
+    wrappers.HumanRendering,
+    wrappers.OrderEnforcing,
+    wrappers.PassiveEnvChecker,
+    wrappers.RecordEpisodeStatistics,
+    wrappers.RecordVideo,
+    wrappers.RenderCollection,
+    wrappers.TimeLimit,
+)
 
 
 def from_gymnasium(env: gymnasium.Env | str, discount: float = 0.99, policy: Any = None) -> MRP:
@@ -16,7 +29,8 @@ def from_gymnasium(env: gymnasium.Env | str, discount: float = 0.99, policy: Any
 
     `env` is an environment or its id. `policy` is [states, actions] probabilities, or one action
     for each state, and uniform by default. A transition marked done pays its reward and ends the
-    episode, whichever state it enters. What wrappers change, such as a time limit, is ignored.
+    episode, whichever state it enters. A time limit is no part of the chain, and a wrapper that
+    could change moves or rewards is refused.
 
     >>> round(float(from_gymnasium("FrozenLake-v1").true_values[0]), 6)
     0.012356
@@ -24,7 +38,7 @@ def from_gymnasium(env: gymnasium.Env | str, discount: float = 0.99, policy: Any
     if isinstance(env, str):
         with gymnasium.make(env) as made:
             return from_gymnasium(made, discount, policy)
-    base = getattr(env, "unwrapped", env)
+    base = _unwrapped(env)
     table = getattr(base, "P", None)
     if not isinstance(table, dict | list) or not table:
         raise ValueError(
@@ -55,6 +69,22 @@ def from_gymnasium(env: gymnasium.Env | str, discount: float = 0.99, policy: Any
     active = (source != target) | (rewards != 0) | ~moves.ends
     terminal = moves.by_source(active) == 0
     return MRP(moves, rewards, discount, terminal, getattr(base, "initial_state_distrib", None))
+
+
+def _unwrapped(env: Any) -> Any:
+    while isinstance(env, gymnasium.Wrapper):
+        acts = any(
+            getattr(type(env), name) is not getattr(gymnasium.Wrapper, name)
+            for name in ("step", "reset")
+        )
+        if acts and not isinstance(env, _HARMLESS):
+            raise ValueError(
+                f"env is wrapped in {type(env).__name__}, which can change moves or rewards and is "
+                "missing from the transition table. Pass env.unwrapped for the chain without it, "
+                "or make the change in env.unwrapped.P."
+            )
+        env = env.env
+    return getattr(env, "unwrapped", env)
 
 
 def _policy_table(policy: Any, states: int, actions: int) -> np.ndarray:

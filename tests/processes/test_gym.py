@@ -122,3 +122,15 @@ def test_environments_that_no_table_describes():
         from_gymnasium("CartPole-v1")
     with pytest.raises(ValueError, match="fickle_passenger"):
         from_gymnasium(gymnasium.make("Taxi-v4", fickle_passenger=True))
+
+
+def test_wrappers_that_change_the_chain_are_refused():
+    lake, wrappers = gymnasium.make("FrozenLake-v1"), gymnasium.wrappers
+    for changed in (
+        wrappers.TransformReward(lake, lambda r: 2 * r),
+        wrappers.StickyAction(lake, 0.5),
+    ):
+        with pytest.raises(ValueError, match=f"wrapped in {type(changed).__name__}"):
+            from_gymnasium(wrappers.TimeLimit(changed, 5))
+    watched = wrappers.RecordEpisodeStatistics(wrappers.FlattenObservation(lake))
+    assert_allclose(from_gymnasium(watched).true_values, LAKE_VALUES, rtol=1e-12)
