@@ -3,16 +3,16 @@
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 from jaxtyping import Array, Float, Int
 from scipy.sparse import csr_array
 
 from ..base.checks import count, is_traced
 from . import inputs
-from .bellman import bellman_matrix, bellman_system
+from .bellman import System, bellman_matrix, bellman_system
 from .elimination import dense_solve
 from .mrp import MRP
 from .process import Process
+from .reduction import off_diagonal
 from .splitting import Split, on_device, split_matrix
 
 FULL_SIZE = 4096  # The most states for which a matrix that fills in is formed.
@@ -51,25 +51,22 @@ class Algorithm(Process):
             raise ValueError(
                 f"steps={steps} asks for n-step TD and trace={trace:g} for TD(λ): give only one."
             )
-        continuing = chain.continuing
-        terminal, discount = np.asarray(chain.terminal), float(chain.discount)
+        terminal = np.asarray(chain.terminal)
         if weights is not None:
             weights = inputs.distribution("weights", weights, terminal, chain.states)
         masses = np.asarray(chain.stationary) if weights is None else weights
+        rates, slack = bellman_system(chain.host_moves(), float(chain.discount), terminal)
         if trace:
-            matrix = _with_trace(chain, csr_array(continuing), trace)
+            rates, slack = _with_trace(chain, rates, slack, trace)
         elif steps > 1:
-            power = _power(csr_array(discount * continuing), steps)
-            matrix = scipy.sparse.eye_array(terminal.size) - power
-        else:
-            matrix = bellman_matrix(*bellman_system(chain.host_moves(), discount, terminal))
+            rates, slack = _with_steps(chain, slack, steps)
         # Any function of a reversible P is reversible, whatever the rounding says.
         reversible = weights is None and not float(chain.irreversibility)
-        filled = (trace > 0 or steps > 1) and terminal.size <= FULL_SIZE
+        filled = (trace > 0 or steps > 1) and 10 * rates.nnz > terminal.size**2
         self._split = split_matrix(
-            csr_array(csr_array(matrix) * masses[:, None]),
+            csr_array(bellman_matrix(rates, slack) * masses[:, None]),
             1.0 if reversible else _NOISE,
-            dense=filled or isinstance(continuing, np.ndarray),
+            dense=filled or isinstance(chain.continuing, np.ndarray),
         )
         self.chain, self.true_values = chain, chain.true_values
         self.steps, self.trace, self.weights = on_device(
@@ -87,34 +84,46 @@ class Algorithm(Process):
         return f"{policy}{name} on {self.chain!r}, with h={float(self.irreversibility):.3g}"
 
 
-def _with_trace(chain: MRP, continuing: csr_array, trace: float) -> np.ndarray:
-    """I − γ(1 − λ)(I − γλP)⁻¹P, a form in which nothing off the diagonal cancels."""
-    size, discount = inputs.size_of(continuing), float(chain.discount)
-    if size > FULL_SIZE:
+def _with_trace(chain: MRP, rates: csr_array, slack: np.ndarray, trace: float) -> System:
+    """I − γ(1 − λ)(I − γλP)⁻¹P, from the system I − γP."""
+    if slack.size > FULL_SIZE:
         raise ValueError(
             f"trace={trace:g} makes A a full matrix, so it takes up to {FULL_SIZE} states, not "
-            f"{size}. Use steps=, which stays sparse, or merge states."
+            f"{slack.size}. Use steps=, which stays sparse, or merge states."
         )
-    rates, slack = bellman_system(chain.host_moves(), discount * trace, np.asarray(chain.terminal))
-    ahead = dense_solve(rates.toarray(), slack, continuing.toarray(), trans=False)
-    return np.eye(size) - discount * (1 - trace) * ahead
+    sides = np.column_stack([(1 - trace) * _step(chain).toarray(), slack])
+    solved = dense_solve(trace * rates.toarray(), 1 - trace + trace * slack, sides, trans=False)
+    return off_diagonal(csr_array(solved[:, :-1])), solved[:, -1]
 
 
-def _power(matrix: csr_array, steps: int) -> Any:
-    """matrixⁿ. A large one stays sparse, and is refused before it outgrows a full small one."""
-    if inputs.size_of(matrix) <= FULL_SIZE:
-        return np.linalg.matrix_power(matrix.toarray(), steps)
+def _with_steps(chain: MRP, slack: np.ndarray, steps: int) -> System:
+    """I − (γP)ⁿ by squaring. Each power stays sparse for as long as that is cheaper."""
+    size = slack.size
 
-    def product(left: csr_array, right: csr_array) -> csr_array:
-        if (terms := np.diff(right.indptr)[left.indices].sum()) > FULL_SIZE**2:
-            raise ValueError(
-                f"steps={steps} fills A in: forming it takes {terms:,} terms or more, and above "
-                f"{FULL_SIZE} states the limit is {FULL_SIZE**2:,}. Use fewer steps."
-            )
-        return csr_array(left @ right)
+    def product(left: Any, right: Any) -> Any:
+        if isinstance(left, csr_array):
+            terms = np.diff(right.indptr)[left.indices].sum()
+            if size <= FULL_SIZE and terms > size**2:
+                return left.toarray() @ right.toarray()
+            if terms > FULL_SIZE**2:
+                raise ValueError(
+                    f"steps={steps} fills A in: forming it takes {terms:,} terms or more, and "
+                    f"above {FULL_SIZE} states the limit is {FULL_SIZE**2:,}. Use fewer steps."
+                )
+        elif isinstance(right, csr_array) and 50 * right.nnz > size**2:
+            right = right.toarray()
+        return left @ right
 
-    power = matrix
+    step = _step(chain)
+    power, lost = step, slack
     for digit in f"{steps:b}"[1:]:
-        power = product(power, power)
-        power = product(power, matrix) if digit == "1" else power
-    return power
+        power, lost = product(power, power), lost + power @ lost
+        if digit == "1":
+            power, lost = product(power, step), lost + power @ slack
+    return off_diagonal(csr_array(power)), lost
+
+
+def _step(chain: MRP) -> csr_array:
+    """γP."""
+    moves = chain.host_moves()
+    return float(chain.discount) * moves.matrix(~moves.ends)

@@ -14,8 +14,10 @@ from .elimination import dense_solve
 from .moves import Moves
 from .reduction import reductions, suits_dense
 
+System = tuple[csr_array, np.ndarray]  # Q and slack, for the matrix diag(slack + Q1) − Q
 
-def bellman_system(moves: Moves, discount: float, terminal: np.ndarray) -> tuple[csr_array, Any]:
+
+def bellman_system(moves: Moves, discount: float, terminal: np.ndarray) -> System:
     """Q and slack with I − γP = diag(slack + Q1) − Q. Neither is found by cancellation."""
     rates, ending = moves.rates()
     return discount * rates, np.where(terminal, 1, (1 - discount) + discount * ending)

@@ -81,3 +81,13 @@ def test_every_process_names_the_chain_behind_it():
     mrp = jaxtd.ring(3)
     assert mrp.chain is mrp and process(mrp, steps=2).chain is mrp
     assert jaxtd.RawProcess(np.eye(2), [0, 0]).chain is None
+
+
+@pytest.mark.parametrize(("steps", "sparse"), [(3, True), (301, False)])
+def test_n_steps_stay_sparse_until_they_fill_in(steps, sparse):
+    mrp = jaxtd.ring(600, 0.5, 0.25, discount=0.999)
+    found = process(mrp, steps=steps).matrix
+    assert isinstance(found, np.ndarray) != sparse
+    wave = np.exp(2j * np.pi * np.arange(600) / 600)
+    eigenvalue = 0.999 * (0.25 + 0.5 * wave[1] + 0.25 * wave[-1])
+    np.testing.assert_allclose(found @ wave, (1 - eigenvalue**steps) / 600 * wave, rtol=1e-11)
