@@ -1,7 +1,9 @@
 """The rules between an experiment's tables, and whether what they name exists."""
 
 import re
+from pathlib import Path
 
+from ..readers import limits
 from . import schema as s
 from .experiment import HOMES, Experiment
 from .schema import suggestion
@@ -22,7 +24,7 @@ def check(experiment: Experiment) -> None:
     for call in experiment.calls():
         require_function(call.function, experiment.home)
     if isinstance(experiment.process, s.File):
-        _require_file(experiment, experiment.process.path)
+        _require_file(experiment.process, experiment.home)
     if isinstance(experiment.process, s.Gymnasium):
         _require_environment(experiment.process.env)
 
@@ -91,11 +93,15 @@ def _check_transform(experiment: Experiment, name: str) -> None:
         )
 
 
-def _require_file(experiment: Experiment, name: str) -> None:
-    if not (path := experiment.home / name).is_file():
+def _require_file(process: s.File, home: Path) -> None:
+    if not (path := home / process.path).is_file():
         beside = sorted(file.name for file in path.parent.glob("*") if file.suffix == path.suffix)
         hint = f" {suggestion(path.name, beside)}" if beside else ""
         raise ValueError(f"process.path: there is no file {path}.{hint}")
+    try:
+        limits.require_file(path, limits.TABLES + limits.ARRAYS * isinstance(process, s.MatrixFile))
+    except ValueError as error:
+        raise ValueError(f"process.path: {path}: {error}") from None
 
 
 def _require_environment(name: str) -> None:

@@ -14,12 +14,10 @@ from .chain import Chain
 from .labels import shown
 from .market import read_market
 
-ARRAYS = (".npy", ".npz", ".mtx")
-
 
 def read_array(path: Path, notes: list[str], name: str | None = None) -> Chain:
     """The matrix in a file. `name` picks one of the arrays in an npz file."""
-    limits.require_file(path)
+    limits.require_file(path, limits.ARRAYS)
     states = None
     if path.suffix.lower() == ".mtx":
         matrix = read_market(path)

@@ -1,10 +1,14 @@
-"""How much the readers take, and the refusal of larger or damaged files before they cost much."""
+"""What the readers take, and the refusal of larger or damaged files before they cost much."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from ..base.archives import ArchiveTooLarge
+
+TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat", ".log", "")
+TABLES = (*TEXT, ".xlsx", ".xlsm")
+ARRAYS = (".npy", ".npz", ".mtx")
 
 BYTES = 256 * 2**20
 WORKBOOK_BYTES = 64 * 2**20
@@ -26,11 +30,16 @@ def require_at_most(amount: int, limit: int, what: str) -> None:
         )
 
 
-def require_file(path: Path) -> None:
+def require_file(path: Path, types: tuple[str, ...]) -> None:
     size = path.stat().st_size
     if not path.is_file() or not size:
         raise ValueError("it is empty." if path.is_file() else "it is not a file.")
     require_at_most(size, BYTES, "bytes")
+    if path.suffix.lower() not in types:
+        raise ValueError(
+            f"the type {path.suffix!r} is not read. Tables end in .csv, .tsv, .txt or .xlsx, and "
+            "a matrix may also be in .npy, .npz or .mtx."
+        )
 
 
 def square_side(shape: tuple[int, ...]) -> int:

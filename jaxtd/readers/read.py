@@ -15,10 +15,11 @@ from ..base import checks
 from ..processes import inputs
 from ..processes.mrp import MRP
 from ..processes.splitting import DENSE_SIZE
-from .arrays import ARRAYS, read_array
+from .arrays import read_array
 from .chain import Chain, probabilities
 from .labels import shown, tidy
 from .layout import matrix_in
+from .limits import ARRAYS
 from .log import moves_in
 from .table import read_table
 

@@ -16,8 +16,6 @@ import pandas as pd
 from ..base.archives import require_small_archive
 from . import limits
 
-TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat", ".log", "")
-TABLES = (*TEXT, ".xlsx", ".xlsm")
 PREAMBLE = 50  # The header is looked for in this many rows.
 
 
@@ -56,13 +54,8 @@ def read_table(
     spaces: bool = False,
 ) -> Table:
     """The filled rows and columns of a file. With `spaces`, these too may separate its cells."""
-    limits.require_file(path)
-    if path.suffix.lower() not in TABLES:
-        raise ValueError(
-            f"the type {path.suffix!r} is not read. Tables end in .csv, .tsv, .txt or .xlsx, and "
-            "read_matrix also takes .npy, .npz and .mtx."
-        )
-    if path.suffix.lower() in TEXT:
+    limits.require_file(path, limits.TABLES)
+    if path.suffix.lower() in limits.TEXT:
         cells, separator = _split(path.read_text(encoding), separator, spaces)
     else:
         cells = np.array(_sheet_rows(path, sheet, notes), object, ndmin=2)

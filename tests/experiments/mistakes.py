@@ -52,6 +52,8 @@ MISTAKES = [
     ({"process": CHAIN | {"transitions": [[0.9]]}}, "transitions[0] must hold probabilities"),
     ({"process": CHAIN | {"terminal": ["end"]}}, "terminal names 'end'"),
     ({"process": CHAIN | {"states": [0, 1, 1]}}, "its own label"),
+    ({"process": LOG | {"path": __file__}}, "the type '.py' is not read"),
+    ({"process": CHAIN | {"rewards": [[1, 2]]}}, "valid:\n  process.rewards: it must be square"),
     ({"process": LOG | {"count": "n"}}, "only with next_state"),
     ({"process": LOG | {"encoding": "utf-9"}}, "'utf-9' is no encoding"),
     ({"process": {"kind": "gymnasium", "env": "FrozenLak-v1"}}, "Did you mean 'FrozenLake-v1'?"),

@@ -44,7 +44,10 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 def mistakes(error: ValidationError, data: dict[str, Any]) -> str:
     """One line for each key of `data` that `error` finds fault with."""
     found: dict[str, str] = {}
-    for detail in error.errors(include_url=False):
+    details = error.errors(include_url=False)
+    # Where a key takes several forms, a list with a fault inside also fails as each other form.
+    inner = [d for d in details if not (d["type"].endswith("_type") and type(d["input"]) is list)]
+    for detail in inner or details:
         found.setdefault(_key(detail, data), _fault(detail))
     lines = [f"{key}: {fault}" if key else fault for key, fault in found.items()]
     more = [f"and {len(lines) - _SHOWN} more"] if len(lines) > _SHOWN else []
