@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from matplotlib.axes import Axes
 
 from .. import plots
 from ..dynamics.regions import Box
@@ -20,7 +19,7 @@ from .setting import experiment_setting
 
 _CURVES = 4  # The most values of a swept key that one figure can tell apart.
 
-Drawings = Iterator[tuple[str, Callable[[], Axes]]]
+Drawings = Iterator[tuple[str, Callable[[], Any]]]
 
 
 def draw(experiment: Experiment, dataset: xr.Dataset, folder: Folder) -> None:

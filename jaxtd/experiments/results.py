@@ -18,6 +18,18 @@ from .storage import read_dataset
 _ROWS = 24
 _SHOWN = ["objective", "finished", "gain", "gain_in_theta", "residual"]
 _DISTANCES = ("distance", "transformed_distance")
+_REPORTED = ("residual", "smallest_stretch", "largest_stretch", "warning", "failure")
+_NEEDED = (
+    "ts",
+    "h",
+    "objective",
+    "outcome",
+    "ok",
+    "gain",
+    "gain_in_theta",
+    *_DISTANCES,
+    *_REPORTED,
+)
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -40,8 +52,7 @@ class Results:
         columns["with_gain"] = data.gain.count("start")
         columns |= {name: _median(data[name]) for name in ("gain", "gain_in_theta")}
         columns |= {name: _median(self._largest(name)) for name in _DISTANCES}
-        for name in ("residual", "smallest_stretch", "largest_stretch", "warning", "failure"):
-            columns[name] = data[name]
+        columns |= {name: data[name] for name in _REPORTED}
         return xr.Dataset(columns).to_dataframe(data.failure.dims).reset_index()
 
     @property
@@ -104,6 +115,8 @@ def load_results(path: str | os.PathLike[str]) -> Results:
     dataset = read_dataset(file)
     if "transform" not in dataset.dims:
         raise ValueError(f"{file} is one piece of an experiment. Load its results.nc.")
+    if lacking := [name for name in _NEEDED if name not in dataset.variables]:
+        raise ValueError(f"{file} lacks the variables {lacking}. Open it with xarray.")
     return Results(dataset)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import h5py
 import numpy as np
 import xarray as xr
 
@@ -36,21 +37,21 @@ def read_dataset(path: Path) -> xr.Dataset:
     """The dataset that `write_dataset` stored, in memory."""
     if not os.path.isfile(path):
         raise FileNotFoundError(f"There is no file {path}.")
+    # xarray loads text and coordinates as it opens a file, whatever size is declared for them.
+    with _damage_named(path), h5py.File(path) as file:
+        kind = str(np.asarray(file.attrs.get("format", ""), str))  # Other writers store bytes.
+        version = np.asarray(file.attrs.get("format_version")).item()
+        size = sum(getattr(variable, "nbytes", 0) for variable in file.values())
+    if kind != FORMAT:
+        raise ValueError(f"{path} does not hold jaxtd's results. Open it with xarray.")
+    if version != VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, and this jaxtd reads {VERSION}. Upgrade jaxtd, "
+            "or open it with xarray."
+        )
+    require_memory(str(path), size, "Read it in parts with xarray.open_dataset.")
     with _damage_named(path):
-        # An index would load its coordinate at once, whatever size the file declares for it.
-        dataset = xr.open_dataset(path, engine="h5netcdf", create_default_indexes=False)
-    with dataset:
-        kind, version = (str(dataset.attrs.get(key)) for key in ("format", "format_version"))
-        if kind != FORMAT:
-            raise ValueError(f"{path} does not hold jaxtd's results. Open it with xarray.")
-        if version != str(VERSION):
-            raise ValueError(
-                f"{path} has format version {version}, and this jaxtd reads {VERSION}. Upgrade "
-                "jaxtd, or open it with xarray."
-            )
-        require_memory(str(path), dataset.nbytes, "Read it in parts with xarray.open_dataset.")
-        with _damage_named(path):
-            return xr.load_dataset(path, engine="h5netcdf")
+        return xr.load_dataset(path, engine="h5netcdf")
 
 
 @contextmanager

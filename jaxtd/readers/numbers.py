@@ -32,7 +32,7 @@ def numbers(table: Table, kind: Kind, decimal: str | None) -> np.ndarray:
     decimal = decimal or _decimal_mark(table, texts, kind)
     # A workbook's own numbers come as 1.234, whatever marks the text cells beside them use.
     grouping = table.separator is not None
-    values = _values(texts, decimal, grouping)[codes]
+    values = _values(np.asarray(texts), decimal, grouping)[codes]
     if not np.isfinite(values).all():
         raise ValueError(
             f"{table.first(~np.isfinite(values))}, but a {kind} must be a finite number in plain "
@@ -66,7 +66,7 @@ def _values(texts: np.ndarray, decimal: str, grouping: bool) -> np.ndarray:
     """NaN for each text that is no number. Plain digits, the usual case, convert all at once."""
     if re.fullmatch(f"[-+0-9eE{decimal}]*", "".join(texts)):
         with contextlib.suppress(ValueError):
-            return np.frompyfunc(str.replace, 3, 1)(texts, decimal, ".").astype(float)
+            return np.asarray(np.frompyfunc(str.replace, 3, 1)(texts, decimal, "."), float)
     return np.array([_value(text, decimal, grouping) for text in texts], float)
 
 

@@ -92,7 +92,7 @@ def _split(text: str, separator: str | None, spaces: bool) -> tuple[np.ndarray, 
             skipinitialspace=True,
             low_memory=False,
         )
-    cells = np.frompyfunc(str.strip, 1, 1)(frame.to_numpy(object)[1:])
+    cells = np.asarray(np.frompyfunc(str.strip, 1, 1)(frame.to_numpy(object)[1:]))
     long = np.frompyfunc(len, 1, 1)(cells) > limits.LABEL
     cells[long] = [_shortened(cell) for cell in cells[long]]
     return cells, separator

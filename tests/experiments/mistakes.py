@@ -63,5 +63,6 @@ MISTAKES = [
     ({"td": {"weights": [1, -1, 1]}}, "td.weights: weights must be 0 or more"),
     ({"starts": UNIFORM | {"low": [0, 1]}}, "low must be below high"),
     ({"starts": {"kind": "given", "rows": [[0]]}}, "has length 1, but there are 2 parameters"),
+    ({"starts": {"kind": "nearby", "centre": [0, 0]}}, "which are all equal"),
     ({"transforms": BOXED}, "transforms.a.box.high has length 3, but there are 2 parameters"),
 ]

@@ -82,7 +82,9 @@ def test_other_files_are_refused_with_the_cause(tmp_path, out):
     stored.assign_attrs(format_version=2).to_netcdf(tmp_path / "newer.nc", engine="h5netcdf")
     stored.drop_attrs().to_netcdf(tmp_path / "other.nc", engine="h5netcdf")
     (tmp_path / "cut.nc").write_bytes(STORED.read_bytes()[:2000])
+    stored.drop_vars("gain").to_netcdf(tmp_path / "part.nc", engine="h5netcdf")
     causes = {"newer.nc": "Upgrade", "other.nc": "does not hold", "cut.nc": "damaged"}
+    causes["part.nc"] = "lacks the variables"
     for name, cause in (causes | {next((out / "pieces").iterdir()): "one piece"}).items():
         with pytest.raises(ValueError, match=cause):
             jaxtd.load_results(tmp_path / name)
@@ -92,7 +94,7 @@ def test_a_huge_declared_axis_is_refused_before_it_is_loaded(tmp_path):
     with h5netcdf.File(tmp_path / "results.nc", "w") as file:
         file.attrs.update(format="jaxtd results", format_version=1)
         file.dimensions["h"] = 2**45
-        file.create_variable("h", ("h",), float, chunks=(8,))
+        file.create_variable("h", ("h",), h5py.string_dtype(), chunks=(8,))
     with pytest.raises(MemoryError, match="Read it in parts"):
         jaxtd.load_results(tmp_path)
 

@@ -4,6 +4,8 @@ import zipfile
 import numpy as np
 import openpyxl
 import pytest
+import scipy.io
+import scipy.sparse
 
 from jaxtd import read_matrix
 from jaxtd.readers import limits
@@ -89,3 +91,26 @@ def test_an_archive_is_judged_by_its_unpacked_size(read, monkeypatch, name, limi
     monkeypatch.setattr(limits, limit, 10**5)
     with pytest.raises(ValueError, match="1,000,000 bytes when unpacked"):
         read(read_matrix, packed(bytes(10**6)), name)
+
+
+WRITERS = {
+    "a.csv": lambda path, matrix: np.savetxt(path, matrix, "%.3f", ";"),
+    "a.npy": np.save,
+    "a.npz": lambda path, matrix: scipy.sparse.save_npz(path, scipy.sparse.csr_array(matrix)),
+    "a.mtx": lambda path, matrix: scipy.io.mmwrite(path, scipy.sparse.coo_array(matrix)),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_file_cut_short_is_refused_or_has_lost_nothing(read, tmp_path, name):
+    matrix = np.array([[0.125, 0.875], [0.75, 0.25]])
+    WRITERS[name](tmp_path / name, matrix)
+    whole = (tmp_path / name).read_bytes()
+    expected = np.linalg.solve(np.eye(2) - 0.9 * matrix, [1, 0])
+    for end in [*np.random.default_rng(0).integers(len(whole), size=25), len(whole)]:
+        try:
+            mrp, _ = read(read_matrix, whole[:end], name, rewards=[1, 0])
+        except ValueError as error:
+            assert name in str(error) and end < len(whole)
+        else:
+            np.testing.assert_allclose(mrp.true_values, expected)

@@ -51,6 +51,15 @@ class Nearby(Drawn):
     centre: Vector | None = None
     scale: Positive = 0.1
 
+    @model_validator(mode="after")
+    def _spread(self) -> Self:
+        if self.centre and len(set(self.centre)) == 1:
+            raise ValueError(
+                "the noise is scale times the spread of centre's entries, which are all equal. "
+                'Use kind = "uniform".'
+            )
+        return self
+
 
 class Fresh(Drawn):
     kind: Literal["fresh"]
