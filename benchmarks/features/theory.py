@@ -64,6 +64,10 @@ def by_size(function):
     return case
 
 
+def linear_bound(states, seed):
+    return partial(jaxtd.linear_bound, linear(states, seed).with_h(1e-9), 1.0)
+
+
 def nonlinear_bound(_, seed):
     td, _, T = example(seed)
     return partial(jaxtd.nonlinear_bound, td, T, [0, 0], 0.01)
@@ -104,7 +108,7 @@ CASES = (
             "affine_transform": of_linear(jaxtd.affine_transform),
             "fixed_point": of_linear(jaxtd.fixed_point),
             "linear_convergence": of_linear(jaxtd.linear_convergence),
-            "linear_bound": of_linear(jaxtd.linear_bound, 1.0),
+            "linear_bound": linear_bound,
             "h_limits": of_linear(jaxtd.h_limits, 1.0),
             "progress_bound": of_linear(jaxtd.progress_bound),
             "update_bound": of_linear(jaxtd.update_bound),
