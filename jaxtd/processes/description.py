@@ -29,6 +29,7 @@ def mixing_time(mrp: MRP, distance: float = 0.25) -> float:
     P includes the restarts of an episodic chain. A periodic chain gives infinity. Powers of P come
     from squaring, so a chain that takes 1e30 steps costs only 100 products.
     """
+    _require_mrp(mrp)
     if not 1e-9 <= fraction("distance", distance) < 0.5:
         raise ValueError(f"distance must be from 1e-9 to below 0.5, not {distance!r}.")
     if mrp.period > 1:
@@ -57,8 +58,7 @@ def mixing_time(mrp: MRP, distance: float = 0.25) -> float:
 
 def describe(mrp: MRP) -> Description:
     """A chain's classes, period, μ, h, scale-free irreversibility and mixing time, as text."""
-    if not isinstance(mrp, MRP):
-        raise TypeError(f"mrp must be an MRP, not {type(mrp).__name__}, which has no chain.")
+    _require_mrp(mrp)
     states, classes, transient = mrp.states, mrp.closed_classes, mrp.transient_states
     episodic = np.any(np.asarray(mrp.moves.ends) & (np.asarray(mrp.moves.probability) > 0))
     kind = "episodic, taken with its restarts" if episodic else "continuing"
@@ -85,6 +85,14 @@ def describe(mrp: MRP) -> Description:
                 rows[name] = f"not computed. {limit}"
     title = f"{len(states):,} states, {kind}, discount {float(mrp.discount):.12g}"
     return Description("\n".join([title, *(f"  {k + ':':28}{v}" for k, v in rows.items())]))
+
+
+def _require_mrp(mrp: object) -> None:
+    if not isinstance(mrp, MRP):
+        raise TypeError(
+            f"mrp must be an MRP, not {type(mrp).__name__}. The one behind a TD, if any, is "
+            "td.process.chain."
+        )
 
 
 def _visited_chain(mrp: MRP) -> tuple[np.ndarray, np.ndarray]:

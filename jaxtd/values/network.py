@@ -1,5 +1,6 @@
 """Any equinox module as a value function."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -51,14 +52,14 @@ class Network(Value):
         self.template, self.size = Wrapped(model), theta.size
         self.features = _fitting_features(model, theta, features)
         self.state_count = len(self.features)
-        values = Partial(_values, model, self.features)
-        traced = jax.make_jaxpr(lambda theta: values(theta))(theta)
+        values = functools.partial(_values, model, self.features)
+        traced = jax.make_jaxpr(values)(theta)
         refuse_faults("model", traced, "Check features against the model's sizes.")
         # Every state runs the same model, so a few of them show its kinks.
         probed = np.linspace(0, self.state_count - 1, _PROBED_STATES).astype(int)
         few = (self.features if is_traced(self.features) else np.asarray(self.features))[probed]
         self.smoothness = continuous_derivatives(Partial(_values, model, few), traced, theta)
-        self._factorises = calls_lapack(lambda theta: values(theta), theta)
+        self._factorises = calls_lapack(values, theta)
 
     @of_one_theta
     def __call__(self, theta: Float[Array, " m"]) -> Float[Array, " n"]:
