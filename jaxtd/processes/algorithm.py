@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from ..base.checks import count, is_traced
 from . import inputs
 from .bellman import System, bellman_matrix, bellman_system
-from .elimination import dense_solve
+from .elimination import factorised
 from .mrp import MRP
 from .process import Process
 from .reduction import off_diagonal
@@ -92,7 +92,7 @@ def _with_trace(chain: MRP, rates: csr_array, slack: np.ndarray, trace: float) -
             f"{slack.size}. Use steps=, which stays sparse, or merge states."
         )
     sides = np.column_stack([(1 - trace) * _step(chain).toarray(), slack])
-    solved = dense_solve(trace * rates.toarray(), 1 - trace + trace * slack, sides, trans=False)
+    solved = factorised(trace * rates.toarray(), 1 - trace + trace * slack)(sides, False)
     return off_diagonal(csr_array(solved[:, :-1])), solved[:, -1]
 
 

@@ -10,7 +10,7 @@ import scipy.sparse.linalg
 from scipy.sparse import csr_array
 
 from ..base.checks import is_traced
-from .elimination import dense_solve
+from .elimination import factorised
 from .moves import Moves
 from .reduction import reductions, suits_dense
 
@@ -42,7 +42,7 @@ def values_for(rates: csr_array, slack: np.ndarray, rewards: Any) -> Any:
     if not is_traced(rewards):
         return _solve(rates, slack, False, rewards)
     if suits_dense(rates):
-        return dense_solve(rates.toarray(), slack, np.eye(slack.size), False) @ rewards
+        return factorised(rates.toarray(), slack)(np.eye(slack.size), False) @ rewards
 
     def on_host(trans: bool, _: Any, rhs: jax.Array) -> jax.Array:
         solve = partial(_solve, rates, slack, trans)
@@ -55,12 +55,12 @@ def values_for(rates: csr_array, slack: np.ndarray, rewards: Any) -> Any:
 
 
 def _solve(rates: csr_array, slack: np.ndarray, trans: bool, rhs: Any) -> np.ndarray:
-    for rounds, rest, rest_slack, dense in reductions(rates, slack):
+    for rounds, rest, rest_slack, dense, _ in reductions(rates, slack):
         sides = [np.asarray(rhs, np.float64)]
         for step in rounds:
             sides.append(step.fold(sides[-1], trans))
         if dense:
-            solution = dense_solve(rest.toarray(), rest_slack, sides.pop(), trans)
+            solution = factorised(rest.toarray(), rest_slack)(sides.pop(), trans)
         else:
             solution = _refine(rest, rest_slack, sides.pop(), trans)
         if solution is not None:

@@ -5,8 +5,12 @@ Each pivot is found as a sum of what leaves its state, so nothing cancels, and e
 factors is accurate relatively, however weak the links.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import scipy.linalg
+
+Solver = Callable[[np.ndarray, bool], np.ndarray]
 
 OUT_OF_RANGE = (
     "transitions has a group of states so hard to leave (a chance under about 1e-250) that "
@@ -24,12 +28,12 @@ class PivotUnderflow(ValueError):
         self.state = state
 
 
-def dense_solve(rates: np.ndarray, slack: np.ndarray, rhs: np.ndarray, trans: bool) -> np.ndarray:
-    """M⁻¹·rhs, or M⁻ᵀ·rhs if `trans`."""
-    factors = -rates
+def factorised(rates: np.ndarray, slack: np.ndarray) -> Solver:
+    """The function from `rhs` and `trans` to M⁻¹·rhs, or to M⁻ᵀ·rhs if `trans`."""
+    factors, order = -rates, np.arange(slack.size)
     _factor(factors, slack, 0, -1)
-    return scipy.linalg.lu_solve(
-        (factors, np.arange(slack.size)), rhs, int(trans), check_finite=False
+    return lambda rhs, trans: scipy.linalg.lu_solve(
+        (factors, order), rhs, int(trans), check_finite=False
     )
 
 

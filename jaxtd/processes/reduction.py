@@ -1,19 +1,24 @@
 """Sparse elimination without subtraction: many states at a time, no two of them neighbours.
 
 The system is M = diag(slack + Q1) − Q, as in `elimination`. Rings and walks lose a third of their
-states in each round. Random graphs fill in instead, so they are left to iteration.
+states in each round. Grids go to `dissection`, and random graphs, which fill in, to iteration.
 """
 
+import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from .dissection import Dissection, TooWide, dissect
+from .elimination import PivotUnderflow
 from .inputs import size_of
 
 ELIMINATION_SIZE = 2048
 LAST_RESORT_SIZE = 6000
+_SMALL = 256  # Up to here a round saves less than it costs.
+_CHEAP, _WORTHWHILE, _ANY = 0.2, 0.04, 0.002  # The share of the states that a round must take
 
 
 class Round(NamedTuple):
@@ -39,12 +44,13 @@ class Round(NamedTuple):
 
 
 class Reduced(NamedTuple):
-    """What `rounds` leave of a system, and whether to finish it by dense elimination."""
+    """What `rounds` leave of a system, whether to eliminate it whole, and if no other follows."""
 
-    rounds: list[Round]
+    rounds: list[Round | Dissection]
     rates: csr_array
     slack: np.ndarray
-    dense: bool
+    dense: bool = False
+    last: bool = False
 
 
 def suits_dense(rates: csr_array) -> bool:
@@ -62,23 +68,36 @@ def off_diagonal(matrix: csr_array) -> csr_array:
 
 
 def reductions(rates: csr_array, slack: np.ndarray) -> Iterator[Reduced]:
-    """The system after the rounds that are cheap, and then after all that memory allows."""
-    rounds, rng = [], np.random.default_rng(0)
+    """Systems to try in turn: after cheap rounds, dissection, and all that memory allows."""
     budget = 3 * rates.nnz + 1_000_000
-    for thorough in (False, True):
-        while not suits_dense(rates) and rates.nnz < budget:
-            pivots = slack + rates.sum(axis=1)
-            gone = _choose(rates, pivots, thorough, rng)
-            if gone.mean() < (0.002 if thorough else 0.2):
-                break
-            staying = rates[~gone]
-            step = Round(gone, pivots[gone], staying[:, gone], rates[gone][:, ~gone])
-            onward = csr_array(step.outward / step.pivots[:, None])
-            rates = off_diagonal(staying[:, ~gone] + step.inward @ onward)
-            slack = step.fold(slack, trans=False)
-            rounds = [*rounds, step]
-        dense = suits_dense(rates) or (thorough and slack.size <= LAST_RESORT_SIZE)
-        yield Reduced(rounds, rates, slack, dense)
+    system = _after_rounds(Reduced([], rates, slack), _CHEAP, budget)
+    if not suits_dense(system.rates):
+        yield system
+    system = _after_rounds(system, _WORTHWHILE, budget)
+    if not suits_dense(system.rates):
+        with contextlib.suppress(TooWide, PivotUnderflow):
+            step, rest, rest_slack = dissect(system.rates, system.slack)
+            yield Reduced([*system.rounds, step], rest, rest_slack, dense=True)
+        system = _after_rounds(system, _ANY, budget)
+    dense = suits_dense(system.rates) or system.slack.size <= LAST_RESORT_SIZE
+    yield system._replace(dense=dense, last=True)
+
+
+def _after_rounds(system: Reduced, least: float, budget: int) -> Reduced:
+    """`system` after the rounds that each take the share `least` of its states, or more."""
+    (rounds, rates, slack, *_), rng = system, np.random.default_rng(0)
+    while slack.size > _SMALL and rates.nnz < min(budget, slack.size**2 / 10):
+        pivots = slack + rates.sum(axis=1)
+        gone = _choose(rates, pivots, least < _CHEAP, rng)
+        if gone.mean() < least:
+            break
+        staying = rates[~gone]
+        step = Round(gone, pivots[gone], staying[:, gone], rates[gone][:, ~gone])
+        onward = csr_array(step.outward / step.pivots[:, None])
+        rates = off_diagonal(staying[:, ~gone] + step.inward @ onward)
+        slack = step.fold(slack, trans=False)
+        rounds = [*rounds, step]
+    return Reduced(rounds, rates, slack)
 
 
 def _choose(

@@ -10,13 +10,14 @@ from .reduction import ELIMINATION_SIZE, off_diagonal, reductions
 
 _AGREEMENT = 1e-12
 _SWEEPS = 20
+_FEW_BLOCKS = 256
 
 
 def stationary(chain: csr_array) -> tuple[np.ndarray, float]:
     """μ up to a factor, and the relative noise in the balance of two neighbouring entries."""
     size = size_of(chain)
-    for rounds, rates, _, dense in reductions(off_diagonal(chain), np.zeros(size)):
-        masses = dense_stationary(rates.toarray()) if dense else _iterate(rates)
+    for rounds, rates, _, dense, last in reductions(off_diagonal(chain), np.zeros(size)):
+        masses = dense_stationary(rates.toarray()) if dense else _iterate(rates, last)
         if masses is not None:
             for step in reversed(rounds):
                 masses = step.expand(masses / masses.max(), np.zeros(step.gone.size), trans=True)
@@ -37,6 +38,8 @@ def _rule_out_lost_wells(chain: csr_array, masses: np.ndarray) -> None:
     """
     if masses.min() > 1e-100:
         return
+    if np.isnan(masses).any():
+        raise ValueError(OUT_OF_RANGE)
     others = np.arange(masses.size) != masses.argmax()
     rates = off_diagonal(chain)[others]
     with np.errstate(over="ignore", invalid="ignore"):
@@ -45,7 +48,7 @@ def _rule_out_lost_wells(chain: csr_array, masses: np.ndarray) -> None:
         raise ValueError(OUT_OF_RANGE)
 
 
-def _iterate(rates: csr_array) -> np.ndarray | None:
+def _iterate(rates: csr_array, last: bool) -> np.ndarray | None:
     """μ by power iteration, corrected block by block if it stalls. None if that stalls too."""
     leaving = rates.sum(axis=1)
     if not leaving.all():
@@ -56,7 +59,9 @@ def _iterate(rates: csr_array) -> np.ndarray | None:
     flow = _settle(jumps, None, rng)
     if flow is None:
         blocks = _blocks(jumps, rng)
-        flow = _settle(jumps, blocks, rng) if 0 < blocks.max() < ELIMINATION_SIZE else None
+        # A grid falls into many blocks, which are slow to weigh, and has a better method to come.
+        most = ELIMINATION_SIZE if last else _FEW_BLOCKS
+        flow = _settle(jumps, blocks, rng) if 0 < blocks.max() < most else None
     return None if flow is None else flow * (leaving.min() / leaving)
 
 

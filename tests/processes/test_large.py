@@ -1,14 +1,19 @@
 """Sparse chains beyond the size of dense elimination."""
 
+import functools
+import tracemalloc
+
 import jax
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.sparse
 import scipy.sparse.linalg
 from numpy.testing import assert_allclose
 
 from jaxtd import MRP, garnet, random_walk, ring
 from jaxtd.processes import reduction
+from jaxtd.processes.dissection import dissect
 
 
 def linked_blocks(size, link, blocks=3):
@@ -39,13 +44,46 @@ def test_weakly_linked_blocks_get_their_true_mass(link):
     check_walk_on(linked_blocks(4000, link))
 
 
-def test_a_grid_which_neither_mixes_fast_nor_eliminates_cheaply():
-    line = scipy.sparse.diags_array([np.ones(69)] * 2, offsets=[1, -1])
-    check_walk_on(scipy.sparse.kronsum(line, line, format="csr"))
+def lattice(side, dimensions):
+    line = scipy.sparse.diags_array([np.ones(side - 1)] * 2, offsets=[1, -1])
+    return scipy.sparse.csr_array(functools.reduce(scipy.sparse.kronsum, [line] * dimensions))
+
+
+@pytest.mark.parametrize(("side", "dimensions"), [(70, 2), (27, 3)])
+def test_a_grid_which_neither_mixes_fast_nor_eliminates_cheaply(side, dimensions):
+    check_walk_on(lattice(side, dimensions))
+
+
+@pytest.mark.parametrize("trans", [False, True])
+def test_dissection_solves_unlinked_grids_with_a_hub(trans):
+    rng, size = np.random.default_rng(0), 801
+    rates = scipy.linalg.block_diag(0, *[lattice(20, 2).toarray()] * 2)
+    rates[0, 1:] = rates[1:, 0] = 0.01
+    rates *= rng.random((size, size)) * (rng.random((size, size)) < 0.8)
+    slack, rhs = 1e-3 * rng.random(size), rng.random(size)
+
+    def solved(rates, slack, rhs):
+        matrix = np.diag(slack + rates.sum(axis=1)) - rates
+        return np.linalg.solve(matrix.T if trans else matrix, rhs)
+
+    step, rest, rest_slack = dissect(scipy.sparse.csr_array(rates), slack)
+    inner = solved(rest.toarray(), rest_slack, step.fold(rhs, trans))
+    assert_allclose(step.expand(inner, rhs, trans), solved(rates, slack, rhs), rtol=1e-10)
+
+
+def test_a_sparse_chain_of_middle_size_is_never_held_whole():
+    tracemalloc.start()
+    try:
+        ring(2000)
+        assert tracemalloc.get_traced_memory()[1] < 2000**2
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_chain_that_no_method_can_settle_is_refused(monkeypatch):
+    monkeypatch.setattr("jaxtd.processes.stationary._FEW_BLOCKS", 2)
     monkeypatch.setattr("jaxtd.processes.stationary.ELIMINATION_SIZE", 2)
+    monkeypatch.setattr("jaxtd.processes.dissection._WIDEST", 0)
     monkeypatch.setattr(reduction, "LAST_RESORT_SIZE", 0)
     with pytest.raises(ValueError, match="wrong mass"):
         check_walk_on(linked_blocks(8000, 1e-18))
