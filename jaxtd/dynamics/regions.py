@@ -23,8 +23,10 @@ class Trajectories(eqx.Module):
     def __init__(self, starts: Any, horizon: float) -> None:
         self.starts = real_numpy("starts", starts)
         self.horizon = positive_number("horizon", horizon)
-        if self.starts.ndim != 2:
-            raise ValueError(f"starts has shape {self.starts.shape}, but must be [start, m].")
+        if self.starts.ndim != 2 or not self.starts.size:
+            raise ValueError(
+                f"starts has shape {self.starts.shape}, but must be [start, m], not empty."
+            )
 
 
 class Box(eqx.Module):

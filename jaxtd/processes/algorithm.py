@@ -26,12 +26,11 @@ class Algorithm(Process):
     or else μ. V* is the chain's.
 
     Attributes:
-        chain: the `MRP`.
         steps, trace: n and λ.
         weights: the share of updates that each state gets, or None if on-policy.
     """
 
-    chain: MRP
+    _chain: MRP
     steps: Int[Array, ""]
     trace: Float[Array, ""]
     weights: Float[Array, " n"] | None
@@ -68,10 +67,15 @@ class Algorithm(Process):
             1.0 if reversible else _NOISE,
             dense=filled or isinstance(chain.continuing, np.ndarray),
         )
-        self.chain, self.true_values = chain, chain.true_values
+        self._chain, self.true_values = chain, chain.true_values
         self.steps, self.trace, self.weights = on_device(
             (np.int64(steps), np.float64(trace), weights)
         )
+
+    @property
+    def chain(self) -> MRP:
+        """The `MRP` that it runs on."""
+        return self._chain
 
     def split(self) -> Split:
         return self._split

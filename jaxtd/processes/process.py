@@ -19,15 +19,17 @@ class Process(eqx.Module):
     """A source of A = S + hΩ and V*. `MRP`, `Algorithm` and `RawProcess` are the kinds.
 
     The matrices are NumPy arrays, or SciPy ones if large and sparse. Inside `jit`, use `split`.
-    `chain` is the `MRP` behind it: itself for an `MRP`, and None for a `RawProcess`.
     """
 
     true_values: eqx.AbstractVar[Float[Array, " n"]]
-    chain: eqx.AbstractVar["MRP | None"]
 
     @abc.abstractmethod
     def split(self) -> tuple[Operator, Operator, Float[Array, ""]]:
         """S, Ω and h. The operators share one form and pattern. Ω = 0 where h = 0."""
+
+    @property
+    def chain(self) -> "MRP | None":
+        """The `MRP` behind it: itself for an `MRP`, and None for a `RawProcess`."""
 
     @property
     def matrix(self) -> np.ndarray | scipy.sparse.csr_array:

@@ -33,9 +33,5 @@ class RawProcess(Process):
         rounding = 2 * float(np.finfo(np.float64).eps)
         self._split = split_matrix(entries, rounding, dense=not scipy.sparse.issparse(matrix))
 
-    @property
-    def chain(self) -> None:
-        """None: no chain lies behind it."""
-
     def split(self) -> Split:
         return self._split

@@ -148,6 +148,7 @@ def test_remainder_is_refused_where_it_is_undefined():
     [
         (lambda td: td.field([1, 2, 3]), "length 2"),
         (lambda td: td.field([1, np.nan]), r"theta\[1\] is NaN"),
+        (lambda td: jaxtd.Trajectories(POINTS[:0], 1), "not empty"),
         (lambda td: td.with_h(-1), "negative"),
         (lambda td: td.with_h([1, 2]), "one number"),
         (lambda td: td.flow("skew"), "flow must be"),
