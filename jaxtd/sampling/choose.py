@@ -6,12 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..base.checks import is_traced
-from ..dynamics.flow import Flow
 from ..dynamics.td import TD
 from ..processes.algorithm import Algorithm
 from ..processes.inputs import listed
 from ..processes.mrp import MRP
 from ..processes.splitting import on_device
+from ..simulation.problems import Problem
 from .log import Transitions
 from .sampler import Sampler
 from .sources import Replay, Walk
@@ -19,11 +19,10 @@ from .sources import Replay, Walk
 
 def sampled_chain(td: TD) -> MRP:
     """The chain behind `td`: the one it was made from, or the one that `with_h` stands for."""
-    process = td.process
-    chain = process.chain if isinstance(process, Algorithm) else process
-    if not isinstance(chain, MRP):
+    process, chain = td.process, td.process.chain
+    if chain is None:
         raise TypeError(
-            f"td's process is a {type(chain).__name__}, which has no transitions to sample. Make "
+            f"td's process is a {type(process).__name__}, which has no transitions to sample. Make "
             "it from an MRP, or follow its flow with simulate."
         )
     own = process.irreversibility
@@ -37,14 +36,14 @@ def sampled_chain(td: TD) -> MRP:
     return chain.with_h(td.h)
 
 
-def choose_sampler(td: TD, sampling: str | None, log: Transitions | None) -> Sampler | Flow:
+def choose_sampler(td: TD, sampling: str | None, log: Transitions | None) -> Sampler | Problem:
     """Refuses what it can see is wrong. What tracing hides makes every update NaN instead."""
     if sampling not in (None, "markov", "independent", "mean"):
         raise ValueError(f'sampling must be "markov", "independent" or "mean", not {sampling!r}.')
     if sampling == "mean":
         if log is not None:
             raise ValueError("The mean path follows td's own field, so it takes no log.")
-        return td.flow()
+        return Problem.of(td)
     chain, process = sampled_chain(td), td.process
     lookahead = trace = weights = None
     if isinstance(process, Algorithm):

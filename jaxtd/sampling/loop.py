@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PyTree, UInt32
 
 from ..dynamics.flow import Flow
+from ..simulation.problems import Problem
 from ..solvers.loop import HUGE
 from ..solvers.outcome import Outcome
 from ..values.linear import Tabular
@@ -24,9 +25,9 @@ Update = Callable[[Array, Array, PyTree, PyTree], tuple[PyTree, PyTree, Array]]
 
 
 class Job(eqx.Module):
-    """What the runs of one problem share. A `Flow` for a sampler gives the mean path."""
+    """What the runs of one problem share. A `Problem` for a sampler gives the mean path."""
 
-    sampler: Sampler | Flow
+    sampler: Sampler | Problem
     value: Value
     schedule: Schedule
     saves: Int[Array, " time"]
@@ -55,8 +56,8 @@ class _State(NamedTuple):
 def run_one(job: Job, member: tuple[Int[Array, ""], Float[Array, " m"]]) -> Sampled:
     """The run with the given number, from the given start."""
     number, start = member
-    if isinstance(job.sampler, Flow):
-        parameters, memory, update = start, None, _mean_update(job.sampler)
+    if isinstance(job.sampler, Problem):
+        parameters, memory, update = start, None, _mean_update(job.sampler.flow())
     else:
         seeds = seeds_of(job.key, number)
         parameters, memory, update = _sampled_update(job.sampler, job.value, start, seeds)

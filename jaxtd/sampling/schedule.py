@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from ..base import checks
-from ..base.wrapped import Wrapped
+from ..base.lifted import Lifted
 
 _MOST_STEPS = 10**15
 
@@ -17,28 +17,26 @@ _MOST_STEPS = 10**15
 class Schedule(eqx.Module):
     """α at each step, from one number or a function of the step's count, which starts at 0."""
 
-    rule: Wrapped
+    rule: Lifted | Float[Array | np.ndarray, ""]
 
     def __init__(self, step_size: Any) -> None:
-        if not (callable(step_size) or checks.is_traced(step_size)):
-            step_size = np.asarray(checks.positive_number("step_size", step_size))
-        self.rule = Wrapped(step_size)
-        if shape := jax.eval_shape(Schedule.__call__, self, np.int64(0)).shape:
+        if callable(step_size):
+            complaint = "step_size must be a JAX function of the step's count"
+            self.rule = Lifted(step_size, np.int64(0), complaint)
+        elif checks.is_traced(step_size):
+            self.rule = checks.real_array("step_size", step_size)
+        else:
+            self.rule = np.asarray(checks.positive_number("step_size", step_size))
+        if shape := self.rule.shape:
             raise ValueError(f"step_size must give one number for a step, not shape {shape}.")
 
-    @property
-    def varies(self) -> bool:
-        """Whether it is a function."""
-        return callable(self.rule.unwrap())
-
-    def __call__(self, count: Int[Array, ""]) -> Float[Array, ""]:
-        rule = self.rule.unwrap()
-        return jnp.asarray(rule(count) if self.varies else rule, np.float64)
+    def __call__(self, count: Int[Array, ""]) -> Any:
+        return self.rule(count) if isinstance(self.rule, Lifted) else self.rule
 
     def times(self, saves: Int[np.ndarray, " time"]) -> Float[Array, " time"]:
         """α₀ + … + αₖ₋₁ for each k in `saves`. Refuses an α that is negative or not finite."""
-        if not self.varies:
-            return jax.device_put(self.rule.unwrap() * saves)
+        if not isinstance(self.rule, Lifted):
+            return jax.device_put(saves * self.rule)
         times, bad = _accumulate(self, saves)
         if not checks.is_traced(bad) and int(bad) >= 0:
             raise ValueError(

@@ -58,11 +58,14 @@ class Walk(Source):
         """With no `origin`, an episodic chain begins an episode, and another starts from μ."""
         moves = chain.moves
         numpy: Any = jnp if is_traced(chain) else np
-        self.moves = Table(moves.probability, moves.source, moves.size)
+        # Impossible moves fill the list to a power of two, so that chains share compiled code.
+        extra = 0, (1 << (len(moves.source) - 1).bit_length()) - len(moves.source)
         columns = moves.source, chain.move_rewards, moves.target, moves.ends, moves.probability
-        state, reward, target, ends, probability = (
-            numpy.asarray(column)[numpy.asarray(self.moves.order)] for column in columns
-        )
+        columns = [numpy.pad(numpy.asarray(column), extra) for column in columns]
+        self.moves = Table(columns[-1], columns[0], moves.size)
+        order = numpy.asarray(self.moves.order)
+        state, reward, target, ends, probability = (column[order] for column in columns)
+        state, target = state.astype(np.int32), target.astype(np.int32)
         discount = numpy.where(ends, 0, chain.discount)
         self.rows = on_device(Transition(state, reward, discount, target, ~ends))
         episodic = numpy.any(ends & (probability > 0))
