@@ -19,7 +19,7 @@ from ..dynamics.flow import Flow
 from ..dynamics.images import shifts_at
 from ..dynamics.td import TD
 from ..simulation.blocks import layout
-from ..simulation.problems import checked_times
+from ..simulation.problems import checked_starts, checked_times
 from ..simulation.run import tally
 from ..solvers.explicit import UnrolledTsit5
 from ..solvers.loop import RUNNING, Position, integrate
@@ -72,7 +72,7 @@ def characteristic_transform(
     Args:
         starts, ts, max_steps, progress: as in `simulate`.
         initial: T at the starts, as an array or as a function of θ. By default 0.
-        tolerance: the relative and absolute error of each step, in θ and in T/h.
+        tolerance: the error of each step in θ and T/h, relative to the largest entry of θ.
     """
     if not isinstance(td, TD):
         raise TypeError(f"td must be a TD, not {type(td).__name__}.")
@@ -81,10 +81,9 @@ def characteristic_transform(
             "T's equation needs two continuous derivatives of the value function, and this one "
             f"has {td.value.smoothness}. Use a smooth activation, such as jax.nn.tanh."
         )
-    starts, ts, size = td.value.checked("starts", starts), checked_times(ts), td.value.size
-    if starts.ndim > 2 or starts.size == 0:
-        raise ValueError(f"starts has shape {starts.shape}, but must be [start, m] and not empty.")
-    starts = starts.reshape(-1, size)
+    starts, ts, size = checked_starts(td, (), starts)[0], checked_times(ts), td.value.size
+    if not len(starts):
+        raise ValueError("starts is empty: it needs at least one θ.")
     settings = checks.positive_number("tolerance", tolerance), checks.count("max_steps", max_steps)
     require_memory("The result", 16 * starts.size * len(ts), "Save fewer times or starts.")
     if callable(initial):
@@ -94,11 +93,20 @@ def characteristic_transform(
         raise ValueError(f"initial has shape {initial.shape}, but starts has {starts.shape}.")
 
     shared = *parts(td), td.h, ts, *settings
-    members = starts, jnp.broadcast_to(initial, starts.shape)
+    numpy: Any = jnp if checks.is_traced(initial) else np
+    members = starts, numpy.broadcast_to(numpy.asarray(initial), starts.shape)
     lanes = 32 if size * td.value.state_count <= 512 else 1
     cut = layout((shared, members), len(starts), lanes, 8 * size * (6 * len(ts) + 80))
     solved = cut.run(functools.partial(cut.apply, _solve, shared), members, "Solving", progress)
     return Characteristics(*jax.device_put(solved))
+
+
+class _ScaledByTheta(diffrax.PIDController):
+    """Judges errors against θ's largest entry, as no absolute level suits all rewards."""
+
+    def adapt_step_size(self, t0: Any, t1: Any, y0: Any, y1: Any, *rest: Any) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
+        y0, y1 = (jnp.maximum(jnp.abs(y), jnp.abs(y[: y.size // 2]).max()) for y in (y0, y1))
+        return super().adapt_step_size(t0, t1, y0, y1, *rest)
 
 
 def _solve(shared: tuple[Any, ...], member: tuple[Array, Array]) -> tuple[Array, Array, Array]:
@@ -107,7 +115,7 @@ def _solve(shared: tuple[Any, ...], member: tuple[Array, Array]) -> tuple[Array,
     state = jnp.concatenate([member[0], member[1] / unit])
     start = Position(jnp.zeros(()), state, jnp.int32(0), jnp.int32(RUNNING))
     term = diffrax.ODETerm(jax.tree_util.Partial(_field, descent, skew, h / unit))
-    controller = diffrax.PIDController(tolerance, tolerance)
+    controller = _ScaledByTheta(tolerance, tolerance * jnp.abs(member[0]).max().clip(1e-280, 1))
     states, end = integrate(term, UnrolledTsit5(), controller, start, ts, None, max_steps)
     theta, shift = jnp.split(states, 2, axis=-1)
     return theta, unit * shift, end.outcome

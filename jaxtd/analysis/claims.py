@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from ..base.checks import real_numpy
+from ..values.value import fitting
 
 _RELATIONS = {"<": operator.lt, "≤": operator.le, ">": operator.gt, "≥": operator.ge}
 
@@ -66,6 +67,7 @@ class Claim(eqx.Module):
         facts: named numbers of the problem that are true whether or not it applies.
         curve: times -> the bound on `quantity` at each, NaN where nothing is promised.
         observe: θ [..., time, m] -> `quantity` [..., time].
+        size: m, if there is an `observe`.
         clock: whether those times are the flow's `"time"` or a count of `"step"`s.
         sense: the bound holds for `"each"` run, for the `"mean"` over runs, or as a `"liminf"`.
     """
@@ -78,6 +80,7 @@ class Claim(eqx.Module):
     facts: dict[str, Any]
     curve: Callable[[np.ndarray], Any] | None
     observe: Callable[[np.ndarray], Any] | None
+    size: int | None
     clock: Literal["time", "step"]
     sense: Literal["each", "mean", "liminf"]
 
@@ -92,6 +95,7 @@ class Claim(eqx.Module):
         facts: Mapping[str, Any] | None = None,
         curve: Callable[[np.ndarray], Any] | None = None,
         observe: Callable[[np.ndarray], Any] | None = None,
+        size: int | None = None,
         clock: Literal["time", "step"] = "time",
         sense: Literal["each", "mean", "liminf"] = "each",
     ) -> None:
@@ -100,7 +104,8 @@ class Claim(eqx.Module):
         self.bound = float(bound) if applies and bound is not None else None
         self.results = dict(results or {}) if applies else {}
         self.curve = curve if applies else None
-        self.facts, self.observe, self.clock, self.sense = dict(facts or {}), observe, clock, sense
+        self.facts, self.observe, self.size = dict(facts or {}), observe, size
+        self.clock, self.sense = clock, sense
 
     @property
     def applies(self) -> bool:
@@ -130,14 +135,17 @@ class Claim(eqx.Module):
         if self.curve is None:
             raise ValueError(f"{self.name} bounds nothing along a run: see its results.")
         times = real_numpy("times", times)
-        return np.broadcast_to(np.asarray(self.curve(times), float), times.shape)
+        return np.where(times < 0, np.nan, np.asarray(self.curve(np.maximum(times, 0)), float))
 
     def measure(self, theta: Any) -> Float[np.ndarray, "*start time"]:
         """`quantity` along trajectories θ [..., time, m]. It is NaN where θ is."""
         if self.observe is None:
             self._require_applies()
             raise ValueError(f"{self.name} measures nothing along a run: see its results.")
-        return np.asarray(self.observe(np.asarray(theta, float)))
+        theta = np.asarray(theta, float)
+        if self.size is not None:
+            fitting("theta", theta, self.size)
+        return np.reshape(self.observe(np.atleast_2d(theta)), theta.shape[:-1])
 
     def _require_applies(self) -> None:
         if self.failed:
@@ -160,6 +168,11 @@ class Claim(eqx.Module):
 def all_met(assumptions: Iterable[Assumption]) -> bool:
     """Whether a calculator may go on to numbers that exist only under these assumptions."""
     return all(assumption.met for assumption in assumptions)
+
+
+def holds(statement: str, truth: object) -> Assumption:
+    """An assumption that is simply true or false."""
+    return Assumption(statement, bool(truth), "≥", 1)
 
 
 def _short(value: Any) -> str:

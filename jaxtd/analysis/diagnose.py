@@ -12,8 +12,9 @@ from ..dynamics.td import TD
 from .diagnosis import Diagnosis, Verdict
 from .equilibria import Equilibria, brief, linear_equilibria, require_concrete, search
 from .extent import Extent, extent_of, given_points
+from .graded import solve
 from .invertibility import stretching
-from .linear import EXACT, affine_solution, is_linear, linear_parts, rounding_level
+from .linear import EXACT, affine_solution, is_linear, linear_parts
 from .local import batch_size, local
 from .resonances import Resonance, affordable_degree, resonances
 from .spiralling import complex_onset
@@ -85,14 +86,12 @@ def _at_a_glance(td: TD) -> Diagnosis | None:
 def _linear(td: TD, extent: Extent) -> Diagnosis:
     parts, h = linear_parts(td), float(td.h)
     solution, points = affine_solution(parts, h), linear_equilibria(parts, h, extent, "gradient")
-    values, basis = np.linalg.eigh(parts.symmetric)
-    across = basis[:, np.abs(values) > rounding_level(values)]
 
     def linearised(points: np.ndarray, hs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return 0 * points, -(parts.symmetric + hs[:, None, None] * parts.skew)
 
     onset = np.full(len(points), np.nan)
-    if len(values) <= _MAX_FOLLOWED:
+    if td.value.size <= _MAX_FOLLOWED:
         onset = complex_onset(linearised, points.theta, extent.size)
     common = points, solution.obstructions, 1, onset
     if not solution.obstructions:
@@ -103,7 +102,8 @@ def _linear(td: TD, extent: Extent) -> Diagnosis:
     if points.inside.any():
         return Diagnosis("obstructed", _blocked(worst), *common)
     fact = f"No affine T exists, since 𝒜 excites {worst!r}"
-    if len(points) and not extent.avoids(worst.theta, across):
+    free = solve(parts.symmetric, parts.symmetric_drive).free
+    if len(points) and not extent.avoids(worst.theta, free):
         return Diagnosis(
             "undetermined", f"{fact}, and the region may hold an equilibrium.", *common
         )
@@ -189,11 +189,14 @@ def _with_affine(
 
 def _with_candidate(found: Diagnosis, td: TD, transform: Field, extent: Extent) -> Diagnosis:
     points = extent.points[: max(8, 2**20 // td.value.size**2)]
+    room = len(points) + (1 if is_linear(td) else batch_size(td))  # for any number of equilibria
     if found.equilibria is not None:  # A T that is singular only there would escape the samples.
         points = np.vstack([points, found.equilibria.theta[found.equilibria.inside]])
-    missed, skew = (np.linalg.norm(f) for f in (td.residual(transform, points), td.skew(points)))
+    padded, given = np.resize(points, (room, td.value.size)), slice(len(points))
+    fields = td.residual(transform, padded), td.skew(padded)
+    missed, skew = (np.linalg.norm(np.asarray(field)[given]) for field in fields)
     residual = float(missed / skew) if skew else np.inf if missed else 0.0
-    smallest, _, orientation = stretching(transform, points)
+    smallest, _, orientation = (part[given] for part in stretching(transform, padded))
     folded = ~(smallest > _SINGULAR) | ((orientation < 0) & (orientation > 0).any())
     changes: dict[str, Any] = {"residual": residual, "folds": points[folded], "singular_h": None}
     if found.verdict == "undetermined" and td.value.smoothness >= 2 and residual <= EXACT:

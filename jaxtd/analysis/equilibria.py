@@ -9,7 +9,8 @@ from jaxtyping import Bool, Complex, Float, PRNGKeyArray
 from ..base.checks import is_traced
 from ..dynamics.td import TD, checked_flow
 from .extent import Extent, extent_of
-from .linear import EXACT, LinearParts, is_linear, linear_parts, rounding_level
+from .graded import eigenvalues, rounding_level, solve
+from .linear import LinearParts, is_linear, linear_parts
 from .local import batch_size, local
 from .roots import finite, settle
 
@@ -94,14 +95,14 @@ def require_concrete(td: TD) -> None:
 def linear_equilibria(parts: LinearParts, h: float, extent: Extent, flow: str) -> Equilibria:
     """The solution of ΦᵀAΦθ = ΦᵀAV*, or the shortest if there are many."""
     matrix, drive = parts.flow(h if flow == "td" else 0)
-    left, values, right = np.linalg.svd(matrix)
-    kept = values > rounding_level(values)
-    theta = (drive @ left[:, kept] / values[kept]) @ right[kept]
-    inside = extent.meets(theta, right[kept].T)
-    solved = np.linalg.norm(drive @ left[:, ~kept]) <= EXACT**0.5 * np.linalg.norm(drive)
-    count = int(solved and (inside or extent.box is None))
-    each = (np.array([part])[:count] for part in (theta, -matrix, kept.all(), inside))
-    return _classified(flow, *each, complete=bool(kept.all() or not count))
+    (theta, free, exists), spectrum = solve(matrix, drive), eigenvalues(-matrix)
+    inside, isolated = extent.meets(theta, free), not free.size
+    level = np.minimum(rounding_level(spectrum), 1e-6 * np.abs(spectrum))
+    level[np.argsort(np.abs(spectrum))[: free.shape[1]]] = np.inf
+    count = int(exists and (inside or extent.box is None))
+    points, spectra, *flags = (np.array([x])[:count] for x in (theta, spectrum, isolated, inside))
+    words = (_stability(spectrum, level),) * count
+    return Equilibria(flow, points, spectra, words, flags[0], flags[1], isolated or not count)
 
 
 def search(td: TD, extent: Extent, flow: str) -> Equilibria:
@@ -130,7 +131,13 @@ def search(td: TD, extent: Extent, flow: str) -> Equilibria:
     order = order[inside[order] | (extent.box is None)]
     points, jacobian = points[chosen][order], jacobian[chosen][order]
     isolated = _simple(td, h, points, jacobian, size)
-    return _classified(flow, points, jacobian, isolated, inside[order], complete=False)
+    spectra = np.sort_complex(np.linalg.eigvals(jacobian))
+    levels = (
+        rounding_level(sizes) if simple else max(_SINGULAR * sizes.max(), sizes.min())
+        for sizes, simple in zip(np.abs(spectra), isolated, strict=True)
+    )
+    words = tuple(map(_stability, spectra, levels))
+    return Equilibria(flow, points, spectra, words, isolated, inside[order], complete=False)
 
 
 def at_rest(td: TD, h: float, points: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:
@@ -169,23 +176,8 @@ def _simple(td: TD, h: float, points: np.ndarray, jacobian: np.ndarray, size: fl
     return values[:, -1] > np.maximum(_SINGULAR * values[:, 0], 20 * np.abs(change))
 
 
-def _classified(
-    flow: str,
-    theta: np.ndarray,
-    jacobian: np.ndarray,
-    isolated: np.ndarray,
-    inside: np.ndarray,
-    complete: bool,
-) -> Equilibria:
-    spectra = np.sort_complex(np.linalg.eigvals(jacobian))
-    words = tuple(_stability(*pair) for pair in zip(spectra, isolated, strict=True))
-    return Equilibria(flow, theta, spectra, words, isolated, inside, complete)
-
-
-def _stability(spectrum: np.ndarray, isolated: bool) -> str:
-    level = rounding_level(spectrum)
-    if not isolated:
-        level = max(_SINGULAR * np.abs(spectrum).max(), np.abs(spectrum).min())
+def _stability(spectrum: np.ndarray, level: np.ndarray | float) -> str:
+    """Real parts within `level` of 0 count as 0."""
     growing, decaying = np.real(spectrum) > level, np.real(spectrum) < -level
     if growing.any():
         return "saddle" if decaying.any() else "unstable"

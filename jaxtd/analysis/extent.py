@@ -5,9 +5,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import scipy.optimize
-from jaxtyping import Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 from scipy.spatial.distance import cdist
 
+from ..base.lapack import map_rows
+from ..base.lifted import Lifted
+from ..base.randomness import generator
 from ..dynamics.regions import Box, Trajectories, judged_times
 from ..dynamics.td import TD
 from ..simulation.simulate import simulate
@@ -29,31 +32,29 @@ class Extent(NamedTuple):
         """A length that is typical of the region."""
         return float(np.linalg.norm(np.ptp(self.points, axis=0)) or np.abs(self.points).max() or 1)
 
-    def meets(self, theta: Float[np.ndarray, " m"], across: np.ndarray | None = None) -> bool:
-        """Whether it holds θ, or any point that agrees with θ along the columns of `across`."""
-        across = np.eye(len(theta)) if across is None else across
-        target, near = theta @ across, _TOUCHING * self.size
-        if target.size == 0:
+    def meets(self, theta: Float[np.ndarray, " m"], free: np.ndarray | None = None) -> bool:
+        """Whether it holds θ, or any point reached from θ along the orthonormal columns `free`."""
+        free = np.zeros((len(theta), 0)) if free is None else free
+        if free.shape[1] == len(theta):
             return True
         if self.box is not None:
-            fit = scipy.optimize.lsq_linear(across.T, target, self.box, method="bvls")
-            near = _TOUCHING * np.min(self.box[1] - self.box[0]) + 1e-13 * np.linalg.norm(theta)
-            return bool(np.linalg.norm(fit.fun) <= near)
-        if np.linalg.norm(self.points @ across - target, axis=1).min() <= near:
+            return _crosses(self.box, theta, free)
+        across, near = _complement(free), _TOUCHING * self.size
+        if np.linalg.norm((self.points - theta) @ across, axis=1).min() <= near:
             return True
-        return _surrounds_origin(self.cloud @ across - target, near)
+        return _surrounds_origin((self.cloud - theta) @ across, near)
 
-    def avoids(self, theta: Float[np.ndarray, " m"], across: np.ndarray) -> bool:
+    def avoids(self, theta: Float[np.ndarray, " m"], free: np.ndarray) -> bool:
         """Whether it clearly misses those points: not even its convex hull holds one."""
-        if self.meets(theta, across):
+        if self.meets(theta, free):
             return False
-        points = np.vstack([self.points, self.cloud])
-        return self.box is not None or not _hull_holds_origin((points - theta) @ across)
+        points = np.vstack([self.points, self.cloud]) - theta
+        return self.box is not None or not _hull_holds_origin(points @ _complement(free))
 
 
 def extent_of(td: TD, region: Any, key: PRNGKeyArray | None) -> Extent:
     """Sample a `Box`, `Trajectories`, an array of points [..., m] or a sampler `key -> θ`."""
-    random = generator(key)
+    random = np.random.default_rng(0) if key is None else generator(key)
     if isinstance(region, Box):
         low, high = region.bounds(td.value.size)
         points = random.uniform(low, high, (_POINTS, len(low)))
@@ -61,8 +62,9 @@ def extent_of(td: TD, region: Any, key: PRNGKeyArray | None) -> Extent:
     cloud = given_points(td, region, key)
     points = cloud[random.permutation(len(cloud))[:_POINTS]]
     if isinstance(region, Trajectories):
-        ts = judged_times(region.horizon)
-        paths = np.asarray(simulate(td, points[:_FOLLOWED], ts).theta).reshape(-1, td.value.size)
+        ts, atol = judged_times(region.horizon), 1e-10 * min(np.abs(cloud).max() or 1, 1)
+        run = simulate(td, points[:_FOLLOWED], ts, atol=atol)
+        paths = np.asarray(run.theta).reshape(-1, td.value.size)
         points = random.permutation(paths[np.isfinite(paths).all(axis=1)])
     return Extent(points, cloud, None)
 
@@ -74,17 +76,32 @@ def given_points(td: TD, region: Any, key: PRNGKeyArray | None) -> Float[np.ndar
     if isinstance(region, Trajectories):
         region = region.starts
     elif callable(region):
-        keys = jax.random.split(jax.random.key(0) if key is None else key, _POINTS)
-        region = jax.vmap(region)(keys)
+        key = jax.random.key(0) if key is None else key
+        region = _drawn(Lifted(region, key, "region must be a JAX function of one key"), key)
     points = np.asarray(td.value.checked("region", region)).reshape(-1, td.value.size)
     if not len(points):
         raise ValueError("region is empty: it needs at least one point.")
     return points
 
 
-def generator(key: PRNGKeyArray | None) -> np.random.Generator:
-    """NumPy's generator seeded by `key`, since JAX's would compile for each shape."""
-    return np.random.default_rng(0 if key is None else np.asarray(jax.random.key_data(key)))
+@jax.jit
+def _drawn(sampler: Lifted, key: PRNGKeyArray) -> Float[Array, "point m"]:
+    return map_rows(sampler, jax.random.split(key, _POINTS))
+
+
+def _complement(free: np.ndarray) -> np.ndarray:
+    return np.linalg.qr(free, "complete")[0][:, free.shape[1] :]
+
+
+def _crosses(box: tuple[np.ndarray, np.ndarray], theta: np.ndarray, free: np.ndarray) -> bool:
+    width = np.min(box[1] - box[0])
+    near = _TOUCHING * width + 1e-13 * np.abs(theta).max()
+    low, high = (box[0] - near - theta) / width, (box[1] + near - theta) / width
+    if (inside := bool(np.all((low <= 0) & (high >= 0)))) or not free.size:
+        return inside
+    within = scipy.optimize.LinearConstraint(free, low, high)
+    anywhere = scipy.optimize.Bounds()
+    return scipy.optimize.milp(np.zeros(free.shape[1]), bounds=anywhere, constraints=within).success
 
 
 def _surrounds_origin(cloud: Float[np.ndarray, "point m"], near: float) -> bool:

@@ -8,11 +8,11 @@ from scipy.sparse import csr_array
 
 from ..dynamics.td import TD
 from ..values.linear import Linear, Tabular
+from .graded import EPSILON, rounding_level, solve, symmetric_spectrum
 from .resonances import Resonance
 
 MAX_SIZE = 4096
 EXACT = 1e-10  # a relative difference that counts as none
-_EPSILON = float(np.finfo(np.float64).eps)
 
 
 class LinearParts(NamedTuple):
@@ -32,14 +32,12 @@ class AffineSolution(NamedTuple):
     """T/h = matrix·θ + offset, which solves the PDE if nothing is in `obstructions`.
 
     Attributes:
-        eigenvalues: those of M, rising.
         obstructions: one for each eigenspace of M in which W does not vanish, largest first.
         residual: the size of what is left of equations (20) and (21), relative to their right side.
     """
 
     matrix: Float[np.ndarray, "m m"]
     offset: Float[np.ndarray, " m"]
-    eigenvalues: Float[np.ndarray, " m"]
     obstructions: tuple[Resonance, ...]
     residual: float
 
@@ -68,7 +66,7 @@ def linear_parts(td: TD) -> LinearParts:
     if isinstance(td.value, Linear):
         features = np.asarray(td.value.features)
         drives = features.T @ (symmetric @ target), features.T @ (skew @ target)
-        rounding = 8 * _EPSILON * np.abs(features).T @ (abs(skew) @ np.abs(features))
+        rounding = 8 * EPSILON * np.abs(features).T @ (abs(skew) @ np.abs(features))
         symmetric, skew = features.T @ (symmetric @ features), features.T @ (skew @ features)
         skew = np.where(np.abs(skew - skew.T) > 2 * rounding, skew, 0)
     else:
@@ -77,48 +75,43 @@ def linear_parts(td: TD) -> LinearParts:
     return LinearParts((symmetric + symmetric.T) / 2, (skew - skew.T) / 2, *drives)
 
 
-def rounding_level(spectrum: np.ndarray) -> float:
-    """Below this, an eigenvalue or singular value can't be told from 0."""
-    return 16 * _EPSILON * len(spectrum) ** 0.5 * float(np.abs(spectrum).max())
-
-
 def affine_solution(parts: LinearParts, h: float) -> AffineSolution:
     """Solve MK₁ − K₁M = W and MK₂ = −K₁b − c in M's eigenbasis, with the least ‖K₁‖.
 
     What W holds inside an eigenspace stays as the residual W(θ − z*), zero at the minimiser z*.
     `h` only scales the sizes of the obstructions.
     """
-    values, basis = np.linalg.eigh(parts.symmetric)
-    skew = basis.T @ parts.skew @ basis
-    drive, skew_drive = parts.symmetric_drive @ basis, parts.skew_drive @ basis
-    noise = rounding_level(values)
-    apart = np.diff(values) > noise + EXACT * np.abs(values[1:])
+    spectrum = values, basis, noise = symmetric_spectrum(parts.symmetric)
+    skew, drive = basis.T @ parts.skew @ basis, parts.symmetric_drive @ basis
+    apart = np.diff(values) > np.maximum(noise[1:], noise[:-1]) + EXACT * np.abs(values[1:])
     space = np.r_[0, np.cumsum(apart)]
-    null = np.isin(space, space[np.abs(values) <= noise])
+    null = np.isin(space, space[spectrum.null])
     together = space[:, None] == space
     matrix = np.divide(skew, values[:, None] - values, out=np.zeros_like(skew), where=~together)
-    inverse = np.divide(1, values, out=np.zeros_like(values), where=~null)
-    minimiser = inverse * drive
-    needed = (skew * together) @ minimiser - matrix @ drive - skew_drive
+    # With K₁b = MK₁z* − Wz*, the second equation reads M(K₂ + K₁z*) = Wz* − c.
+    theta = solve(parts.symmetric, parts.symmetric_drive).theta
+    push, minimiser = parts.skew @ theta - parts.skew_drive, theta @ basis
+    offset = solve(parts.symmetric, push).theta - basis @ (matrix @ minimiser * ~null)
+    needed = push @ basis
 
-    found, theta, reach = [], basis @ minimiser, np.linalg.norm(minimiser)
+    found, reach = [], np.linalg.norm(theta)
     for label in np.flatnonzero(np.bincount(space) > 1):
         inside = np.flatnonzero(space == label)
         size = np.linalg.norm(skew[np.ix_(inside, inside)], 2)
         if size > EXACT * np.linalg.norm(skew):
             value = float(np.mean(values[inside] * ~null[inside]))
             found.append(Resonance(theta, 1, value, h * float(size), True, len(inside)))
-    stuck = np.linalg.norm(needed[null])
-    scale = np.linalg.norm(skew_drive) + np.linalg.norm(skew) * reach
-    if stuck > EXACT * scale + noise * reach * (1 + np.linalg.norm(matrix)):
-        if np.linalg.norm(drive[null]) > noise * reach:
+    stuck, rounding = np.linalg.norm(needed[null]), rounding_level(values) * reach
+    scale = np.linalg.norm(parts.skew_drive) + np.linalg.norm(skew) * reach
+    if stuck > EXACT * scale + rounding * (1 + np.linalg.norm(matrix)):
+        if np.linalg.norm(drive[null]) > rounding:
             # 𝒮 has a constant part in M's null space, through which K₁ supplies what K₂ can't.
             matrix += np.outer(needed * null, drive * null) / np.sum(drive[null] ** 2)
         else:
             found.append(Resonance(theta, 0, 0.0, h * float(stuck), True, int(null.sum())))
     found.sort(key=lambda resonance: -resonance.size)
-    matrix, offset = basis @ matrix @ basis.T, basis @ (inverse * needed)
-    return AffineSolution(matrix, offset, values, tuple(found), _residual(parts, matrix, offset))
+    matrix = basis @ matrix @ basis.T
+    return AffineSolution(matrix, offset, tuple(found), _residual(parts, matrix, offset))
 
 
 def _residual(parts: LinearParts, matrix: np.ndarray, offset: np.ndarray) -> float:

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
+from ..base.lapack import map_rows
 from ..dynamics.flow import Flow
 from ..dynamics.td import TD
 
@@ -49,5 +50,5 @@ def _local(descent: Flow, skew: Flow, points: Float[Array, "point m"]) -> tuple[
         values = descent.value(theta) - descent.true_values, -descent(theta), skew(theta)
         return values, values
 
-    jacobians, values = jax.vmap(jax.jacfwd(fields, has_aux=True))(points)
+    jacobians, values = map_rows(jax.jacfwd(fields, has_aux=True), points)
     return *values, *jacobians

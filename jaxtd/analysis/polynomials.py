@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from ..base.lapack import map_rows
 from ..dynamics.flow import Flow
 
 
@@ -71,10 +72,10 @@ def _interpolation(size: int, degree: int) -> tuple[np.ndarray, list[np.ndarray]
 def _along(
     field: Flow, theta: Array, directions: Array, degree: int
 ) -> Float[Array, "direction order m"]:
-    def derivatives(distance: Any, order: int) -> list[Array]:
+    def derivatives(direction: Array, distance: Any, order: int) -> list[Array]:
         if order == 0:
-            return [jax.vmap(field)(theta + distance * directions)]
-        lower, slopes = jax.jvp(lambda s: derivatives(s, order - 1), (distance,), (1.0,))
+            return [field(theta + distance * direction)]
+        lower, slopes = jax.jvp(lambda s: derivatives(direction, s, order - 1), (distance,), (1.0,))
         return [*lower, slopes[-1]]
 
-    return jnp.stack(derivatives(0.0, degree), axis=1)
+    return map_rows(lambda direction: jnp.stack(derivatives(direction, 0.0, degree)), directions)

@@ -68,7 +68,8 @@ def resonances(td: TD, points: Float[np.ndarray, "point m"], degree: int) -> lis
     ):
         gradient = -taylor(descent, theta, basis, top + 1)
         gradient[: len(theta) + 1] = np.vstack([np.zeros_like(theta), np.diag(spectrum)])
-        target = h * taylor(skew, theta, basis, top).ravel()
+        # The spare degree lets both fields use one compiled function.
+        target = h * taylor(skew, theta, basis, top + 1)[: np.sum(degrees <= top)].ravel()
         if np.isfinite(gradient).all() and np.isfinite(target).all():
             matrix = bracket_matrix(gradient, top)
             found += _leftovers(theta, spectrum, matrix, target, top, h * np.sum(slope**2))

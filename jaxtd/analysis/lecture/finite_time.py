@@ -11,9 +11,9 @@ from ...dynamics.td import TD
 from ...processes.mrp import MRP
 from ...sampling.choose import sampled_chain
 from ...values.linear import Linear
-from ..claims import Assumption, Claim, all_met
+from ..claims import Assumption, Claim, all_met, holds
 from .mixing import mixing_constants, mixing_time
-from .setting import LinearTD, OnPolicy, checked_start, holds, linear_td
+from .setting import LinearTD, OnPolicy, checked_start, linear_td
 
 
 class _Part(NamedTuple):
@@ -62,7 +62,7 @@ def finite_time_bound(
         return Claim(name, assumptions)
 
     policy, linear = found
-    facts: dict[str, Any] = {"omega": linear.spectrum[0], "fixed_point": linear.fixed_point}
+    facts: dict[str, Any] = {"omega": linear.omega, "fixed_point": linear.fixed_point}
     assumptions += [linear.short, linear.full_rank]
     assumptions.append(Assumption("the returns take one step", policy.steps, "≤", 1))
     if not markov:
@@ -100,6 +100,7 @@ def finite_time_bound(
         facts=facts,
         curve=part.curve,
         observe=linear.value_error if part.averaged else linear.squared_distance,
+        size=td.value.size,
         clock="step",
         sense="mean",
     )

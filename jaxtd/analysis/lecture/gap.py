@@ -11,9 +11,9 @@ from ...dynamics.images import transformed
 from ...dynamics.td import TD
 from ...sampling.sample import sample
 from ...simulation.simulate import simulate
-from ..claims import Assumption, Claim, all_met
+from ..claims import Assumption, Claim, all_met, holds
 from ..equilibria import require_concrete
-from .setting import checked_start, holds
+from .setting import checked_start
 
 _SAVES = 20
 
@@ -63,19 +63,23 @@ def sampling_gap(
         sample(td, starts, steps, size, key=key, sampling=sampling, save=_SAVES)
         for steps, size in zip(counts, sizes, strict=True)
     ]
-    flow, failures = simulate(td, theta, ts), np.sum([~np.asarray(run.ok) for run in sampled])
+    paths = [np.asarray(run.theta) for run in sampled]
+    atol = 1e-10 * min(np.nan_to_num(np.abs(paths[0])).max() or 1, 1)  # θ may be tiny.
+    exact = np.asarray(simulate(td, theta, ts, atol=atol).theta)
+    failures = np.isnan(paths).any(axis=(2, 3)).sum()
     name = "Sampled TD against its flow"
     assumptions = [
-        holds("the flow reaches the horizon", np.all(np.asarray(flow.ok))),
+        holds("the flow reaches the horizon", np.isfinite(exact).all()),
         Assumption("no sampled run fails", failures, "≤", 0, estimated=True),
     ]
     if not all_met(assumptions):
         return Claim(name, assumptions)
 
-    paths, exact = [np.asarray(run.theta) for run in sampled], np.asarray(flow.theta)
     views = {"": (paths, exact)}
     if transform is not None:
-        *images, image = (np.asarray(transformed(transform, x)) for x in (*paths, exact))
+        # The flow is repeated to the shape of the runs, which saves compiling T again.
+        together = *paths, np.broadcast_to(exact, paths[0].shape)
+        *images, image = (np.asarray(transformed(transform, x)) for x in together)
         assumptions.append(
             holds("T is finite", all(np.isfinite(x).all() for x in (*images, image)))
         )
@@ -86,7 +90,7 @@ def sampling_gap(
         fit = np.polyfit(np.log(sizes), np.log(gaps), 1)[0] if gaps.all() else np.nan
         results[f"{prefix}exponent"] = fit
         if transform is not None:
-            descent = np.asarray(simulate(td, exact[0, 0], ts, flow="gradient").theta)
+            descent = np.asarray(simulate(td, exact[0, 0], ts, flow="gradient", atol=atol).theta)
             means = [_gap(path.mean(axis=0, keepdims=True), descent) for path in paths]
             results[f"{prefix}from_gradient"] = np.array(means)
     bound = np.max(results.get("gaps", np.nan) / np.sqrt(sizes))

@@ -8,17 +8,20 @@ from jaxtyping import Array
 from scipy.sparse import csr_array
 
 from ...base.checks import count
+from ...base.lapack import map_rows
+from ...base.machine import require_memory
 from ...dynamics.td import TD
 from ...processes.process import Process
 from ...values.value import Value
 from ..claims import Assumption, Claim, all_met
 from ..equilibria import require_concrete
-from ..linear import is_linear, rounding_level
+from ..graded import rounding_level, symmetric_spectrum
+from ..linear import is_linear
+from ..paper.kernel import along_points
 from ..paper.setting import definite
 from .setting import on_policy
 
 MAX_STATES = 2048
-_POINTS_AT_ONCE = 16
 
 
 def reversibility_coefficient(problem: TD | Process) -> float:
@@ -53,17 +56,17 @@ def conditioning_test(td: TD, theta: Any) -> Claim:
     assumptions = [definite(td), enough]
     if not all_met(assumptions):
         return Claim(name, assumptions, facts=facts)
-    lowest, highest = np.asarray(_kernel_extremes(td.value, support, points)).T
+    lowest, highest = along_points(td, points, support)[0].T[[-1, 0]]
     with np.errstate(divide="ignore", invalid="ignore"):
         condition = np.where(lowest > 1e-28 * highest, highest / lowest, np.inf)
     facts["condition"] = condition.reshape(np.shape(theta)[:-1])
     statement, estimated = "K's condition number is below ρ", not is_linear(td)
     assumptions.append(Assumption(statement, condition.max(), "<", facts["rho"], estimated))
-    rate = 2 * max(np.linalg.eigvalsh(symmetric)[0], 0) * np.min(lowest - highest / facts["rho"])
+    least = max(symmetric_spectrum(symmetric).values[0], 0)
+    rate = 2 * least * np.min(lowest - highest / facts["rho"])
 
     def observe(theta: np.ndarray) -> np.ndarray:
-        error = (_values(td, theta) - np.asarray(td.process.true_values))[..., support]
-        energy = np.sum(error @ symmetric * error, axis=-1)
+        energy = along_points(td, theta, None)[2]
         return energy / np.where(energy[..., :1] == 0, np.inf, energy[..., :1])
 
     return Claim(
@@ -74,6 +77,7 @@ def conditioning_test(td: TD, theta: Any) -> Claim:
         facts=facts,
         curve=lambda ts: np.exp(-rate * ts),
         observe=observe,
+        size=td.value.size,
     )
 
 
@@ -96,12 +100,13 @@ def homogeneous_bound(td: TD, theta: Any, *, linear: int = 0) -> Claim:
     degree, rest = 1.0, points * (np.arange(td.value.size) >= linear)
     features = np.zeros((td.value.state_count, 0))
     if linear:
-        features = np.asarray(_jacobian(td.value, points[0]))[:, :linear]
+        require_memory("Φ", 8 * linear * (td.value.state_count + td.value.size), "Lower linear.")
+        features = _slopes(td, points[0], np.eye(linear, td.value.size))[1].T
         whole, parts = _values(td, points), points[:, :linear] @ features.T + _values(td, rest)
         defect = np.abs(whole - parts).max() / (np.abs(whole).max() or 1)
         assumptions.append(Assumption("V is Φθ₁ + f(θ₂)", defect, "≤", 1e-9, not is_linear(td)))
     if not is_linear(td):
-        values, slopes = map(np.asarray, _along_rays(td.value, rest))
+        values, slopes = _slopes(td, rest, rest)
         with np.errstate(divide="ignore", invalid="ignore"):
             scale = np.maximum(np.abs(values), np.abs(slopes)).max(axis=1, keepdims=True)
             values, slopes = (part / np.where(scale, scale, 1) for part in (values, slopes))
@@ -112,7 +117,10 @@ def homogeneous_bound(td: TD, theta: Any, *, linear: int = 0) -> Claim:
     if policy is None:
         return Claim(name, assumptions, facts={"degree": degree})
     masses, target = policy.masses, np.asarray(td.process.true_values)
-    fit = features @ np.linalg.lstsq(features * masses[:, None] ** 0.5, target * masses**0.5)[0]
+    weighted = features * masses[:, None] ** 0.5
+    units = np.linalg.norm(weighted, axis=0)
+    units[units == 0] = 1  # At unit length, a small feature does not pass for rounding.
+    fit = features / units @ np.linalg.lstsq(weighted / units, target * masses**0.5)[0]
     pulls = (td.symmetric.matrix() + float(td.h) * td.rotation.matrix()) @ (target - fit)
     bound = np.linalg.norm(pulls[masses > 0] / masses[masses > 0] ** 0.5) / (1 - policy.contraction)
     return Claim(
@@ -123,6 +131,7 @@ def homogeneous_bound(td: TD, theta: Any, *, linear: int = 0) -> Claim:
         facts={"degree": degree},
         curve=lambda _: bound,
         observe=lambda theta: np.sqrt((_values(td, theta) - fit) ** 2 @ masses),
+        size=td.value.size,
         sense="liminf",
     )
 
@@ -154,24 +163,21 @@ def _points(td: TD, theta: Any) -> np.ndarray:
 
 def _values(td: TD, theta: np.ndarray) -> np.ndarray:
     """V at points that may be NaN."""
-    td.value.checked("theta", np.nan_to_num(theta))
-    values = np.asarray(_along_rays(td.value, theta.reshape(-1, td.value.size))[0])
-    return values.reshape(*theta.shape[:-1], -1)
+    points = theta.reshape(-1, td.value.size)
+    return _slopes(td, points, points)[0].reshape(*theta.shape[:-1], td.value.state_count)
+
+
+def _slopes(td: TD, points: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """V and ∇V·direction, as [2, point, n]. Blocks of one size share one compilation."""
+    n, m = td.value.state_count, td.value.size
+    pairs, block = np.broadcast_arrays(points, directions), int(np.clip(2**22 // (n * m), 1, 64))
+    found = np.empty((2, len(directions), n))
+    for i in range(0, len(directions), block):
+        given = tuple(np.resize(part[i : i + block], (block, m)) for part in pairs)
+        found[:, i : i + block] = np.asarray(_pushed(td.value, given))[:, : len(directions) - i]
+    return found
 
 
 @jax.jit
-def _jacobian(value: Value, theta: Any) -> Array:
-    return value.jacobian(theta)
-
-
-@jax.jit
-def _along_rays(value: Value, points: Any) -> tuple[Array, Array]:
-    return jax.lax.map(lambda x: jax.jvp(value, (x,), (x,)), points, batch_size=_POINTS_AT_ONCE)
-
-
-@jax.jit
-def _kernel_extremes(value: Value, support: Any, points: Any) -> Array:
-    def extremes(theta: Array) -> Array:
-        return jax.numpy.linalg.svdvals(value.jacobian(theta)[support])[np.array([-1, 0])] ** 2
-
-    return jax.lax.map(extremes, points)
+def _pushed(value: Value, pairs: tuple[Array, Array]) -> tuple[Array, Array]:
+    return map_rows(lambda pair: jax.jvp(value, pair[:1], pair[1:]), pairs)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...dynamics.td import TD
 from ..claims import Claim, all_met
+from ..graded import eigenvalues
 from .setting import checked_start, linear_td
 
 
@@ -39,6 +40,7 @@ def progress_bound(td: TD) -> Claim:
         results={"fixed_point": linear.fixed_point, "constant": constant, "tightest": tightest},
         curve=np.ones_like,
         observe=observe,
+        size=td.value.size,
         clock="step",
     )
 
@@ -67,6 +69,7 @@ def update_bound(td: TD) -> Claim:
         facts={"tightest": tightest},
         curve=lambda _: 2,
         observe=observe,
+        size=td.value.size,
         clock="step",
     )
 
@@ -87,11 +90,11 @@ def mean_path_rate(td: TD, start: Any) -> Claim:
     if found is None:
         return Claim(name, assumptions)
     linear, slack = found[1], 1 - found[0].contraction
-    assumptions, omega = [*assumptions, linear.short, linear.full_rank], linear.spectrum[0]
+    assumptions, omega = [*assumptions, linear.short, linear.full_rank], linear.omega
     if not all_met(assumptions):
         return Claim(name, assumptions, facts={"omega": omega})
     step_size, rate, first = slack / 4, slack**2 * omega / 4, linear.squared_distance(theta)
-    moves = step_size * np.linalg.eigvals(linear.matrix)
+    moves = step_size * eigenvalues(linear.matrix)
     results = {
         "step_size": step_size,
         "rate": rate,
@@ -107,6 +110,7 @@ def mean_path_rate(td: TD, start: Any) -> Claim:
         facts={"omega": omega},
         curve=lambda steps: np.exp(-rate * steps) * first,
         observe=linear.squared_distance,
+        size=td.value.size,
         clock="step",
     )
 

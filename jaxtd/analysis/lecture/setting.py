@@ -9,9 +9,10 @@ from ...dynamics.td import TD
 from ...processes.algorithm import Algorithm
 from ...processes.mrp import MRP
 from ...values.linear import Linear
-from ..claims import Assumption, all_met
+from ..claims import Assumption, all_met, holds
 from ..equilibria import require_concrete
-from ..linear import is_linear, rounding_level
+from ..graded import Spectrum, solve, symmetric_spectrum
+from ..linear import is_linear
 from ..paper.setting import linear_setting
 
 ROUNDING = 1e-12
@@ -36,18 +37,22 @@ class LinearTD(NamedTuple):
 
     Attributes:
         matrix: ΦᵀAΦ, so that ḡ(θ) = matrix·(θ* − θ).
-        spectrum, basis: the eigenvalues of Σ = ΦᵀDΦ, rising from ω, and its eigenvectors.
+        covariance: the spectrum of Σ = ΦᵀDΦ, which rises from ω.
         fixed_point: θ*, the shortest if there are several.
         short, full_rank: that ‖φ(s)‖ ≤ 1, and that ω > 0.
     """
 
     moving: Bool[np.ndarray, " m"]
     matrix: np.ndarray
-    spectrum: np.ndarray
-    basis: np.ndarray
+    covariance: Spectrum
     fixed_point: Float[np.ndarray, " m"]
     short: Assumption
     full_rank: Assumption
+
+    @property
+    def omega(self) -> float:
+        """ω."""
+        return self.covariance.values[0]
 
     def offset(self, theta: np.ndarray) -> np.ndarray:
         """θ* − θ."""
@@ -59,32 +64,24 @@ class LinearTD(NamedTuple):
 
     def value_error(self, theta: np.ndarray) -> np.ndarray:
         """‖V_θ − V_θ*‖²_D."""
-        return (self.offset(theta) @ self.basis) ** 2 @ np.maximum(self.spectrum, 0)
+        values, basis, _ = self.covariance
+        return (self.offset(theta) @ basis) ** 2 @ np.maximum(values, 0)
 
     def whitened(self) -> np.ndarray:
         """A basis of the θ that change V, in which ‖·‖_D is the Euclidean norm."""
-        seen = self.spectrum > rounding_level(self.spectrum)
-        return self.basis[:, seen] / np.sqrt(self.spectrum[seen])
-
-
-def holds(statement: str, truth: object) -> Assumption:
-    """An assumption that is simply true or false."""
-    return Assumption(statement, bool(truth), "≥", 1)
+        (values, basis, _), seen = self.covariance, ~self.covariance.null
+        return basis[:, seen] / np.sqrt(values[seen])
 
 
 def on_policy(td: TD) -> tuple[list[Assumption], OnPolicy | None]:
     """That `td` is on-policy TD on a discounted chain, and if so its constants."""
     require_concrete(td)
-    chain, steps, trace, weights = td.process, 1, 0.0, None
-    if isinstance(chain, Algorithm):
-        chain, steps, trace, weights = (
-            chain.chain,
-            int(chain.steps),
-            float(chain.trace),
-            chain.weights,
-        )
-    assumptions = [holds("A comes from a Markov chain", isinstance(chain, MRP))]
-    if not isinstance(chain, MRP):
+    process, chain = td.process, td.process.chain
+    steps, trace, weights = 1, 0.0, None
+    if isinstance(process, Algorithm):
+        steps, trace, weights = int(process.steps), float(process.trace), process.weights
+    assumptions = [holds("A comes from a Markov chain", chain is not None)]
+    if chain is None:
         return assumptions, None
     discount = float(chain.discount)
     assumptions.append(Assumption("the discount is below 1", discount, "<", 1))
@@ -116,17 +113,16 @@ def linear_td(td: TD) -> tuple[list[Assumption], tuple[OnPolicy, LinearTD] | Non
         covariance = features.T @ (policy.masses[:, None] * features)
     else:
         longest, covariance = 1, np.diag(policy.masses[setting.moving])
-    spectrum, basis = np.linalg.eigh(covariance)
+    spectrum = symmetric_spectrum(covariance)
     return assumptions, (
         policy,
         LinearTD(
             setting.moving,
             matrix,
             spectrum,
-            basis,
-            setting.padded(np.linalg.lstsq(matrix, drive)[0]),
+            setting.padded(solve(matrix, drive).theta),
             Assumption("‖φ(s)‖ ≤ 1 for every state", longest, "≤", 1 + ROUNDING),
-            Assumption("ω > 0: Φ has full rank", spectrum[0], ">", rounding_level(spectrum)),
+            Assumption("ω > 0: Φ has full rank", spectrum.values[0], ">", spectrum.noise[0]),
         ),
     )
 

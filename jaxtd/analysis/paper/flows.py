@@ -5,7 +5,7 @@ from jaxtyping import Float
 
 from ...dynamics.td import TD
 from ..claims import Claim, all_met
-from ..linear import rounding_level
+from ..graded import eigenvalues, solve
 from .setting import linear_setting
 
 
@@ -15,14 +15,13 @@ def fixed_point(td: TD) -> Float[np.ndarray, " m"]:
     A parameter that never moves, such as a terminal state's, is given as 0.
     """
     setting = linear_setting(td)
-    matrix, drive = setting.parts.flow(float(td.h))
-    values = np.linalg.svd(matrix, compute_uv=False)
-    if (rank := np.sum(values > rounding_level(values))) < len(values):
+    theta, free, _ = solve(*setting.parts.flow(float(td.h)))
+    if (rank := len(theta) - free.shape[1]) < len(theta):
         raise ValueError(
-            f"ΦᵀAΦ has rank {rank} of {len(values)}, so there is no single fixed point. Drop "
+            f"ΦᵀAΦ has rank {rank} of {len(theta)}, so there is no single fixed point. Drop "
             "dependent features, or use equilibria, which gives the shortest if there are any."
         )
-    return setting.padded(np.linalg.solve(matrix, drive))
+    return setting.padded(theta)
 
 
 def linear_convergence(td: TD) -> Claim:
@@ -36,11 +35,11 @@ def linear_convergence(td: TD) -> Claim:
     of its eigenvalues, negative if TD diverges).
     """
     setting, name = linear_setting(td), "Equations (3) and (6)"
-    matrix = setting.parts.flow(float(td.h))[0]
-    facts = {"matrix": matrix, "asymptotic_rate": np.real(np.linalg.eigvals(matrix)).min()}
+    matrix, drive = setting.parts.flow(float(td.h))
+    facts = {"matrix": matrix, "asymptotic_rate": np.real(eigenvalues(matrix)[0])}
     if not all_met(setting.assumptions):
         return Claim(name, setting.assumptions, facts=facts)
-    centre = fixed_point(td)
+    centre = setting.padded(solve(matrix, drive).theta)
 
     def observe(theta: np.ndarray) -> np.ndarray:
         distance = np.linalg.norm((theta - centre)[..., setting.moving], axis=-1)
@@ -54,4 +53,5 @@ def linear_convergence(td: TD) -> Claim:
         facts=facts,
         curve=lambda ts: np.exp(-setting.lowest * ts),
         observe=observe,
+        size=td.value.size,
     )

@@ -8,6 +8,7 @@ import scipy.optimize
 from ...base.checks import positive_number
 from ...dynamics.td import TD
 from ..claims import Assumption, Claim, all_met
+from ..graded import solve
 from ..linear import affine_solution
 from .linear_bound import similarity
 from .setting import checked_ball, linear_setting
@@ -65,9 +66,9 @@ def h_limits(td: TD, radius: float, *, delta: float | None = None, beta: float =
 
     def excess(h: float) -> float:
         """The left side minus the right, times 1 − s."""
-        fixed = np.linalg.solve(*parts.flow(h))
+        fixed = solve(*parts.flow(h)).theta
         push = h * h * solution.matrix @ (parts.skew_drive - parts.skew @ fixed)
-        miss, s = np.linalg.norm(np.linalg.solve(parts.symmetric, push)), h * k
+        miss, s = np.linalg.norm(solve(parts.symmetric, push).theta), h * k
         room = allowed * (1 - s) - beta * miss / setting.amplification - np.linalg.norm(push)
         return float(h * h * product * (radius * (1 + s) + (1 + spread) * miss) - room * (1 - s))
 

@@ -7,14 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ...base.machine import require_memory
 from ...dynamics.flow import Flow
 from ...dynamics.td import TD
 from ...simulation.blocks import layout
+from ...values.linear import Linear
 from ..claims import Assumption, Claim
 from ..equilibria import require_concrete
+from ..linear import is_linear
 from .comparison_functions import ClassK
-from .setting import definite, extreme_eigenvalue
+from .setting import definite, largest_eigenvalue
+
+_MAX_WORK = 2**33  # nm·min(n, m), the cost of factoring one ∇V
+_MAX_ENTRIES = 2**27
 
 
 def tangent_kernel(td: TD, theta: Any, *, alpha: ClassK | None = None, centre: Any = None) -> Claim:
@@ -34,11 +38,10 @@ def tangent_kernel(td: TD, theta: Any, *, alpha: ClassK | None = None, centre: A
         raise ValueError("alpha and centre go together, since α₂ takes the distance from z*.")
     centre = None if centre is None else np.asarray(td.value.checked("centre", centre))
     n, m = td.value.state_count, td.value.size
-    require_memory("∇V", 32 * n * m, "Use fewer states or parameters.")
-    largest = extreme_eigenvalue(td.symmetric.matrix(), "LA")
+    largest = largest_eigenvalue(td.symmetric.matrix())
 
     def sides(theta: Any) -> tuple[np.ndarray, ...]:
-        spectrum, squared, energy = _evaluated(td, theta)
+        spectrum, squared, energy = along_points(td, theta, np.arange(n))
         ceiling = energy
         if alpha is not None:
             ceiling = np.vectorize(alpha, [float])(np.linalg.norm(theta - centre, axis=-1))
@@ -64,26 +67,38 @@ def tangent_kernel(td: TD, theta: Any, *, alpha: ClassK | None = None, centre: A
         facts={"spectrum": spectrum, "condition": condition, "gradient_squared": squared},
         curve=np.ones_like,
         observe=ratio,
+        size=m,
     )
 
 
-def _evaluated(td: TD, theta: np.ndarray) -> tuple[np.ndarray, ...]:
+def along_points(td: TD, theta: np.ndarray, states: np.ndarray | None) -> tuple[np.ndarray, ...]:
+    """The spectrum of K on `states` (empty for None), ‖∇E‖² and E, at points that may be NaN."""
     td.value.checked("theta", np.nan_to_num(theta))
     if not theta.size:
         raise ValueError("theta is empty: it needs at least one point.")
-    points, descent = theta.reshape(-1, td.value.size).astype(float), td.flow("gradient")
-    entries = td.value.state_count * td.value.size
+    n, m = td.value.state_count, td.value.size
+    rows = None if is_linear(td) else states
+    entries = n + m if rows is None else n * m
+    if rows is not None and (entries > _MAX_ENTRIES or entries * min(n, m) > _MAX_WORK):
+        raise ValueError(
+            f"td has m = {m:,} parameters and n = {n:,} states, and ∇V is factored whole, so nm is "
+            f"limited to {_MAX_ENTRIES:.1e} and nm·min(n, m) to {_MAX_WORK:.1e}."
+        )
+    points, shared = theta.reshape(-1, m).astype(float), (td.flow("gradient"), rows)
     cut = layout(points, len(points), 32 if entries <= 4096 else 1, 32 * entries)
-    found = cut.run(lambda block: cut.apply(_one, descent, block), points, "Kernels", None)
-    return tuple(part.reshape(theta.shape[:-1] + part.shape[1:]) for part in found)
+    spectrum, *rest = cut.run(lambda x: cut.apply(_one, shared, x), points, "Kernels", None)
+    if is_linear(td) and states is not None:
+        constant = np.ones(len(states))
+        if isinstance(td.value, Linear):
+            constant = np.linalg.svdvals(np.asarray(td.value.features)[states]) ** 2
+        spectrum = np.where(np.isnan(rest[1])[:, None], np.nan, constant)
+    return tuple(part.reshape(theta.shape[:-1] + part.shape[1:]) for part in (spectrum, *rest))
 
 
-def _one(descent: Flow, theta: Float[Array, " m"]) -> tuple[Array, Array, Array]:
-    jacobian, error = descent.value.jacobian(theta), descent.value(theta) - descent.true_values
-    weighted = descent.operator @ error
-    found = (
-        jnp.linalg.svdvals(jacobian) ** 2,
-        jnp.sum((weighted @ jacobian) ** 2),
-        error @ weighted / 2,
-    )
+def _one(shared: tuple[Flow, Any], theta: Float[Array, " m"]) -> tuple[Array, Array, Array]:
+    descent, rows = shared
+    error, spectrum = descent.value(theta) - descent.true_values, jnp.zeros(0)
+    if rows is not None:
+        spectrum = jnp.linalg.svdvals(descent.value.jacobian(theta)[rows]) ** 2
+    found = spectrum, jnp.sum(descent(theta) ** 2), error @ (descent.operator @ error) / 2
     return jax.tree.map(lambda x: jnp.where(jnp.isfinite(theta).all(), x, jnp.nan), found)

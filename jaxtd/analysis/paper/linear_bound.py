@@ -5,6 +5,7 @@ import scipy.optimize
 
 from ...dynamics.td import TD
 from ..claims import Assumption, Claim, all_met
+from ..graded import solve
 from ..linear import AffineSolution, affine_solution
 from .setting import checked_ball, linear_setting
 
@@ -54,7 +55,7 @@ def linear_bound(
         if not all_met(assumptions):
             return Claim(_NAME, assumptions)
 
-    centre = np.linalg.solve(parts.symmetric, parts.symmetric_drive)
+    centre = solve(parts.symmetric, parts.symmetric_drive).theta
     slope = h * factor @ parts.skew @ np.linalg.inv(stretch)
     at_centre = slope @ (centre - offset) - h * factor @ parts.skew_drive
     least, limit = (
@@ -65,7 +66,14 @@ def linear_bound(
         assumptions.append(Assumption("δ bounds the remainder on the ball", least, "≤", delta))
     delta = least if delta is None else delta
     assumptions.append(Assumption("δ is admissible, by (24)", delta, "<", limit))
+    facts = {"centre": setting.padded(centre), "least_delta": least, "delta_limit": limit}
+    quantity = "‖z − z*‖" if transformed else "‖θ − z*‖"
 
+    def observe(theta: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(theta[..., setting.moving] @ stretch.T + offset - centre, axis=-1)
+
+    if not all_met(assumptions):
+        return Claim(_NAME, assumptions, quantity, facts=facts, observe=observe, size=td.value.size)
     low, high = setting.lowest, setting.highest
     bound, start = delta / beta * setting.amplification, radius * (low / high) ** 0.5
     rate, direct = (1 - beta) * low**2 / high, delta / low
@@ -73,7 +81,7 @@ def linear_bound(
     return Claim(
         _NAME,
         assumptions,
-        "‖z − z*‖" if transformed else "‖θ − z*‖",
+        quantity,
         bound,
         results={
             "start_radius": start,
@@ -81,11 +89,10 @@ def linear_bound(
             "direct_bound": direct,
             "direct_curve": lambda ts: direct + (start - direct) * np.exp(-low * np.asarray(ts)),
         },
-        facts={"centre": setting.padded(centre), "least_delta": least, "delta_limit": limit},
+        facts=facts,
         curve=lambda ts: np.maximum(bound, radius * np.exp(-rate * ts)),
-        observe=lambda theta: np.linalg.norm(
-            theta[..., setting.moving] @ stretch.T + offset - centre, axis=-1
-        ),
+        observe=observe,
+        size=td.value.size,
     )
 
 

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from ...base.randomness import generator
 from ...dynamics.bracket import Field
 from ...dynamics.images import transformed
 from ...dynamics.td import TD
 from ..claims import Assumption, Claim, all_met
 from ..equilibria import at_rest, require_concrete
-from ..extent import generator
 from ..local import local
 from ..roots import settle
 from .comparison_functions import ClassK, estimated, extremes, inverse, verified
@@ -65,7 +65,7 @@ def nonlinear_bound(
         return Claim(name, assumptions)
     centre = settle(lambda points: local(td, points).flow(0), guess[None], radius)
     (still,), (jacobian,) = at_rest(td, 0, centre, radius)
-    centre, random = centre[0], generator(key)
+    centre, random = centre[0], np.random.default_rng(0) if key is None else generator(key)
     away = np.linalg.norm(centre - guess) if still else np.inf
     assumptions.append(Assumption("an equilibrium z* lies within r of centre", away, "≤", radius))
     if not all_met(assumptions):
@@ -117,7 +117,8 @@ def nonlinear_bound(
         results={"start_radius": start, "time": time, "rho": rho, "alphas": tuple(alphas)},
         facts=facts,
         curve=lambda ts: np.r_[np.nan, reaches][np.searchsorted(times, ts, side="right")],
-        observe=lambda theta: np.linalg.norm(transformed(shift, theta) - centre, axis=-1),
+        observe=lambda x: np.linalg.norm(np.asarray(transformed(shift, x)) - centre, axis=-1),
+        size=td.value.size,
     )
 
 

@@ -1,15 +1,18 @@
 """Proposition 5.2: when a first-order linear differential operator has a universal inverse."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
+from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
 from ...base.checks import count, real_array
+from ...base.lapack import map_rows
+from ...base.lifted import Lifted
 from ..claims import Assumption, Claim
 
 Coefficient = Callable[[Float[Array, " n"]], Any]
@@ -52,9 +55,10 @@ def right_inverse(a: Coefficient, b: Coefficient, g: Coefficient, points: Any) -
     points = real_array("points", points)
     if points.ndim != 2 or not points.size:
         raise ValueError(f"points has shape {points.shape}, but must be [point, n] and not empty.")
-    a, b, g = (lambda theta, f=f: jnp.asarray(f(theta), float) for f in (a, b, g))
     n, one = points.shape[1], jax.ShapeDtypeStruct(points.shape[1:], points.dtype)
-    shapes = [jax.eval_shape(f, one).shape for f in (a, b, g)]
+    complaint = f"a, b and g must be JAX functions of a vector of length {n}"
+    equation = _Equation(*(Lifted(function, one, complaint) for function in (a, b, g)))
+    shapes = [function.shape for function in equation]
     if len(shapes[0]) != 2 or shapes[1:] != [(n, *shapes[0]), shapes[0][:1]]:
         raise ValueError(
             f"a, b and g give shapes {shapes}, but must give [m, q], [{n}, m, q], [m]."
@@ -63,26 +67,45 @@ def right_inverse(a: Coefficient, b: Coefficient, g: Coefficient, points: Any) -
     kind = classify_operator(q, m, n)
     if not kind.applies:
         return kind
-
-    def system(theta: Array) -> Float[Array, "rows q"]:
-        divergence = jnp.einsum("imqi->mq", jax.jacfwd(b)(theta))
-        return jnp.vstack([a(theta) - divergence, b(theta).reshape(n * m, q)])
-
-    def solution(theta: Any) -> Float[Array, " q"]:
-        theta = jnp.asarray(theta, float)
-        orthogonal, triangular = jnp.linalg.qr(system(theta).T)
-        return orthogonal @ solve_triangular(triangular, jnp.pad(g(theta), (0, n * m)), trans="T")
-
-    def substituted(theta: Array) -> tuple[Array, Array, Array]:
-        slopes = jnp.einsum("imq,qi->m", b(theta), jax.jacfwd(solution)(theta))
-        rows = system(theta)
-        values = jnp.linalg.svdvals(
-            rows / jnp.linalg.norm(rows, axis=1, keepdims=True).clip(1e-300)
-        )
-        return a(theta) @ solution(theta) + slopes - g(theta), g(theta), values[-1]
-
-    missed, target, smallest = map(np.asarray, jax.jit(jax.vmap(substituted))(points))
+    missed, target, smallest = map(np.asarray, _substituted(equation, points))
     generic = Assumption("L is generic: (44) has full rank", smallest.min(), ">", 1e-8, True)
     residual = np.linalg.norm(missed) / (np.linalg.norm(target) or 1)
-    results = {"solution": jax.jit(solution), "residual": float(residual)}
+    results = {"solution": Partial(_solution, equation), "residual": float(residual)}
     return Claim(_NAME, [*kind.assumptions, generic], results=results, facts=kind.facts)
+
+
+class _Equation(NamedTuple):
+    a: Lifted
+    b: Lifted
+    g: Lifted
+
+    def system(self, theta: Array) -> Float[Array, "rows q"]:
+        """The matrix of (44)."""
+        divergence = jnp.einsum("imqi->mq", jax.jacfwd(self.b)(theta))
+        return jnp.vstack([self.a(theta) - divergence, *self.b(theta)])
+
+
+@jax.jit
+def _solution(equation: _Equation, theta: Any) -> Float[Array, " q"]:
+    theta = jnp.asarray(theta, float)
+    orthogonal, triangular = jnp.linalg.qr(equation.system(theta).T)
+    side = jnp.pad(equation.g(theta), (0, len(triangular) - equation.g.shape[0]))
+    return orthogonal @ solve_triangular(triangular, side, trans="T")
+
+
+@jax.jit
+def _substituted(equation: _Equation, points: Array) -> tuple[Array, Array, Array]:
+    """L(y) − g, g, and the least singular value of (44) with rows of unit length."""
+    (a, b, g), solution = equation, Partial(_solution, equation)
+
+    def one(theta: Array) -> tuple[Array, Array, Array]:
+        slopes = jnp.einsum("imq,qi->m", b(theta), jax.jacfwd(solution)(theta))
+        rows = equation.system(theta)
+        rows /= jnp.linalg.norm(rows, axis=1, keepdims=True).clip(1e-300)
+        return (
+            a(theta) @ solution(theta) + slopes - g(theta),
+            g(theta),
+            jnp.linalg.svdvals(rows)[-1],
+        )
+
+    return map_rows(one, points, 1)

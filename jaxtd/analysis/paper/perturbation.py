@@ -5,17 +5,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from ...base.lapack import map_rows
 from ...base.wrapped import Wrapped
 from ...dynamics.bracket import Field
 from ...dynamics.flow import Flow
 from ...dynamics.td import TD
-from ...simulation.pull_back import pull_back
+from ...simulation.inverse import invert
 from ..claims import Assumption
 from ..invertibility import stretching
 from ..local import parts
 from .comparison_functions import in_ball
 
-_SAMPLES, _ROUNDS, _NEWTON_STEPS, _NODES = 512, 12, 8, 8
+_SAMPLES, _ROUNDS, _NODES = 512, 12, 8
 
 
 def largest_remainder(
@@ -51,15 +52,12 @@ def _remainders(
     nodes, weights = np.polynomial.legendre.leggauss(_NODES)
 
     def one(z: Array) -> tuple[Array, Array, Array]:
-        def newton(_: int, theta: Array) -> Array:
-            return theta - pull_back(transform, theta, theta + transform(theta) - z)
-
-        theta = jax.lax.fori_loop(0, _NEWTON_STEPS, newton, z)
+        theta, miss = invert(transform, z)
         push = h * skew(theta)
         shift, along = jax.jvp(transform, (theta,), (descent(theta) + push,))
         # 𝒮(θ + T) − 𝒮(θ) as an integral: subtracted, it would lose a small h to rounding.
-        slopes = jax.vmap(lambda s: jax.jvp(descent, (theta + s * shift,), (shift,))[1])
-        remainder = push + along - weights @ slopes((nodes + 1) / 2) / 2
-        return theta, jnp.linalg.norm(theta + shift - z), jnp.linalg.norm(remainder)
+        steps = (nodes + 1) / 2
+        slopes = map_rows(lambda s: jax.jvp(descent, (theta + s * shift,), (shift,))[1], steps)
+        return theta, miss, jnp.linalg.norm(push + along - weights @ slopes / 2)
 
-    return jax.lax.map(one, zs, batch_size=64)
+    return map_rows(one, zs, 64)

@@ -9,11 +9,14 @@ from scipy.sparse.linalg import eigsh
 
 from ...base.checks import positive_number
 from ...dynamics.td import TD
-from ..claims import Assumption
+from ...processes.algorithm import Algorithm
+from ..claims import Assumption, holds
 from ..equilibria import require_concrete
-from ..linear import LinearParts, linear_parts, rounding_level
+from ..graded import symmetric_spectrum
+from ..linear import LinearParts, linear_parts
 
 _DENSE_SIZE = 1024
+_TOLERANCE = 1e-4  # Lanczos needs about 1/√ of this many steps on the clustered spectrum of a ring.
 
 
 class LinearSetting(NamedTuple):
@@ -34,7 +37,8 @@ class LinearSetting(NamedTuple):
     @property
     def amplification(self) -> float:
         """√(λmax³/λmin⁵), by which Theorem 3.3 multiplies a perturbation."""
-        return (self.highest / self.lowest) ** 1.5 / self.lowest
+        with np.errstate(over="ignore"):
+            return (self.highest / self.lowest) ** 1.5 / self.lowest
 
     def padded(self, vector: np.ndarray) -> Float[np.ndarray, " m"]:
         """A vector over all parameters, with 0 for those that don't move."""
@@ -50,9 +54,9 @@ def linear_setting(td: TD) -> LinearSetting:
     moving = parts.symmetric.any(axis=0) | parts.skew.any(axis=0)
     moving |= (parts.symmetric_drive != 0) | (parts.skew_drive != 0) | ~moving.any()
     parts = LinearParts(*(part[np.ix_(*[moving] * part.ndim)] for part in parts))
-    values = np.linalg.eigvalsh(parts.symmetric)
+    values, _, noise = symmetric_spectrum(parts.symmetric)
     statement = "ΦᵀSΦ is positive definite, as when Φ has full rank"
-    full_rank = Assumption(statement, values[0], ">", rounding_level(values))
+    full_rank = Assumption(statement, values[0], ">", noise[0])
     return LinearSetting(parts, moving, values[0], values[-1], [definite(td), full_rank])
 
 
@@ -61,6 +65,9 @@ def definite(td: TD) -> Assumption:
 
     It is judged with S scaled to a unit diagonal, so that rare states don't pass for rounding.
     """
+    process = td.process
+    if process.chain is process or (isinstance(process, Algorithm) and process.weights is None):
+        return holds("S is positive definite, as it always is on-policy", True)
     matrix = scipy.sparse.csr_array(td.symmetric.matrix())
     used = np.flatnonzero(abs(matrix).sum(axis=1))
     statement = "S is positive definite, by its least eigenvalue at unit diagonal"
@@ -69,22 +76,25 @@ def definite(td: TD) -> Assumption:
     sizes = np.abs(matrix.diagonal()[used])
     scale = scipy.sparse.diags_array(np.where(sizes > 0, sizes, 1) ** -0.5)
     matrix = scipy.sparse.csr_array(matrix[used][:, used])
-    # On-policy, S is diagonally dominant, and Gershgorin's bound spares a large eigenproblem.
     spare = matrix.diagonal() + sizes - abs(matrix).sum(axis=1)
-    if used.size > _DENSE_SIZE and np.all(spare > 1e-12 * sizes):
+    matrix = scale @ matrix @ scale
+    if used.size <= _DENSE_SIZE:
+        return Assumption(statement, np.linalg.eigvalsh(matrix.toarray())[0], ">", 1e-13)
+    if np.all(spare > 1e-12 * sizes):  # Gershgorin's bound spares a large eigenproblem.
         return Assumption(statement, np.min(spare / sizes), ">", 1e-13)
-    return Assumption(statement, extreme_eigenvalue(scale @ matrix @ scale, "SA"), ">", 1e-13)
+    shift = abs(matrix).sum(axis=1).max()
+    least = shift - largest_eigenvalue(shift * scipy.sparse.eye_array(used.size) - matrix)
+    return Assumption(f"{statement}, less the error of Lanczos' method", least, ">", 0)
 
 
-def extreme_eigenvalue(matrix: Any, which: str) -> float:
-    """The smallest (`"SA"`) or largest (`"LA"`) eigenvalue of a symmetric matrix."""
-    size = matrix.shape[0]
-    if size <= _DENSE_SIZE:
-        values = np.linalg.eigvalsh(scipy.sparse.csr_array(matrix).toarray())
-        return float(values[0 if which == "SA" else -1])
+def largest_eigenvalue(matrix: Any) -> float:
+    """That of a symmetric matrix. Above 1,024 rows it is rounded up in its fifth digit."""
+    size, unit = matrix.shape[0], abs(matrix).max()
+    if size <= _DENSE_SIZE or not unit:
+        return float(unit and np.linalg.eigvalsh(scipy.sparse.csr_array(matrix).toarray())[-1])
     guess = np.random.default_rng(0).normal(size=size)
-    values, _ = eigsh(matrix, 1, which=which, v0=guess, tol=1e-6)  # pyright: ignore[reportArgumentType]
-    return float(values[0])
+    (value,), _ = eigsh(matrix / unit, 1, which="LA", v0=guess, ncv=40, tol=_TOLERANCE)  # pyright: ignore[reportArgumentType]
+    return float(unit * (value + _TOLERANCE * abs(value)))
 
 
 def checked_ball(radius: Any, delta: Any, beta: Any) -> tuple[float, float | None, float]:
