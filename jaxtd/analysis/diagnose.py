@@ -9,6 +9,7 @@ from jaxtyping import PRNGKeyArray
 from ..base.checks import count
 from ..dynamics.bracket import Field
 from ..dynamics.td import TD
+from .definiteness import definite
 from .diagnosis import Diagnosis, Verdict
 from .equilibria import Equilibria, brief, linear_equilibria, require_concrete, search
 from .extent import Extent, extent_of, given_points
@@ -98,6 +99,10 @@ def _linear(td: TD, extent: Extent) -> Diagnosis:
         reason = "The values are linear and condition (17) holds, so affine_transform gives T."
         found = Diagnosis("exists", reason, *common)
         return _with_affine(found, solution.matrix, solution.residual, h, extent)
+    if not any(each.eigenvalue for each in solution.obstructions) and definite(td).met:
+        # With a definite S, W and c vanish on M's null space, so these eigenvalues are not 0.
+        reason = "𝒜 acts on eigenvalues of ΦᵀSΦ that rounding hides, as very rare states make."
+        return Diagnosis("undetermined", reason, points, (), 0, onset)
     worst = solution.obstructions[0]
     if points.inside.any():
         return Diagnosis("obstructed", _blocked(worst), *common)
@@ -161,7 +166,8 @@ def _blocked(term: Resonance) -> str:
 def _affine_fit(td: TD, points: np.ndarray) -> tuple[np.ndarray, float]:
     """K₁/h and the relative residual of the least-squares affine T on `points`."""
     at, m = local(td, points), td.value.size
-    inputs, slopes = np.c_[points, np.ones(len(points))], np.pad(at.gradient, [(0, 0), (0, 1)])
+    inputs = np.c_[points, np.full(len(points), np.abs(points).max())]  # all in θ's units
+    slopes = np.pad(at.gradient, [(0, 0), (0, 1)])
     design = np.einsum("ij,pk->pijk", np.eye(m), slopes)
     design = (design - np.einsum("pij,pk->pijk", at.hessian, inputs)).reshape(-1, m * (m + 1))
     if not np.isfinite(design).all() or not at.skew.any():
@@ -188,7 +194,7 @@ def _with_affine(
 
 
 def _with_candidate(found: Diagnosis, td: TD, transform: Field, extent: Extent) -> Diagnosis:
-    points = extent.points[: max(8, 2**20 // td.value.size**2)]
+    points = extent.points[: max(8, 2**20 // max(td.value.size**2, td.value.state_count))]
     room = len(points) + (1 if is_linear(td) else batch_size(td))  # for any number of equilibria
     if found.equilibria is not None:  # A T that is singular only there would escape the samples.
         points = np.vstack([points, found.equilibria.theta[found.equilibria.inside]])

@@ -12,7 +12,7 @@ from .extent import Extent, extent_of
 from .graded import eigenvalues, rounding_level, solve
 from .linear import LinearParts, is_linear, linear_parts
 from .local import batch_size, local
-from .roots import finite, settle
+from .roots import settle
 
 _MAX_WORK = 2**33  # m²·max(n, m), the cost of factoring one Jacobian
 _SINGULAR = 1e-11  # an eigenvalue this far below the largest counts as 0
@@ -140,6 +140,7 @@ def search(td: TD, extent: Extent, flow: str) -> Equilibria:
     return Equilibria(flow, points, spectra, words, isolated, inside[order], complete=False)
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def at_rest(td: TD, h: float, points: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:
     """Whether the field at each point is only the rounding of its terms, and its Jacobian."""
     at = local(td, points)
@@ -151,7 +152,7 @@ def at_rest(td: TD, h: float, points: np.ndarray, size: float) -> tuple[np.ndarr
     weights = abs(td.symmetric.matrix()) + h * abs(td.rotation.matrix())
     terms = np.einsum("pnm,np->p", np.abs(at.error_jacobian), weights @ values.T)
     terms += np.einsum("pij,pj->p", np.abs(jacobian), np.abs(points) + 1e-3 * _scale(points, size))
-    return finite(jacobian) & (np.linalg.norm(field, axis=1) <= 1e-14 * terms), jacobian
+    return np.isfinite(terms) & (np.linalg.norm(field, axis=1) <= 1e-14 * terms), jacobian
 
 
 def brief(vector: np.ndarray) -> str:

@@ -49,10 +49,10 @@ def symmetric_spectrum(matrix: Float[np.ndarray, "m m"]) -> Spectrum:
         values, basis = np.linalg.eigh(matrix / units / units[:, None])
         level, units = rounding_level(values), units * used
         if values[0] >= -level:
-            root = units[:, None] * basis[:, values > level] * values[values > level] ** 0.5
-            # The options ask for any scaling of rows and columns, and for all left vectors.
-            sizes, basis, _, scale, *_ = _lapack.dgejsv(root, joba=2, jobu=1, jobv=3, jobr=0)
-            values = np.pad((sizes * scale[0] / scale[1]) ** 2, (0, len(basis) - len(sizes)))
+            root = units[:, None] * basis * np.where(values > level, values, 0) ** 0.5
+            # Jacobi's method for scaled columns. Its right vectors keep their small entries.
+            sizes, _, basis, scale, *_ = _lapack.dgejsv(root.T, joba=0, jobu=0, jobv=0, jobr=0)
+            values = (sizes * scale[0] / scale[1]) ** 2 * (values > level)[::-1]
             noise = level * (units**2 @ basis**2) * (values > 0)
             return Spectrum(values[::-1], basis[:, ::-1], noise[::-1])
     values, basis = np.linalg.eigh(matrix)
@@ -60,9 +60,21 @@ def symmetric_spectrum(matrix: Float[np.ndarray, "m m"]) -> Spectrum:
 
 
 def eigenvalues(matrix: Float[np.ndarray, "m m"]) -> Complex[np.ndarray, " m"]:
-    """By rising real part. LAPACK keeps the small ones if the large rows come first."""
-    order = np.argsort(-_units(matrix))
-    return np.sort_complex(np.linalg.eigvals(matrix[np.ix_(order, order)]))
+    """By rising real part. Those far below the largest come from the inverse, if there is one."""
+    used = np.flatnonzero(matrix.any(axis=0) | matrix.any(axis=1))
+    units = _units(matrix)
+    used = used[np.argsort(-units[used])]  # LAPACK keeps more digits if the large rows come first.
+    part, units = matrix[np.ix_(used, used)], units[used]
+    values = np.linalg.eigvals(part).astype(complex)
+    values = values[np.argsort(np.abs(values))]
+    small = np.abs(values) < 1e-8 * np.abs(values).max(initial=0)
+    if small.any() and (factors := _factored(part / units / units[:, None])):
+        inverse = _lapack.dgetri(*factors)[0] * np.outer(units[-1] / units, units[-1] / units)
+        turned = np.linalg.eigvals(inverse[::-1, ::-1])
+        turned = turned[np.argsort(-np.abs(turned))]
+        small &= np.abs(turned) > 1e-8 * np.abs(turned[0])
+        values[small] = units[-1] ** 2 / turned[small]
+    return np.sort_complex(np.pad(values, (0, len(matrix) - len(values))))
 
 
 def solve(matrix: Float[np.ndarray, "m m"], drive: Float[np.ndarray, " m"]) -> Solution:
@@ -70,9 +82,8 @@ def solve(matrix: Float[np.ndarray, "m m"], drive: Float[np.ndarray, " m"]) -> S
     units, idle = _units(matrix), ~(matrix.any(axis=0) | matrix.any(axis=1))
     unit, side = matrix / units / units[:, None] + np.diag(idle), drive / units * ~idle
     free, exists = np.eye(len(idle))[:, idle], not drive[idle].any()
-    factors, pivots, _ = _lapack.dgetrf(unit)
-    if _lapack.dgecon(factors, np.linalg.norm(unit, 1))[0] > rounding_level(np.ones_like(side)):
-        return Solution(_lapack.dgetrs(factors, pivots, side)[0] / units, free, exists)
+    if factors := _factored(unit):
+        return Solution(_lapack.dgetrs(*factors, side)[0] / units, free, exists)
     left, values, right = np.linalg.svd(unit)
     kept, scaled = values > rounding_level(values), np.zeros_like(side)
     for _ in range(3):  # Each round wins 16 digits for the small entries.
@@ -82,6 +93,13 @@ def solve(matrix: Float[np.ndarray, "m m"], drive: Float[np.ndarray, " m"]) -> S
     null = right[~kept].T * (np.abs(right[~kept]).max(axis=0, initial=0) > 1e-12)[:, None]
     free, theta = np.c_[free, np.linalg.qr(null / units[:, None])[0]], scaled / units
     return Solution(theta - free @ (theta @ free), free, exists)
+
+
+def _factored(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The LU factors and pivots, or None if the matrix can't be told from a singular one."""
+    factors, pivots, _ = _lapack.dgetrf(matrix)
+    distance = _lapack.dgecon(factors, np.linalg.norm(matrix, 1))[0]
+    return (factors, pivots) if distance > rounding_level(np.ones(len(matrix))) else None
 
 
 def _units(matrix: np.ndarray) -> np.ndarray:

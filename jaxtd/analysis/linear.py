@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from ..dynamics.td import TD
 from ..values.linear import Linear, Tabular
-from .graded import EPSILON, rounding_level, solve, symmetric_spectrum
+from .graded import EPSILON, rounding_level, symmetric_spectrum
 from .resonances import Resonance
 
 MAX_SIZE = 4096
@@ -88,13 +88,11 @@ def affine_solution(parts: LinearParts, h: float) -> AffineSolution:
     null = np.isin(space, space[spectrum.null])
     together = space[:, None] == space
     matrix = np.divide(skew, values[:, None] - values, out=np.zeros_like(skew), where=~together)
-    # With K₁b = MK₁z* − Wz*, the second equation reads M(K₂ + K₁z*) = Wz* − c.
-    theta = solve(parts.symmetric, parts.symmetric_drive).theta
-    push, minimiser = parts.skew @ theta - parts.skew_drive, theta @ basis
-    offset = solve(parts.symmetric, push).theta - basis @ (matrix @ minimiser * ~null)
-    needed = push @ basis
+    inverse = np.divide(1, values, out=np.zeros_like(values), where=~null)
+    minimiser = inverse * drive
+    needed = (skew * together) @ minimiser - matrix @ drive - parts.skew_drive @ basis
 
-    found, reach = [], np.linalg.norm(theta)
+    found, theta, reach = [], basis @ minimiser, np.linalg.norm(minimiser)
     for label in np.flatnonzero(np.bincount(space) > 1):
         inside = np.flatnonzero(space == label)
         size = np.linalg.norm(skew[np.ix_(inside, inside)], 2)
@@ -110,7 +108,7 @@ def affine_solution(parts: LinearParts, h: float) -> AffineSolution:
         else:
             found.append(Resonance(theta, 0, 0.0, h * float(stuck), True, int(null.sum())))
     found.sort(key=lambda resonance: -resonance.size)
-    matrix = basis @ matrix @ basis.T
+    matrix, offset = basis @ matrix @ basis.T, basis @ (inverse * needed)
     return AffineSolution(matrix, offset, tuple(found), _residual(parts, matrix, offset))
 
 

@@ -10,6 +10,7 @@ System = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 _STEPS = 100
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def settle(
     system: System, seeds: Float[np.ndarray, "seed m"], reach: float
 ) -> Float[np.ndarray, "seed m"]:
@@ -28,8 +29,7 @@ def settle(
         length = np.linalg.norm(step, axis=1)
         trial = points[active] - step * (reach / np.maximum(length, reach))[:, None]
         new_residual, new_jacobian = system(trial)
-        with np.errstate(over="ignore"):
-            lower = np.linalg.norm(new_residual, axis=1) < np.linalg.norm(residual[active], axis=1)
+        lower = np.linalg.norm(new_residual, axis=1) < np.linalg.norm(residual[active], axis=1)
         better = lower & finite(new_jacobian)
         moved = active[better]
         points[moved], residual[moved] = trial[better], new_residual[better]

@@ -14,11 +14,11 @@ from ...dynamics.td import TD
 from ...processes.process import Process
 from ...values.value import Value
 from ..claims import Assumption, Claim, all_met
+from ..definiteness import definite
 from ..equilibria import require_concrete
 from ..graded import rounding_level, symmetric_spectrum
 from ..linear import is_linear
 from ..paper.kernel import along_points
-from ..paper.setting import definite
 from .setting import on_policy
 
 MAX_STATES = 2048
@@ -85,8 +85,8 @@ def homogeneous_bound(td: TD, theta: Any, *, linear: int = 0) -> Claim:
     """If V(cθ) = cᵏV(θ) for c > 0, then liminf ‖V(θ(t))‖_μ ≤ ‖(I − γP)V*‖_μ/(1 − γ) from any start.
 
     ‖θ‖ falls whenever ‖V‖_μ is above the bound. ReLU networks without biases are such models.
-    Homogeneity is tested by Euler's identity ∇V·θ = kV at the points `theta` [..., m], so unless V
-    is linear this is an estimate. For n-step TD and TD(λ), I − γP is D⁻¹A and γ is their κ.
+    Homogeneity is tested by Euler's identity ∇V·θ = kV on the rays through `theta` [..., m], so
+    unless V is linear this is an estimate. For n-step TD and TD(λ), I − γP is D⁻¹A and γ is κ.
 
     With `linear=p`, V may be Φθ₁ + f(θ₂), where θ₁ is the first p parameters and f is homogeneous.
     For the μ-weighted projection Π onto Φ, liminf ‖V − ΠV*‖_μ ≤ ‖(I − γP)(V* − ΠV*)‖_μ/(1 − γ).
@@ -106,7 +106,10 @@ def homogeneous_bound(td: TD, theta: Any, *, linear: int = 0) -> Claim:
         defect = np.abs(whole - parts).max() / (np.abs(whole).max() or 1)
         assumptions.append(Assumption("V is Φθ₁ + f(θ₂)", defect, "≤", 1e-9, not is_linear(td)))
     if not is_linear(td):
-        values, slopes = _slopes(td, rest, rest)
+        # One point of a ray can pass by chance, and a saturated network passes far out.
+        unit = rest / np.abs(rest).max(axis=1, keepdims=True).clip(1e-300)
+        rays = np.vstack([rest, unit / 2, unit / 16])
+        values, slopes = _slopes(td, rays, rays)
         with np.errstate(divide="ignore", invalid="ignore"):
             scale = np.maximum(np.abs(values), np.abs(slopes)).max(axis=1, keepdims=True)
             values, slopes = (part / np.where(scale, scale, 1) for part in (values, slopes))

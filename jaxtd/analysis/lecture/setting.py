@@ -107,13 +107,17 @@ def linear_td(td: TD) -> tuple[list[Assumption], tuple[OnPolicy, LinearTD] | Non
     setting = linear_setting(td)
     matrix, drive = setting.parts.flow(float(td.h))
     if isinstance(td.value, Linear):
-        features = np.asarray(td.value.features)
-        longest = np.linalg.norm(features[policy.masses > 0], axis=1).max()
-        features = features[:, setting.moving]
-        covariance = features.T @ (policy.masses[:, None] * features)
+        features, masses = np.asarray(td.value.features)[policy.masses > 0], policy.masses
+        longest, features = np.linalg.norm(features, axis=1).max(), features[:, setting.moving]
+        spectrum = symmetric_spectrum(features.T @ (masses[masses > 0, None] * features))
+        if hidden := spectrum.null.sum():
+            hidden -= symmetric_spectrum(features.T @ features).null.sum()
+        statement = "no direction of θ is seen only by states too rare for float64"
+        assumptions.append(Assumption(statement, hidden, "≤", 0))
+        if hidden > 0:
+            return assumptions, None
     else:
-        longest, covariance = 1, np.diag(policy.masses[setting.moving])
-    spectrum = symmetric_spectrum(covariance)
+        longest, spectrum = 1, symmetric_spectrum(np.diag(policy.masses[setting.moving]))
     return assumptions, (
         policy,
         LinearTD(

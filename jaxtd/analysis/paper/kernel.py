@@ -12,10 +12,10 @@ from ...dynamics.td import TD
 from ...simulation.blocks import layout
 from ...values.linear import Linear
 from ..claims import Assumption, Claim
+from ..definiteness import definite, largest_eigenvalue
 from ..equilibria import require_concrete
 from ..linear import is_linear
 from .comparison_functions import ClassK
-from .setting import definite, largest_eigenvalue
 
 _MAX_WORK = 2**33  # nm·min(n, m), the cost of factoring one ∇V
 _MAX_ENTRIES = 2**27
@@ -49,7 +49,8 @@ def tangent_kernel(td: TD, theta: Any, *, alpha: ClassK | None = None, centre: A
 
     def ratio(theta: np.ndarray) -> np.ndarray:
         _, squared, limit, *_ = sides(theta)
-        return squared / np.where(limit == 0, np.inf, limit)
+        with np.errstate(invalid="ignore"):
+            return squared / np.where(limit == 0, np.inf, limit)
 
     spectrum, squared, limit, energy, ceiling = sides(np.asarray(theta))
     assumptions = [definite(td)]

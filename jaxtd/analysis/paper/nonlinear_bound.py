@@ -12,12 +12,13 @@ from ...dynamics.bracket import Field
 from ...dynamics.images import transformed
 from ...dynamics.td import TD
 from ..claims import Assumption, Claim, all_met
+from ..definiteness import definite
 from ..equilibria import at_rest, require_concrete
 from ..local import local
 from ..roots import settle
 from .comparison_functions import ClassK, estimated, extremes, inverse, verified
 from .perturbation import largest_remainder
-from .setting import checked_ball, definite
+from .setting import checked_ball
 
 _MAX_SIZE = 128
 _LEVELS = 256

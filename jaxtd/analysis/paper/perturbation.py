@@ -60,4 +60,4 @@ def _remainders(
         slopes = map_rows(lambda s: jax.jvp(descent, (theta + s * shift,), (shift,))[1], steps)
         return theta, miss, jnp.linalg.norm(push + along - weights @ slopes / 2)
 
-    return map_rows(one, zs, 64)
+    return map_rows(one, zs, int(np.clip(2**19 // descent.value.state_count, 1, 64)))
