@@ -43,12 +43,19 @@ def tabular(matrix: Any) -> TD:
 
 def narrow() -> tuple[TD, Float[np.ndarray, " 9"]]:
     """A tanh network with 9 weights on Garnet(32, 3), and the θ at which it gives V*."""
+    chain_key, model, features, values = _drawn_network()
+    value, moves = Network(model, features), garnet(32, 3, key=chain_key).transitions
+    theta, values = np.asarray(value.flatten(model)), np.asarray(values)
+    return TD(MRP(moves, values - 0.9 * (moves @ values), 0.9), value), theta
+
+
+@eqx.filter_jit
+def _drawn_network() -> tuple[Any, ...]:
     chain_key, feature_key, model_key, _ = jax.random.split(jax.random.key(1), 4)
     model = eqx.nn.MLP(2, "scalar", 2, 1, jnp.tanh, key=model_key)
-    value = Network(model, jax.random.normal(feature_key, (32, 2)))
-    theta, moves = 3 * np.asarray(value.flatten(model)), garnet(32, 3, key=chain_key).transitions
-    values = np.asarray(value(jnp.asarray(theta)))
-    return TD(MRP(moves, values - 0.9 * (moves @ values), 0.9), value), theta
+    model = jax.tree.map(lambda x: 3 * x if eqx.is_array(x) else x, model)
+    features = jax.random.normal(feature_key, (32, 2))
+    return chain_key, model, features, jax.vmap(model)(features)
 
 
 def directions(size: int, count: int = 8) -> Float[np.ndarray, "count size"]:

@@ -10,13 +10,12 @@ from ..analysis.paper.kernel import tangent_kernel
 from ..analysis.paper.linear_bound import linear_bound
 from ..analysis.paper.nonlinear_bound import nonlinear_bound
 from ..analysis.paper.operators import classify_operator, right_inverse
-from ..dynamics.regions import Box, Trajectories
+from ..dynamics.regions import Box
 from ..plots import marks
 from ..plots.canvas import prepared
 from ..problems import example_4_1
 from ..simulation.simulate import simulate
 from ..transforms.learning import learn_transform
-from ..values.starts import nearby_starts
 from . import cases
 from .rows import Entries, Finding, Picture, Row, at_most, bounded, in_log_time, matches
 
@@ -27,9 +26,8 @@ def example_bound() -> Entries:
     axes = plots.panels(2)
     for h, sharp, ax in zip((0.025, 0.1), (False, True), axes, strict=True):
         td, _, transform = example_4_1(h)
-        assert transform is not None
         claim = nonlinear_bound(td, transform, [0, 0], 0.01, sharp=sharp)
-        stretch, ts = np.eye(2) + np.asarray(transform(jnp.eye(2))), cases.times_past(claim, 0.01)
+        stretch, ts = np.eye(2) + h * np.array([[-1, 1], [1, -1]]), cases.times_past(claim, 0.01)
         run = simulate(td, np.linalg.solve(stretch, cases.edge(claim).T).T, ts)
         yield Row(
             f"{claim.name}, for Example 4.1",
@@ -42,9 +40,9 @@ def example_bound() -> Entries:
 
 
 def learned_bound() -> Entries:
-    (td, centre), key = cases.narrow(), jax.random.key(0)
-    region = Trajectories(nearby_starts(centre, 256, key=key), 300)
-    learned = learn_transform(td, region, key=key, objective="pde", effort=0.1)
+    td, centre = cases.narrow()
+    points = centre + 0.1 * np.random.default_rng(0).normal(size=(1024, len(centre)))
+    learned = learn_transform(td, points, key=jax.random.key(0), objective="residual", effort=0.1)
     axes, h = plots.panels(2), float(td.h) / 10
     for sharp, ax in zip((False, True), axes, strict=True):
         trial = nonlinear_bound(td.with_h(h), learned.with_h(h), centre, 0.05, sharp=sharp)

@@ -1,3 +1,5 @@
+import itertools
+
 import jax
 import numpy as np
 import pytest
@@ -114,7 +116,9 @@ def test_mixing_constants_bound_every_power():
     for seed in range(5):
         chain = jaxtd.garnet(12, 2, key=jax.random.key(seed))
         pairs, times = mixing_constants(chain), np.arange(2500)
-        powers = np.array([np.linalg.matrix_power(chain.transitions, t) for t in times])
+        powers = np.array(
+            [*itertools.accumulate([np.eye(12), *[chain.transitions] * 2499], np.dot)]
+        )
         apart = np.abs(powers - np.asarray(chain.stationary)).sum(axis=2).max(axis=1) / 2
         assert np.all(apart <= pairs[:, :1] * pairs[:, 1:] ** times + 1e-12)
         exact = np.argmax(apart <= 1e-3)

@@ -2,12 +2,15 @@ import importlib
 
 import jax
 import numpy as np
+import optax
 import pytest
 from numpy.testing import assert_allclose
 
 import jaxtd
 from jaxtd import TD, Outcome, problems, sample
+from jaxtd.sampling.schedule import Schedule
 from tests.problems import example, linear
+from tests.simulation.reference import compilations
 
 KEY, BASE = jax.random.key(0), linear()
 STARTS = np.random.default_rng(0).normal(size=(4, 3))
@@ -68,12 +71,41 @@ def test_tracing_gives_the_same_runs_and_never_the_wrong_chain():
     assert np.all(last(td.with_h(0.0), sizes).outcome == Outcome.NOT_FINITE)
 
 
-def test_new_numbers_compile_nothing(caplog):
-    sample(BASE, STARTS, 200, 0.05, key=KEY)
-    other, key = linear(seed=1), jax.random.key(5)
-    with jax.log_compiles():
-        sample(other, 2 * STARTS, 5000, 0.01, key=key)
-    assert "Compiling" not in caplog.text
+def test_new_numbers_compile_nothing():
+    def prepared(seed):
+        rate, key = 0.01 * (1 + seed), jax.random.key(seed)
+        rule = optax.warmup_cosine_decay_schedule(0, rate, 5 + seed, 300 + seed)
+        # The second chain has one move fewer.
+        moves = np.random.default_rng(seed).random((8, 8)) * linear(seed).process.transitions
+        moves[0, moves[0].argmax()] *= 1 - seed
+        td = TD(jaxtd.MRP(moves / moves.sum(axis=1, keepdims=True), np.ones(8), rate), BASE.value)
+        given = td, (1 + seed) * STARTS, 200 + seed
+        return lambda: (
+            sample(*given, rate, key=key),
+            sample(*given, rule, key=key),
+            jaxtd.mean_path(*given, rate),
+        )
+
+    first, second = prepared(0), prepared(1)
+    with compilations() as seen:
+        first()
+    assert len(seen) <= 5
+    with compilations() as seen:
+        second()
+    assert not seen
+
+
+def test_a_schedule_uses_the_numbers_that_it_holds_now():
+    rates = [0.1]
+
+    def rule(count):
+        return rates[-1] / (count + 1)
+
+    for rate in (0.1, 0.2):
+        rates.append(rate)
+        assert_allclose(Schedule(rule).times(np.array([1, 3])), [rate, rate * 11 / 6])
+    # The same operations, joined in another way.
+    assert Schedule(lambda count: (count + 1) / 2.0).times(np.array([1, 3])).tolist() == [0.5, 3]
 
 
 def test_a_start_that_diverges_changes_no_other():
@@ -111,6 +143,7 @@ def test_no_starts_and_no_steps_are_allowed():
         ({"steps": 10**14, "save": 10**14}, "The result would take"),
         ({"step_size": -1}, "step_size must be one positive"),
         ({"step_size": lambda t: 0.5 - t / 8}, r"step_size\(5\) is -0.125"),
+        ({"step_size": lambda t: 0.1 if t < 5 else 0}, "step_size must be a JAX function"),
         ({"save": [3, 2]}, r"save\[1\] is 2"),
         ({"sampling": "iid"}, "not 'iid'"),
         ({"radius": 0}, "radius must be"),
