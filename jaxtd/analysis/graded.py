@@ -81,7 +81,7 @@ def solve(matrix: Float[np.ndarray, "m m"], drive: Float[np.ndarray, " m"]) -> S
     """Solve matrix·θ = drive, whatever the rank."""
     units, idle = _units(matrix), ~(matrix.any(axis=0) | matrix.any(axis=1))
     unit, side = matrix / units / units[:, None] + np.diag(idle), drive / units * ~idle
-    free, exists = np.eye(len(idle))[:, idle], not drive[idle].any()
+    free, exists = np.eye(len(drive))[:, idle], not drive[idle].any()
     if factors := _factored(unit):
         return Solution(_lapack.dgetrs(*factors, side)[0] / units, free, exists)
     left, values, right = np.linalg.svd(unit)

@@ -45,8 +45,9 @@ class Lifted(eqx.Module):
         def variable(atom: Any) -> Var:
             if not isinstance(atom, Literal):
                 return atom
-            numbers.append(np.asarray(atom.val, atom.aval.dtype))
-            inputs.append(Var(atom.aval))
+            aval: Any = atom.aval
+            numbers.append(np.asarray(atom.val, aval.dtype))
+            inputs.append(Var(aval))
             return inputs[-1]
 
         steps = [step.replace(invars=list(map(variable, step.invars))) for step in jaxpr.eqns]
