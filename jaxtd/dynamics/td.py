@@ -21,6 +21,8 @@ from .bracket import Field
 from .fields import Fields
 from .flow import Flow
 
+_ROUGHEST = 1e-3  # the most rounding that a field at a point may carry
+
 
 class TD(eqx.Module):
     """θ̇ = −𝒮(θ) + 𝒜(θ), the mean flow of TD.
@@ -136,6 +138,19 @@ class TD(eqx.Module):
         """`transform`, refused unless it maps one θ to a vector of the same length."""
         return _checked_transform(transform, self.value.size)
 
+    def require_accuracy(self, error: float) -> None:
+        """Fail if rounding in V*, which grows like 1/(1 − γ), costs the field more than `error`."""
+        chain = self.process.chain
+        if chain is None or is_traced(pair := (chain.true_values, chain.rewards)):
+            return
+        values, rewards = (np.abs(np.asarray(x)).max() for x in pair)
+        if 1e-16 * values > error * rewards:
+            raise ValueError(
+                f"The true values are {values / rewards:.0e} times the rewards, so float64 holds "
+                f"the field only to {1e-16 * values / rewards:.0e} of the rewards, where {error:g} "
+                "is needed. Lower the discount, or subtract the mean reward from every reward."
+            )
+
     def _require_remainder(self) -> None:
         if reason := self.why_no_remainder():
             raise ValueError(reason)
@@ -144,6 +159,7 @@ class TD(eqx.Module):
         return Fields(self.value, self.symmetric, self.rotation, self.h, self.process.true_values)
 
     def _at_each(self, formula: Callable[..., Array], theta: Any, *transform: Field) -> Array:
+        self.require_accuracy(_ROUGHEST)
         points = self.value.checked("theta", theta)
         return _vectorised(formula, self._fields(), points, *map(Wrapped, transform))
 

@@ -59,6 +59,9 @@ def simulate(
     if method not in METHODS:
         raise ValueError(f"method must be one of {METHODS}, not {method!r}.")
     rtol, atol = _checked_tolerances(rtol, atol)
+    if not checks.is_traced(rtol):
+        for each in tds:
+            each.require_accuracy(max(100 * rtol, 1e-6))
     kinked = tds[0].value.smoothness == 0
     if kinked and method == "auto":
         numpy: Any = jnp if checks.is_traced((rtol, atol)) else np

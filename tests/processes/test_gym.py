@@ -42,6 +42,8 @@ LAKE_STATIONARY = [
     0.0,
 ]
 
+TAXI = max(name for name in gymnasium.registry if name.startswith("Taxi"))
+
 
 def table_values(env, policy, discount):
     table = env.unwrapped.P
@@ -65,7 +67,7 @@ def test_frozen_lake():
     [
         ("FrozenLake-v1", 0.012356137325163215, 7.672602383907184),
         ("CliffWalking-v1", -1072.2360266829362, 6453.123030589952),
-        ("Taxi-v4", -384.804036835819, 2479.12700803177),
+        (TAXI, -384.804036835819, 2479.12700803177),
     ],
 )
 def test_start_value_and_episode_length(name, start_value, length):
@@ -75,7 +77,7 @@ def test_start_value_and_episode_length(name, start_value, length):
     assert 1 / np.dot(mrp.stationary, ending) == pytest.approx(length, rel=1e-10)
 
 
-@pytest.mark.parametrize("name", ["CliffWalking-v1", "Taxi-v4"])
+@pytest.mark.parametrize("name", ["CliffWalking-v1", TAXI])
 def test_done_belongs_to_the_transition(name):
     env = gymnasium.make(name)
     shape = len(env.unwrapped.P), len(env.unwrapped.P[0])
@@ -121,7 +123,7 @@ def test_environments_that_no_table_describes():
     with pytest.raises(ValueError, match="CartPoleEnv has no transition table"):
         from_gymnasium("CartPole-v1")
     with pytest.raises(ValueError, match="fickle_passenger"):
-        from_gymnasium(gymnasium.make("Taxi-v4", fickle_passenger=True))
+        from_gymnasium(gymnasium.make(TAXI, fickle_passenger=True))
 
 
 def test_wrappers_that_change_the_chain_are_refused():

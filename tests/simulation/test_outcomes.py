@@ -125,3 +125,17 @@ def test_float32_is_refused():
     td = problems.example()
     with jax.enable_x64(False), pytest.raises(RuntimeError, match="jax_enable_x64"):
         simulate(td, STARTS, TIMES)
+
+
+def test_a_discount_too_near_1_for_float64_is_refused():
+    def td(discount):
+        return jaxtd.TD(jaxtd.MRP([[0, 1], [1, 0]], [1, 2], discount), jaxtd.Tabular(2))
+
+    # The mean grows at half the mean reward, and the difference settles at ½.
+    expected = 7.5 + np.array([-0.25, 0.25]) * (1 - np.exp(-10))
+    assert_allclose(simulate(td(1 - 1e-9), [0, 0], [10]).theta[0, 0], expected, rtol=1e-6)
+    assert_allclose(simulate(td(1 - 1e-12), [0, 0], [10], rtol=1e-4).theta[0, 0], expected, 1e-2)
+    with pytest.raises(ValueError, match="Lower the discount"):
+        simulate(td(1 - 1e-12), [0, 0], [10])
+    with pytest.raises(ValueError, match="Lower the discount"):
+        td(1 - 2**-53).field([0, 0])
