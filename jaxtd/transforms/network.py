@@ -88,8 +88,10 @@ class ShiftNetwork(eqx.Module):
         for exchange, block in zip(shared.exchanges, weights.blocks[1:], strict=True):
             context, tokens = exchange(context, tokens)
             context = block(context)
-        tokens = tokens * (1 + _bounded(shared.gate(context)).reshape(len(tokens), 1, -1))
-        outputs = [write(layer) for write, layer in zip(shared.write, tokens, strict=True)]
+        gates = 1 + _bounded(shared.gate(context)).reshape(len(tokens), 1, -1)
+        # Gating the weights is gating the tokens, and XLA differentiates it far faster.
+        layers = zip(shared.write, gates, tokens, strict=True)
+        outputs = [Affine(gate * write.matrix, write.offset)(x) for write, gate, x in layers]
         by_neuron = units.assemble(outputs, scales.sensitivities)
         return scales.size * (weights.write(context) @ scales.directions + by_neuron)
 

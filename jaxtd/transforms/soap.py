@@ -16,12 +16,16 @@ _MOMENTUM, _MEMORY = 0.95, 0.99
 _REFRESH = 25  # steps between eigendecompositions
 _MAX_SIDE = 512  # a longer axis keeps its own basis
 
+_ByAxis = dict[int, Array]
+
 
 class _Moments(NamedTuple):
+    """One weight array's state. Both moments are held in `bases`."""
+
     first: Array
     second: Array
-    grams: dict[int, Array]
-    bases: dict[int, Array]
+    grams: _ByAxis
+    bases: _ByAxis
 
 
 def scale_by_soap() -> optax.GradientTransformation:
@@ -33,19 +37,18 @@ def scale_by_soap() -> optax.GradientTransformation:
     def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
         gradients, structure = jax.tree.flatten(updates)
         count, moments = state[0] + 1, state[1]
-        grams = [
-            {axis: _MEMORY * gram + _gram(gradient, axis) for axis, gram in leaf.grams.items()}
-            for gradient, leaf in zip(gradients, moments, strict=True)
-        ]
+        moments = [_with_gram(*pair) for pair in zip(gradients, moments, strict=True)]
+
+        def turn(carry: tuple[Any, list[Any]]) -> tuple[Any, list[Any]]:
+            return False, [_turned(x.grams, *y) for x, y in zip(moments, carry[1], strict=True)]
+
         # Under `vmap` a `cond` would decompose at every step, and a loop does not.
-        _, bases = jax.lax.while_loop(
-            lambda carry: carry[0],
-            lambda _: (False, jax.tree.map(_eigenbasis, grams)),
-            ((count % _REFRESH == 1) | (count == 4) | (count == 10), [x.bases for x in moments]),
-        )
+        due = (count % _REFRESH == 1) | (count == 4) | (count == 10)
+        frames = [(leaf.first, leaf.bases) for leaf in moments]
+        _, frames = jax.lax.while_loop(lambda carry: carry[0], turn, (due, frames))
         steps = [
-            _adam(gradient, leaf._replace(grams=gram, bases=basis), count)
-            for gradient, leaf, gram, basis in zip(gradients, moments, grams, bases, strict=True)
+            _adam(gradient, leaf._replace(first=first, bases=bases), count)
+            for gradient, leaf, (first, bases) in zip(gradients, moments, frames, strict=True)
         ]
         directions, moments = zip(*steps, strict=True)
         return jax.tree.unflatten(structure, directions), (count, list(moments))
@@ -60,8 +63,18 @@ def _initial(leaf: Array) -> _Moments:
     return _Moments(zeros, zeros, jax.tree.map(jnp.zeros_like, bases), bases)
 
 
-def _gram(gradient: Array, axis: int) -> Array:
-    return gradient.T @ gradient if axis else gradient @ gradient.T
+def _with_gram(gradient: Array, leaf: _Moments) -> _Moments:
+    grams = {
+        axis: _MEMORY * gram + (gradient.T @ gradient if axis else gradient @ gradient.T)
+        for axis, gram in leaf.grams.items()
+    }
+    return leaf._replace(grams=grams)
+
+
+def _turned(grams: _ByAxis, first: Array, bases: _ByAxis) -> tuple[Array, _ByAxis]:
+    """The first moment, carried from `bases` into the eigenbases of `grams`, and those."""
+    new = jax.tree.map(_eigenbasis, grams)
+    return _rotated(_restored(first, bases), new), new
 
 
 def _eigenbasis(gram: Array) -> Array:
@@ -69,17 +82,21 @@ def _eigenbasis(gram: Array) -> Array:
     return in_small_batches(jnp.linalg.eigh)(gram / (jnp.trace(gram) + 1e-30) + floor)[1]
 
 
-def _rotated(x: Array, bases: dict[int, Array]) -> Array:
+def _rotated(x: Array, bases: _ByAxis) -> Array:
     for axis, basis in bases.items():
         x = x @ basis if axis else basis.T @ x
     return x
 
 
+def _restored(x: Array, bases: _ByAxis) -> Array:
+    return _rotated(x, {axis: basis.T for axis, basis in bases.items()})
+
+
 def _adam(gradient: Array, leaf: _Moments, count: Array) -> tuple[Array, _Moments]:
-    first = _MOMENTUM * leaf.first + (1 - _MOMENTUM) * gradient
-    second = _MEMORY * leaf.second + (1 - _MEMORY) * _rotated(gradient, leaf.bases) ** 2
+    rotated = _rotated(gradient, leaf.bases)
+    first = _MOMENTUM * leaf.first + (1 - _MOMENTUM) * rotated
+    second = _MEMORY * leaf.second + (1 - _MEMORY) * rotated**2
     spread = jnp.sqrt(second / (1 - _MEMORY**count)) * (1 - _MOMENTUM**count) + 1e-12
     # Just after the bases change, the second moments belong to the old ones.
-    direction = jnp.clip(_rotated(first, leaf.bases) / spread, -2, 2)
-    back = {axis: basis.T for axis, basis in leaf.bases.items()}
-    return _rotated(direction, back), leaf._replace(first=first, second=second)
+    direction = jnp.clip(first / spread, -2, 2)
+    return _restored(direction, leaf.bases), leaf._replace(first=first, second=second)
