@@ -1,44 +1,95 @@
 """Judging a T on starts that were used neither to train nor to select it."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 from scipy.spatial.distance import pdist
 
+from ..analysis.diagnose import diagnose
 from ..analysis.invertibility import stretching
+from ..analysis.roots import finite
+from ..base.wrapped import Wrapped
 from ..dynamics.bracket import Field
+from ..dynamics.regions import Trajectories
 from ..dynamics.td import TD
+from ..simulation.blocks import one_blas_thread
 from ..simulation.compare import compare
+from .paths import TOLERANCE, in_blocks, solved_paths, step_limit
 from .starts import Starts
 
 
-def assess(td: TD, transform: Field, starts: Starts, progress: bool | None) -> dict[str, Any]:
+def assess(
+    td: TD, transform: Field, region: Any, starts: Starts, progress: bool | None
+) -> dict[str, Any]:
     """The measured fields of a `Report`."""
-    size = td.value.size
-    followed = starts.held_out[: max(32, min(128, 2**14 // size))]
-    result = compare(td, transform, followed, starts.times(), remainder=False, progress=progress)
-    ok, paths = np.asarray(result.ok), np.asarray(result.td)
-    points = paths[ok].reshape(-1, size) if starts.followed and ok.any() else starts.held_out
-    figures = {
+    points, followed = starts.held_out, starts.held_out[: _followed_count(td)]
+    if starts.followed:
+        region = Trajectories(points, starts.horizon)
+        paths = solved_paths(td, followed, starts.times()[None], "td", TOLERANCE)
+        if (finished := finite(paths)).any():
+            points = paths[finished].reshape(-1, td.value.size)
+
+    def examine() -> dict[str, Any]:
+        with jax.enable_x64(True):  # The caller's setting may be local to its thread.
+            return _at_points(td, transform, points) | {"obstruction": _obstruction(td, region)}
+
+    # Most of the time goes on compiling, which two threads can share.
+    with one_blas_thread(), ThreadPoolExecutor(1) as worker:
+        examined = worker.submit(examine)
+        return gains(td, transform, followed, starts, progress) | examined.result()
+
+
+def gains(
+    td: TD, transform: Field, group: np.ndarray, starts: Starts, progress: bool | None = False
+) -> dict[str, Any]:
+    """The fields of a `Report` that come from following some of `group` to the horizon."""
+    group = group[: _followed_count(td)]
+    limits: Any = {"atol": 1e-10 * min(np.abs(group).max(), 1), "max_steps": step_limit(td)}
+    ts = starts.times()
+    result = compare(td, transform, group, ts, remainder=False, progress=progress, **limits)
+    return {
         "gain": _median(result.gain),
         "gain_in_theta": _median(result.gain_in_theta),
         "horizon": starts.horizon,
-        "held_out": len(followed),
-        "failed": np.sum(~ok),
-        "separation": np.min(pdist(np.asarray(result.transformed)[:, 0]) / pdist(followed)),
+        "held_out": len(group),
+        "failed": np.sum(~np.asarray(result.ok)),
+        "separation": np.min(pdist(np.asarray(result.transformed)[:, 0]) / pdist(group)),
     }
-    if td.value.smoothness:
-        chunks = np.split(points, range(1024, len(points), 1024))
-        miss = np.linalg.norm([np.linalg.norm(td.residual(transform, x)) for x in chunks])
-        skew = np.linalg.norm([np.linalg.norm(td.skew(x)) for x in chunks])
-        figures["residual"] = miss / skew if miss else 0
-    examined = np.random.default_rng(0).permutation(points)[: max(8, 2**13 // size)]
+
+
+def _followed_count(td: TD) -> int:
+    return max(32, min(128, 2**14 // td.value.size))
+
+
+def _at_points(td: TD, transform: Field, points: np.ndarray) -> dict[str, Any]:
+    order = np.random.default_rng(0).permutation(len(points))
+    examined = points[np.resize(order, int(np.clip(2**13 // td.value.size, 8, 1024)))]
     smallest, largest, orientation = stretching(transform, examined)
-    return figures | {
+    figures = {
         "smallest_stretch": np.nan_to_num(smallest).min(),
         "largest_stretch": largest.max(),
         "folds": np.any(orientation < 0),
     }
+    if td.value.smoothness:
+        lengths = in_blocks(lambda block: _lengths(td, Wrapped(transform), block), points)
+        miss, skew = np.linalg.norm(lengths, axis=0)
+        figures["residual"] = miss / skew if skew else np.inf if miss else 0
+    return figures
+
+
+@jax.jit
+def _lengths(td: TD, transform: Wrapped, points: Array) -> Array:
+    fields = jnp.stack([td.residual(transform.unwrap(), points), td.skew(points)], axis=1)
+    return jnp.linalg.norm(fields, axis=-1)
+
+
+def _obstruction(td: TD, region: Any) -> str | None:
+    diagnosis = diagnose(td, region)
+    return diagnosis.reason if diagnosis.verdict == "obstructed" else None
 
 
 def _median(gains: Any) -> float:

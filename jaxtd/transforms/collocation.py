@@ -1,17 +1,19 @@
 """Solving L(T) = 𝒜 for a few parameters. L is linear, so a polynomial T is least squares."""
 
-import itertools
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
 import scipy.linalg
-from jaxtyping import Array, Float
+from jaxtyping import Float, Int
 from numpy.polynomial import chebyshev
 
+from ..analysis.local import batch_size, local
+from ..analysis.polynomials import monomials
 from ..dynamics.td import TD
 from .shifts import Chebyshev
+from .starts import require_finite
 
 # For each number of parameters.
 DEGREES = {
@@ -19,8 +21,8 @@ DEGREES = {
     2: (1, 3, 6, 12, 20, 30, 40, 56, 72),
     3: (1, 3, 5, 8, 12, 16, 20, 24),
 }
-_SOLVED = 1e-10
-_UNKNOWNS = 3000  # at effort 1. The work grows as their cube.
+# At effort 1: the residual that is aimed for, and the most unknowns, whose cube is the work.
+_SOLVED, _UNKNOWNS = 5e-9, 3000
 _VALIDATION_POINTS = 512
 
 
@@ -41,8 +43,42 @@ class _Sample(NamedTuple):
     hessian: Float[np.ndarray, "point m m"]
     skew: Float[np.ndarray, "point m"]
 
-    def first(self, count: int) -> "_Sample":
-        return _Sample(*(part[:count] for part in self))
+    def at(self, index: np.ndarray | slice) -> "_Sample":
+        return _Sample(*(part[index] for part in self))
+
+
+class _Basis(NamedTuple):
+    """Each basis function φ, and ∇φ·𝒮, on a sample."""
+
+    values: Float[np.ndarray, "term point"]
+    along_flow: Float[np.ndarray, "term point"]
+    sample: _Sample
+
+    @classmethod
+    def on(cls, sample: _Sample, powers: Int[np.ndarray, "term m"]) -> Self:
+        table = chebyshev.chebvander(sample.x, powers.max())
+        slopes = table[..., :-1] @ chebyshev.chebder(np.eye(powers.max() + 1))
+        slopes *= sample.speed[..., None]
+        values, along_flow = np.ones(1), np.zeros(1)
+        for axis, power in enumerate(powers.T):
+            value, slope = table[:, axis].T[power], slopes[:, axis].T[power]
+            values, along_flow = values * value, along_flow * value + values * slope
+        return cls(values, along_flow, sample)
+
+    def system(self) -> Float[np.ndarray, "equation unknown+1"]:
+        """L on each φ·eⱼ, which is (∇φ·𝒮)eⱼ − φ·D𝒮eⱼ, and then 𝒜, in LAPACK's order."""
+        (terms, count), m = self.values.shape, self.sample.x.shape[1]
+        columns = np.empty((terms * m + 1, m, count))
+        columns[-1], bracket = self.sample.skew.T, columns[:-1].reshape(terms, m, m, count)
+        np.multiply(self.values[:, None, None], -self.sample.hessian.T.copy(), out=bracket)
+        for axis in range(m):
+            bracket[:, axis, axis] += self.along_flow
+        return columns.reshape(len(columns), -1).T
+
+    def residual(self, coefficients: Float[np.ndarray, "term m"]) -> float:
+        bent = np.einsum("pij,pj->pi", self.sample.hessian, self.values.T @ coefficients)
+        misses = self.along_flow.T @ coefficients - bent - self.sample.skew
+        return _rms(misses) / (_rms(self.sample.skew) or 1)
 
 
 def fit_polynomials(
@@ -53,70 +89,58 @@ def fit_polynomials(
     points = np.concatenate([validation, training])
     low, high = points.min(axis=0), points.max(axis=0)
     centre, radius = (high + low) / 2, np.where(high > low, (high - low) / 2, 1)
-    gradient, hessian, skew = jax.device_get(_fields(td, points))
+    gradient, hessian, skew = _fields(td, points)
     both = _Sample((points - centre) / radius, gradient / radius, hessian, skew)
-    checks, sample = both.first(len(validation)), _Sample(*(x[len(validation) :] for x in both))
+    checks, sample = both.at(np.s_[: len(validation)]), both.at(np.s_[len(validation) :])
     m, fits = len(centre), []
+    affordable = max(_UNKNOWNS * effort ** (1 / 3), m * (m + 1))
+    degrees = [degree for degree in DEGREES[m] if m * math.comb(degree + m, m) <= affordable]
     # A T of this size moves θ as far as 𝒜 does in the time that 𝒮 takes to cross the box.
     usual = float(np.linalg.norm(radius)) * _rms(skew) / (_rms(gradient) or 1) or 1
-    for degree in DEGREES[m]:
-        terms = math.comb(degree + m, m)
-        too_many = 2 * terms > len(training) or m * terms > _UNKNOWNS * effort ** (1 / 3)
-        if fits and (too_many or fits[-1].validation < _SOLVED):
+    for degree in degrees:
+        powers = monomials(m, degree)
+        if fits and 2 * len(powers) > len(training):
             break
-        powers = np.array(
-            [p for p in itertools.product(range(degree + 1), repeat=m) if sum(p) <= degree]
-        )
-        used = sample.first(max(int((2 if m > 2 else 3) * terms), 256))
-        matrix = _operator(used, powers)
-        flat = _least_squares(matrix, used.skew.ravel(), usual)
-        errors = _residual(used, matrix @ flat), _residual(checks, _operator(checks, powers) @ flat)
+        count = max((2 if m > 2 else 3) * len(powers), 256)
+        used = _Basis.on(sample.at(np.s_[:count]), powers)
+        coefficients = _least_squares(used.system(), usual).reshape(-1, m)
+        errors = used.residual(coefficients), _Basis.on(checks, powers).residual(coefficients)
+        solved = errors[1] < _SOLVED / effort**2
         if not fits or errors[1] < fits[-1].validation / 2:
-            table = np.zeros((degree + 1,) * m + (m,))
-            table[tuple(powers.T)] = flat.reshape(-1, m)
+            # One shape serves every degree, so that they share compiled code. An affine T is
+            # kept small, since it is many times cheaper.
+            table = np.zeros((2 if solved and degree == 1 else degrees[-1] + 1,) * m + (m,))
+            table[tuple(powers.T)] = coefficients
             fits.append(Fit(Chebyshev(*jax.device_put((centre, radius, table))), degree, *errors))
+        if solved:
+            break
     return fits
 
 
-@jax.jit
-def _fields(td: TD, points: Array) -> tuple[Array, Array, Array]:
-    return td.gradient(points), jax.vmap(jax.jacfwd(td.gradient))(points), td.skew(points)
+def _fields(td: TD, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """𝒮, D𝒮 and 𝒜, from the compiled code that the search for obstructions also uses."""
+    size = batch_size(td)
+    blocks = (local(td, block) for block in np.split(points, range(size, len(points), size)))
+    parts = zip(*((at.gradient, at.hessian, at.skew) for at in blocks), strict=True)
+    gradient, hessian, skew = map(np.concatenate, parts)
+    require_finite(points, gradient, hessian, skew)
+    return gradient, hessian, float(td.h) * skew
 
 
-def _operator(sample: _Sample, powers: np.ndarray) -> Float[np.ndarray, "equation unknown"]:
-    """L on each basis function φ·eⱼ, which is (∇φ·𝒮)eⱼ − φ·D𝒮eⱼ, at each point."""
-    degree, (count, m) = powers.max(), sample.x.shape
-    values = chebyshev.chebvander(sample.x, degree)
-    slopes = values[..., :-1] @ chebyshev.chebder(np.eye(degree + 1))
-    basis, along_flow = np.ones((count, len(powers))), np.zeros((count, len(powers)))
-    for axis, power in enumerate(powers.T):
-        value, slope = values[:, axis, power], slopes[:, axis, power] * sample.speed[:, [axis]]
-        basis, along_flow = basis * value, along_flow * value + basis * slope
-    matrix = -basis[:, None, :, None] * sample.hessian[:, :, None, :]
-    for axis in range(m):
-        matrix[:, axis, :, axis] += along_flow
-    return matrix.reshape(count * m, -1)
-
-
-def _least_squares(matrix: np.ndarray, target: np.ndarray, usual: float) -> np.ndarray:
+def _least_squares(system: np.ndarray, usual: float) -> np.ndarray:
     """A small solution. L has a kernel, and plain least squares would add any amount of it.
 
     The ridge lets coefficients of size `usual` cost as much as the least residual possible.
     """
-    size = matrix.shape[1]
-    joined = np.zeros((max(len(matrix), size + 1), size + 1), order="F")
-    joined[: len(matrix), :size], joined[: len(matrix), size] = matrix, target
-    block = min(64, size)
-    factor, append = scipy.linalg.get_lapack_funcs(("geqrt", "tpqrt"), (joined,))
-    triangle = np.triu(factor(block, joined, overwrite_a=True)[0][: size + 1])
-    ridge = max(abs(triangle[-1, -1]), 1e-14 * np.linalg.norm(target), 1e-300) / usual
-    penalty = np.diag(np.append(np.full(size, ridge), 0))
-    damped = append(size + 1, block, triangle, penalty)[0]
-    return scipy.linalg.solve_triangular(damped[:size, :size], damped[:size, size])
-
-
-def _residual(sample: _Sample, brackets: np.ndarray) -> float:
-    return _rms(brackets - sample.skew.ravel()) / (_rms(sample.skew) or 1)
+    size, length = system.shape[1], np.linalg.norm(system[:, -1])
+    factor, append = scipy.linalg.get_lapack_funcs(("geqrt", "tpqrt"), (system,))
+    block = min(96, *system.shape)
+    triangle, penalty = np.zeros((size, size), order="F"), np.zeros((size, size), order="F")
+    triangle[: len(system)] = factor(block, system, overwrite_a=True)[0][:size]
+    np.fill_diagonal(penalty[:-1], max(abs(triangle[-1, -1]), 1e-14 * length, 1e-300) / usual)
+    # Both routines read only the upper triangle.
+    damped = append(size, block, triangle, penalty, overwrite_a=True, overwrite_b=True)[0]
+    return scipy.linalg.solve_triangular(damped[:-1, :-1], damped[:-1, -1], check_finite=False)
 
 
 def _rms(array: np.ndarray) -> float:

@@ -8,7 +8,6 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from ..analysis.diagnose import diagnose
 from ..base import checks
 from ..dynamics.regions import Trajectories
 from ..dynamics.td import TD
@@ -18,7 +17,6 @@ from .collocation import DEGREES
 from .lessons import cast
 from .methods import Found, Task, solved_directly, trained
 from .report import Report
-from .shifts import Zero
 from .starts import split_region
 from .transform import Transform
 
@@ -79,16 +77,10 @@ def learn_transform(
 
 
 def _reported(task: Task, found: Found, progress: bool | None) -> Transform:
-    td, starts = task.td, task.starts
-    if isinstance(found.function, Zero) and "interrupted" in found.fields:
-        report = Report(task.objective, h=float(td.h), interrupted=True)
-        return Transform.made_for(td, found.function, report, starts.validation[0])
-    region = Trajectories(starts.held_out, starts.horizon) if starts.followed else task.region
-    diagnosis = diagnose(td, region)
-    obstruction = diagnosis.reason if diagnosis.verdict == "obstructed" else None
-    fields = {"objective": task.objective, "h": td.h, "obstruction": obstruction}
-    report = Report(**fields | found.fields | assess(td, found.function, starts, progress))
-    return Transform.made_for(td, found.function, report, starts.validation[0])
+    fields = {"objective": task.objective, "h": task.td.h} | found.fields
+    if found.begun:
+        fields |= assess(task.td, found.function, task.region, task.starts, progress)
+    return Transform.made_for(task.td, found.function, Report(**fields), task.starts.signature)
 
 
 def _checked_batch(td: Any, key: Any) -> tuple[list[TD], list[np.ndarray], bool]:

@@ -1,6 +1,7 @@
 """The data for each objective: how it is made, renewed during training, and validated."""
 
 import dataclasses
+from functools import partial
 from typing import Any, Protocol
 
 import jax
@@ -15,7 +16,15 @@ from ..dynamics.images import shifts_at
 from ..dynamics.td import TD
 from ..simulation.pull_back import pull_back
 from .losses import Residual, Tracking
-from .paths import TOLERANCE, finite_rows, furthest, region_points, solved_paths, time_grids
+from .paths import (
+    TOLERANCE,
+    finite_rows,
+    furthest,
+    in_blocks,
+    region_points,
+    solved_paths,
+    time_grids,
+)
 from .plan import Plan
 from .sensitivity import sensitivities, sensitivity_for
 from .starts import Starts
@@ -57,7 +66,7 @@ class Equation:
     ) -> None:
         self._td, self._starts, self._plan, self._random = td, starts, plan, random
         points = region_points(td, starts, starts.validation, random)[:_SAMPLE]
-        skews = np.asarray(td.skew(points))
+        skews = in_blocks(td.skew, points)
         size = np.sqrt(np.mean(skews**2)) or np.float64(1)
         data = td.flow("gradient"), points[:512], skews[:512], size, np.float64(weight)
         self._checks = Residual(*cast(data, plan.dtype), batch=plan.points)
@@ -65,11 +74,11 @@ class Equation:
     def sample(self) -> tuple[np.ndarray, np.ndarray]:
         points = self._draw(_SAMPLE)
         # L magnifies T by the stiffest rate, which is some ten times the usual one.
-        return points, 0.1 * self._starts.time_scale * np.asarray(self._td.skew(points))
+        return points, 0.1 * self._starts.time_scale * in_blocks(self._td.skew, points)
 
     def loss(self, transform: Wrapped | None) -> Residual:
         points = self._draw(self._plan.new_points)
-        points, skews = cast((points, self._td.skew(points)), self._plan.dtype)
+        points, skews = cast((points, in_blocks(self._td.skew, points)), self._plan.dtype)
         return dataclasses.replace(self._checks, points=points, skews=skews)
 
     def errors(self, transform: Wrapped) -> tuple[float, float]:
@@ -98,9 +107,10 @@ class Following:
         gaps = solved_paths(self._td, checks, times, "gradient", 1e-8) - paths
         finished = finite_rows(gaps)
         self._check_paths = paths[finished]
-        self._check_sizes = np.maximum(furthest(gaps[finished]), 1e-12)
+        sizes = np.maximum(furthest(self._check_paths), 1e-30)
+        self._check_sizes = np.maximum(furthest(gaps[finished]), 1e-12 * sizes)
         # The targets are small differences of solutions, so their size sets the tolerance.
-        relative = np.median(self._check_sizes / np.maximum(furthest(self._check_paths), 1e-12))
+        relative = np.median(self._check_sizes / sizes)
         self._tolerance = float(np.clip(3 * TOLERANCE * relative, 1e-9, TOLERANCE))
 
     def sample(self) -> tuple[np.ndarray, np.ndarray]:
@@ -122,19 +132,20 @@ class Following:
         flows = solved_paths(
             self._td, z[:, 0], self._starts.times()[None], "gradient", self._tolerance
         )
-        # Pulling back is costly, so it is taken at fewer points.
-        few = np.s_[: self._plan.checks // 4, 3::4]
-        pairs = cast((self._check_paths[few], (z - flows)[few]), self._plan.dtype)
-        pulled = _pulled_back(transform, self._plan.dtype(self._scale), *pairs)
+        # Pulling back is costly, so it takes fewer starts. In float32 it would often not converge.
+        few = np.s_[: max(self._plan.checks // 8, 8)]
+        pairs = self._check_paths[few], (z - flows)[few]
+        pulled = _pulled_back(cast(transform, np.float64), np.float64(self._scale), *pairs)
 
         def median(gaps: np.ndarray) -> float:
             errors = furthest(gaps) / self._check_sizes[: len(gaps)]
             return float(np.median(np.where(np.isfinite(errors), errors, 1e30)))
 
-        return median(z - flows), median(np.asarray(pulled, float))
+        return median(z - flows), median(np.asarray(pulled))
 
     def _moved(self, transform: Wrapped, points: np.ndarray) -> np.ndarray:
-        shifts = np.asarray(shifts_at(transform, points.astype(self._plan.dtype)), float)
+        rows = points.reshape(-1, points.shape[-1]).astype(self._plan.dtype)
+        shifts = in_blocks(partial(shifts_at, transform), rows).reshape(points.shape).astype(float)
         return points + self._scale * np.where(np.isfinite(shifts), shifts, 0)
 
     def _solved(self, transform: Wrapped | None, count: int) -> tuple[np.ndarray, ...]:
@@ -146,8 +157,7 @@ class Following:
         flows = solved_paths(self._td, moved, grids, "gradient", self._tolerance)
         if transform is not None and not finite(flows).any():
             return self._solved(None, count)  # T has blown up, which validation will undo.
-        # Starts that failed are replaced by others, so that the shapes never change.
-        kept = np.resize(finite_rows(flows - paths), count)
+        kept = finite_rows(flows - paths)
         return paths[kept], flows[kept], grids[kept * len(grids) // count]
 
 
@@ -158,7 +168,6 @@ def _relative_residual(loss: Residual, transform: Wrapped) -> Array:
 
 
 @jax.jit
-@jax.default_matmul_precision("highest")
 def _pulled_back(transform: Wrapped, scale: Array, points: Array, gaps: Array) -> Array:
     def one(pair: tuple[Array, Array]) -> Array:
         return pull_back(lambda theta: scale * transform.unwrap()(theta), *pair)

@@ -12,6 +12,7 @@ from ..dynamics.bracket import Field
 from ..dynamics.regions import Box
 from ..dynamics.td import TD
 from .affine import affine_transform
+from .assessment import gains
 from .collocation import DEGREES, fit_polynomials
 from .initial import initial_network
 from .lessons import Equation, Following, Lesson, cast
@@ -24,6 +25,7 @@ from .starts import Starts, edge_points
 from .training import Pupil, train
 
 _EQUATION_WEIGHT = 0.5  # of the residual beside the characteristics, in the objective "pde"
+_CLEARLY_BETTER = 0.1  # a validation error, where T = 0 has 1
 
 
 class Task(NamedTuple):
@@ -42,6 +44,7 @@ class Found(NamedTuple):
 
     function: Field
     fields: dict[str, Any]
+    begun: bool = True
 
 
 def solved_directly(task: Task, must_train: bool) -> Found | None:
@@ -86,13 +89,14 @@ def trained(
                 raise
             pupils, interrupted = [], True
         if not pupils:
-            yield from [Found(Zero(), {"interrupted": True})] * len(group)
+            yield from [Found(Zero(), {"interrupted": True}, begun=False)] * len(group)
             continue
+        untrained = [pupil.best for pupil in pupils]
         interrupted = train(pupils, optimizer, plan, progress)
-        for task, pupil in zip(group, pupils, strict=True):
-            function = cast(pupil.best, np.float64)
-            if isinstance(function, ShiftNetwork):  # Its copy of the features was rounded.
-                function = ShiftNetwork(task.td.value, function.scales, function.weights)
+        for task, pupil, zero in zip(group, pupils, untrained, strict=True):
+            function = _in_float64(task, pupil.best)
+            if network is None and _harms(task, function, pupil.best_error):
+                function = _in_float64(task, zero)
             course = {"history": History.of(pupil.rows), "met_nan": pupil.met_nan}
             yield Found(function, course | {"interrupted": interrupted})
 
@@ -100,6 +104,21 @@ def trained(
 def side_by_side() -> int:
     """How many networks train in one batch. One fills a CPU, and leaves an accelerator idle."""
     return 1 if jax.default_backend() == "cpu" else 32
+
+
+def _in_float64(task: Task, network: Any) -> Any:
+    network = cast(network, np.float64)
+    if isinstance(network, ShiftNetwork):  # Its copy of the features was rounded.
+        return ShiftNetwork(task.td.value, network.scales, network.weights)
+    return network
+
+
+def _harms(task: Task, function: Field, error: float) -> bool:
+    """Whether T is worse than none. Training's own checks are too coarse to settle a near thing."""
+    if task.objective != "trajectories" or error < _CLEARLY_BETTER:
+        return False
+    found = gains(task.td, function, task.starts.validation, task.starts)
+    return found["gain"] < 1 or found["gain_in_theta"] < 1
 
 
 def _pupil(task: Task, network: Any, plan: Plan) -> Pupil:

@@ -1,18 +1,23 @@
 """Solving for the trajectories that T is trained on."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from ..analysis.roots import finite
+from ..dynamics.regions import judged_times
 from ..dynamics.td import TD
 from ..simulation.simulate import simulate
 from .starts import Starts
 
 TOLERANCE = 1e-4  # at its loosest
 _GRIDS = 4  # groups of starts, each saved at its own times, so that T sees all times
+_TIMES = len(judged_times(1))
+_BLOCK = 256
 
 
 def region_points(
@@ -38,11 +43,22 @@ def solved_paths(td: TD, starts: np.ndarray, grids: np.ndarray, flow: str, toler
     """Paths [start, time, m]. Start i of N is saved at the times of grid ⌊i·len(grids)/N⌋."""
     groups = np.arange(len(starts)) * len(grids) // len(starts)
     atol = tolerance * (np.sqrt(np.mean(starts**2)) * 4 or 1)
-    runs = [
-        simulate(td, starts[groups == i], ts, flow, tolerance, atol, progress=False).theta
-        for i, ts in enumerate(grids)
-    ]
-    return np.concatenate(runs)
+    # Shorter grids repeat their last time, so that training and judging share one compiled solver.
+    padded = np.pad(grids, ((0, 0), (0, max(_TIMES - grids.shape[1], 0))), "edge")
+    solve = partial(simulate, td, flow=flow, rtol=tolerance, atol=atol, max_steps=step_limit(td))
+    runs = [solve(starts[groups == i], ts, progress=False).theta for i, ts in enumerate(padded)]
+    return np.concatenate(runs)[:, : grids.shape[1]]
+
+
+def step_limit(td: TD) -> int:
+    """The steps after which a solve counts as failed, so that hopeless starts cost little."""
+    return 10_000 if td.value.smoothness else 200_000
+
+
+def in_blocks(function: Callable[[np.ndarray], Any], points: np.ndarray) -> np.ndarray:
+    """A compiled `function` of rows, always given one shape so that it compiles once."""
+    padded = np.resize(points, (math.ceil(len(points) / _BLOCK), _BLOCK, points.shape[1]))
+    return np.concatenate([function(block) for block in padded])[: len(points)]
 
 
 def furthest(vectors: Float[np.ndarray, "start time m"]) -> Float[np.ndarray, " start"]:
@@ -51,11 +67,11 @@ def furthest(vectors: Float[np.ndarray, "start time m"]) -> Float[np.ndarray, " 
 
 
 def finite_rows(results: np.ndarray) -> np.ndarray:
-    """The indices of the starts whose results are all finite."""
+    """An index for each start. Others replace those that failed, so that shapes never change."""
     finished = np.flatnonzero(finite(results))
     if not finished.size:
         raise ValueError(
             "No trajectory from the region reaches the horizon, so there is nothing to learn from. "
-            "jaxtd.simulate says why each stops; try Trajectories with a shorter horizon."
+            "Each diverges or takes too many steps: try Trajectories with a shorter horizon."
         )
-    return finished
+    return np.resize(finished, len(results))

@@ -13,8 +13,9 @@ from jaxtyping import Array
 from ..base.lapack import in_small_batches
 
 _MOMENTUM, _MEMORY = 0.95, 0.99
-_REFRESH = 25  # steps between eigendecompositions
-_MAX_SIDE = 512  # a longer axis keeps its own basis
+_REFRESH = 40  # steps between eigendecompositions
+# Past these, the longer axis of a matrix and then both keep their own bases.
+_MAX_LONGER, _MAX_SIDE = 128, 512
 
 _ByAxis = dict[int, Array]
 
@@ -58,7 +59,8 @@ def scale_by_soap() -> optax.GradientTransformation:
 
 def _initial(leaf: Array) -> _Moments:
     sides = enumerate(leaf.shape if leaf.ndim == 2 else ())
-    bases = {axis: jnp.eye(side, dtype=leaf.dtype) for axis, side in sides if side <= _MAX_SIDE}
+    most = min(max(min(leaf.shape, default=0), _MAX_LONGER), _MAX_SIDE)
+    bases = {axis: jnp.eye(side, dtype=leaf.dtype) for axis, side in sides if side <= most}
     zeros = jnp.zeros_like(leaf)
     return _Moments(zeros, zeros, jax.tree.map(jnp.zeros_like, bases), bases)
 

@@ -6,6 +6,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
+from ..analysis.extent import given_points
+from ..analysis.roots import finite
 from ..dynamics.regions import Box, Trajectories, judged_times
 from ..dynamics.td import TD
 
@@ -19,6 +21,7 @@ class Starts(NamedTuple):
     `time_scale` is the usual E/‖𝒮‖², the time in which the gradient flow makes headway.
     `scattered` starts are pushed different ways by 𝒜, where nearby ones share a direction.
     Training trajectories are saved at `intervals` times from `first_time` to the horizon.
+    `signature` is one θ of the region, with 𝒮 and 𝒜 there.
     """
 
     training: Float[np.ndarray, "training m"]
@@ -31,6 +34,7 @@ class Starts(NamedTuple):
     scattered: bool
     first_time: float
     intervals: int
+    signature: Float[np.ndarray, "3 m"]
 
     def draw(self, count: int, random: np.random.Generator) -> Float[np.ndarray, "count m"]:
         """Starts to train on. Where parameters vary independently, each comes from any start.
@@ -59,10 +63,8 @@ def split_region(td: TD, region: Any, random: np.random.Generator) -> Starts:
     aside = min(max(len(points) // 8, 2), 128 if followed else 1024)
     held_out, validation, training = np.split(points, [aside, 2 * aside])
     energies, gradients, skews = jax.device_get(_fields(td, validation[:128]))
+    require_finite(validation, energies, gradients, skews)
     speeds = np.sum(gradients**2, axis=-1)
-    if not np.isfinite(speeds).all():
-        bad = validation[np.argmin(np.isfinite(speeds))]
-        raise ValueError(f"The TD field is not finite at θ = {bad}, which is in the region.")
     moving = speeds > 0
     scales = np.abs(energies[moving]) / speeds[moving] if moving.any() else np.ones(1)
     scale, slow = np.quantile(scales, [0.5, 0.9]).tolist()
@@ -72,7 +74,16 @@ def split_region(td: TD, region: Any, random: np.random.Generator) -> Starts:
     independent = (followed or isinstance(region, Box)) and _uncorrelated(training)
     first = max(min(horizon / 100, scale / 6), horizon * 1e-7)
     kind = independent, scattered, first, 23 if horizon < 5000 * first else 47
-    return Starts(training, validation, held_out, followed, horizon, scale, *kind)
+    # Where 𝒜 is largest, a file is most surely told from one for another problem.
+    signature = np.stack([validation[:128], gradients, skews])[:, np.abs(skews).max(1).argmax()]
+    return Starts(training, validation, held_out, followed, horizon, scale, *kind, signature)
+
+
+def require_finite(points: np.ndarray, *fields: np.ndarray) -> None:
+    """Refuse a region with a point at which one of `fields` is not finite."""
+    if not (good := np.all([finite(field) for field in fields], axis=0)).all():
+        bad = points[np.argmin(good)]
+        raise ValueError(f"The TD field is not finite at θ = {bad}, which is in the region.")
 
 
 def edge_points(box: Box, size: int, random: np.random.Generator) -> Float[np.ndarray, "point m"]:
@@ -86,14 +97,12 @@ def _points(td: TD, region: Any, random: np.random.Generator) -> np.ndarray:
     count = int(np.clip(2**24 // size, 256, _DRAWN))
     if isinstance(region, Box):
         return random.uniform(*region.bounds(size), (count, size))
-    if isinstance(region, Trajectories):
-        region = region.starts
-    elif callable(region):
-        keys = jax.random.split(jax.random.key(random.integers(2**32)), count)
-        if (drawn := jax.eval_shape(region, keys[0]).shape) != (size,):
-            raise ValueError(f"The sampler must give one θ of shape ({size},), not {drawn}.")
-        region = jax.vmap(region)(keys)
-    return np.asarray(td.value.checked("region", region)).reshape(-1, size)
+    if not callable(region):
+        return given_points(td, region, None)
+    drawn = []
+    while sum(map(len, drawn)) < count:
+        drawn.append(given_points(td, region, jax.random.key(random.integers(2**32))))
+    return np.concatenate(drawn)
 
 
 def _uncorrelated(points: np.ndarray) -> bool:

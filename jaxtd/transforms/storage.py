@@ -7,12 +7,16 @@ import dataclasses
 import json
 import os
 import zipfile
+import zlib
+from tokenize import TokenError
 from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from ..base.archives import require_small_archive
 from ..base.checks import require_float64
 from ..base.files import replacing
 from ..values.value import Value
@@ -21,7 +25,10 @@ from .report import History, Report
 
 FORMAT, VERSION = "jaxtd transform", 1
 _PARTS = ("function", "factor", "report", "signature", "check")
-_MAX_BYTES = 2**32
+_MAX_BYTES, _MAX_DESCRIPTION = 2**32, 2**20
+# What zipfile, NumPy and json raise on a damaged file. RuntimeError covers deep nesting.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, MemoryError, RuntimeError, OverflowError)
+_DAMAGE += (OSError, ValueError, TypeError, KeyError, AttributeError, SyntaxError, TokenError)
 
 Path = str | os.PathLike[str]
 
@@ -44,7 +51,7 @@ def write(path: Path, parts: dict[str, Any]) -> None:
             return [describe(item) for item in part]
         if part is None or isinstance(part, str | int | float):
             return part
-        return {"network": describe(tuple(jax.tree.leaves(eqx.filter(part, eqx.is_array))))}
+        return {"network": describe(tuple(jax.tree.leaves(eqx.filter(part, _is_numeric))))}
 
     described = {name: describe(part) for name, part in parts.items()}
     header = {"format": FORMAT, "version": VERSION, "dtype": "float64", "parts": described}
@@ -60,7 +67,7 @@ def read(path: Path, value: Value, like: Any) -> dict[str, Any]:
     def build(part: Any) -> Any:
         match part:
             case {"array": name}:
-                return jax.device_put(arrays[name])
+                return arrays[name]
             case {"value": None}:
                 return value
             case {"class": name, "fields": fields}:
@@ -72,9 +79,31 @@ def read(path: Path, value: Value, like: Any) -> dict[str, Any]:
         return part
 
     try:
-        return {name: build(header["parts"][name]) for name in _PARTS}
-    except (KeyError, TypeError) as error:
+        parts = {name: build(header["parts"][name]) for name in _PARTS}
+        _require_whole(parts)
+    except _MisfitError:
+        raise
+    except _DAMAGE as error:
         raise ValueError(f"{path} is damaged: {error!r}") from error
+    return parts
+
+
+class _MisfitError(ValueError):
+    """The file is whole, but `like` does not fit it."""
+
+
+def _require_whole(parts: dict[str, Any]) -> None:
+    report, (size,) = parts["report"], parts["check"].shape
+    numbers = parts["factor"], parts["signature"], parts["check"]
+    if [(x.shape, x.dtype) for x in numbers] != [(s, float) for s in ((), (3, size), (size,))]:
+        raise ValueError("its arrays have the wrong shapes")
+    if not isinstance(report, Report) or not np.isfinite(parts["signature"]).all():
+        raise ValueError("its report or signature is missing")
+    repr(report)  # Reads every figure.
+
+
+def _is_numeric(leaf: Any) -> bool:
+    return eqx.is_array(leaf) and not jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def _classes() -> dict[str, type]:
@@ -83,16 +112,18 @@ def _classes() -> dict[str, type]:
     return {kind.__name__: kind for kind in (*kinds, network.Gated)}
 
 
-def _contents(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def _contents(path: Path) -> tuple[dict[str, Any], dict[str, jax.Array]]:
     try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > _MAX_BYTES:
-                raise ValueError("it unpacks to more than 4 GiB")
+        require_small_archive(path, _MAX_BYTES)
         with np.load(path, allow_pickle=False) as archive:
-            arrays = dict(archive)
-        header = json.loads(arrays["description"].tobytes())
-        kind, version = header["format"], header["version"]
-    except (zipfile.BadZipFile, KeyError, ValueError, EOFError, MemoryError) as error:
+            if archive.zip.getinfo("description.npy").file_size > _MAX_DESCRIPTION:
+                raise ValueError("its description is longer than 1 MiB")
+            header = json.loads(archive["description"].tobytes())
+            kind, version = header["format"], header["version"]
+            arrays = {name: jax.device_put(archive[name]) for name in archive}
+    except (FileNotFoundError, PermissionError):
+        raise
+    except _DAMAGE as error:
         raise ValueError(f"{path} is not a saved transformation, or is damaged: {error}") from error
     if (kind, version) != (FORMAT, VERSION):
         raise ValueError(
@@ -104,9 +135,9 @@ def _contents(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 
 def _filled(path: Path, like: Any, leaves: tuple[jax.Array, ...]) -> Any:
     if like is None:
-        raise ValueError(f"{path} holds your own network's weights. Pass such a network as like=.")
-    template, rest = eqx.partition(like, eqx.is_array)
+        raise _MisfitError(f"{path} holds your own network's weights. Pass one like it as like=.")
+    template, rest = eqx.partition(like, _is_numeric)
     found, stored = ([leaf.shape for leaf in jax.tree.leaves(tree)] for tree in (template, leaves))
     if found != stored:
-        raise ValueError(f"like has arrays of shapes {found}, but {path} holds {stored}.")
+        raise _MisfitError(f"like has arrays of shapes {found}, but {path} holds {stored}.")
     return eqx.combine(jax.tree.unflatten(jax.tree.structure(template), leaves), rest)

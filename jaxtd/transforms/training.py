@@ -16,6 +16,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, PyTree
 
+from ..analysis.roots import finite
 from ..base.progress import progress_bar
 from ..base.wrapped import Wrapped
 from ..processes.operator import padded_alike
@@ -108,12 +109,12 @@ def train(pupils: Sequence[Pupil], optimizer: Any, plan: Plan, progress: bool | 
                 if last < plan.steps:
                     losses = new_losses(trained=stage > 0)
                 state, means = stepping.result()
-                finite = np.asarray(_finite((state.average, means)))
-                state = _chosen(finite & sound, state, saved)
+                clean = _finite((state.average, means))
+                state = _chosen(clean & sound, state, saved)
                 averages, means = jax.device_get((state.average, means))
                 for i, pupil in enumerate(pupils):
-                    pupil.met_nan |= not finite[i]
-                    pupil.setbacks += not (finite & sound)[i]
+                    pupil.met_nan |= not clean[i]
+                    pupil.setbacks += not (clean & sound)[i]
                     average = jax.tree.map(operator.itemgetter(i), averages)
                     networks[i] = eqx.combine(jax.device_put(average), fixed[i])
                 bar.set_postfix_str(f"error {max(p.best_error for p in pupils):.3g}", refresh=False)
@@ -124,16 +125,16 @@ def train(pupils: Sequence[Pupil], optimizer: Any, plan: Plan, progress: bool | 
     return False
 
 
-@jax.jit
-def _chosen(mask: Array, these: _State, others: _State) -> _State:
+def _chosen(mask: np.ndarray, these: _State, others: _State) -> _State:
     """For each pupil, its state from `these` where `mask` holds, and otherwise from `others`."""
-    return jax.tree.map(lambda a, b: jnp.where(mask, a.T, b.T).T, these, others)
+    if mask.all() or not mask.any():
+        return these if mask.all() else others
+    pairs = jax.device_get((these, others))
+    return jax.device_put(jax.tree.map(lambda a, b: np.where(mask, a.T, b.T).T, *pairs))
 
 
-@jax.jit
-def _finite(tree: PyTree) -> Array:
-    rows = [jnp.isfinite(leaf).reshape(len(leaf), -1).all(1) for leaf in jax.tree.leaves(tree)]
-    return jnp.all(jnp.stack(rows), axis=0)
+def _finite(tree: PyTree) -> np.ndarray:
+    return np.all([finite(leaf) for leaf in jax.device_get(jax.tree.leaves(tree))], axis=0)
 
 
 def _partition(network: Any) -> tuple[PyTree, PyTree]:

@@ -37,14 +37,16 @@ class Transform(eqx.Module):
     signature: Float[Array, "3 m"]
 
     @classmethod
-    def made_for(cls, td: TD, function: Field, report: Report, point: Any = None) -> Self:
-        """`function` as a transformation of `td`. Its fields must be finite at `point`."""
-        if point is None:
-            point = np.random.default_rng(0).normal(size=td.value.size)
-        return cls(Wrapped(function), jax.device_put(np.float64(1)), report, _signature(td, point))
+    def made_for(cls, td: TD, function: Field, report: Report, signature: Any = None) -> Self:
+        """`function` as a transformation of `td`, by default signed at an arbitrary θ."""
+        if signature is None:
+            signature = _signature(td, np.random.default_rng(0).normal(size=td.value.size))
+        return cls(
+            Wrapped(function), jax.device_put(np.ones(())), report, jax.device_put(signature)
+        )
 
     def __call__(self, theta: Any) -> Float[Array, "*batch m"]:
-        return self.factor * shifts_at(self.function, self._checked("theta", theta))
+        return _shifts(self.function, self.factor, self._checked("theta", theta))
 
     def inverse(self, z: Any) -> Float[Array, "*batch m"]:
         """The θ with θ + T(θ) = z, by Newton's method. Inside `jit`, a failure gives NaN."""
@@ -71,8 +73,9 @@ class Transform(eqx.Module):
         report = dataclasses.replace(
             old, h=h, slope=ratio * old.slope, held_out=0, failed=0, folds=False, **unknown
         )
-        signature = self.signature * np.array([[1], [1], [ratio]])
-        return type(self)(self.function, ratio * self.factor, report, signature)
+        scaled = ratio * np.asarray(self.factor), [[1], [1], [ratio]] * np.asarray(self.signature)
+        factor, signature = jax.device_put(scaled)
+        return type(self)(self.function, factor, report, signature)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write T and its report to `path`, for `load_transform`."""
@@ -107,7 +110,7 @@ def load_transform(path: str | os.PathLike[str], td: TD, like: Any = None) -> Tr
     _, same_gradient, same_skew = misses <= 1e-9 * np.linalg.norm(stored[1:])
     if not same_gradient:
         raise ValueError(f"{path} was made for another process or value function than this one.")
-    if not same_skew:
+    if not same_skew or abs(parts["report"].h - float(td.h)) > 1e-9 * float(td.h):
         raise ValueError(
             f"{path} was made for another skew part: its h is {parts['report'].h:.9g}, and this "
             f"problem's is {float(td.h):.9g}. Load it with the problem that it was made for."
@@ -116,7 +119,11 @@ def load_transform(path: str | os.PathLike[str], td: TD, like: Any = None) -> Tr
         Wrapped(parts["function"]), parts["factor"], parts["report"], parts["signature"]
     )
     check = np.asarray(parts["check"])
-    if not np.linalg.norm(loaded(stored[0]) - check) <= 1e-9 * np.linalg.norm(check):
+    try:
+        miss = np.linalg.norm(np.asarray(loaded(stored[0])).reshape(check.shape) - check)
+    except (TypeError, ValueError, AttributeError, IndexError) as error:
+        raise ValueError(f"{path} is damaged, and its T can't be evaluated: {error}") from error
+    if not miss <= 1e-9 * np.linalg.norm(check):
         raise ValueError(
             f"The T loaded from {path} does not give the values that were saved. If it is your own "
             "network, like= must have the same activations and settings as well as shapes."
@@ -124,8 +131,14 @@ def load_transform(path: str | os.PathLike[str], td: TD, like: Any = None) -> Tr
     return loaded
 
 
-def _signature(td: TD, point: Any) -> Float[Array, "3 m"]:
-    return jax.device_put(np.stack([point, td.gradient(point), td.skew(point)]))
+@jax.jit
+def _signature(td: TD, point: Array) -> Float[Array, "3 m"]:
+    return jnp.stack([point, td.gradient(point), td.skew(point)])
+
+
+@jax.jit
+def _shifts(function: Wrapped, factor: Array, theta: Array) -> Array:
+    return factor * shifts_at(function, theta)
 
 
 @jax.jit

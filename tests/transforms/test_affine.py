@@ -5,6 +5,7 @@ import scipy.linalg
 
 import jaxtd
 from tests import problems
+from tests.simulation.reference import compilations
 
 POINTS = np.random.default_rng(0).normal(size=(16, 8))
 
@@ -34,6 +35,14 @@ def test_it_solves_the_pde_on_random_chains(seed):
     assert relative_residual(td, transform) < 1e-12
     assert transform.report.objective == "exact"
     assert transform.report.residual < 1e-12
+
+
+def test_a_new_chain_compiles_nothing():
+    first, second = problems.linear(0), problems.linear(1).with_h(0.3)
+    jaxtd.affine_transform(first)(POINTS[:, :3])
+    with compilations() as seen:
+        jaxtd.affine_transform(second).with_h(0.2)(POINTS[:, :3])
+    assert not seen
 
 
 def test_a_repeated_eigenvalue_is_solved_where_w_vanishes_in_its_eigenspace():

@@ -8,6 +8,7 @@ import pytest
 import jaxtd
 from jaxtd.transforms import lessons, methods
 from tests import problems
+from tests.simulation.reference import compilations
 
 KEY = jax.random.key(0)
 BOX = jaxtd.Box([-1.5, -1], [1.5, 3.5])
@@ -64,6 +65,29 @@ def test_the_inverse_undoes_the_map(sine):
     np.testing.assert_allclose(T.inverse(POINTS + T(POINTS)), POINTS, atol=1e-12)
 
 
+def test_new_numbers_compile_nothing_though_the_degree_changes(sine, tmp_path):
+    def use(td, T):
+        T.save(tmp_path / "T")
+        T = jaxtd.load_transform(tmp_path / "T", td).with_h(0.03)
+        T.inverse(POINTS + np.asarray(T(POINTS)))
+        return np.nanmax(T.report.history.step)
+
+    degree = use(*sine)
+    td = jaxtd.TD(jaxtd.RawProcess([[1.9, 1], [0.9, 1.1]], [0.01, 0]), sine[0].value)
+    key = jax.random.key(1)
+    with compilations() as seen:
+        assert use(td, jaxtd.learn_transform(td, jaxtd.Box(-1.2, 1), key=key)) < degree
+    assert not seen
+
+
+def test_the_gain_of_linear_values_is_the_same_in_any_units():
+    def gain(unit):
+        td = jaxtd.TD(jaxtd.RawProcess([[2, 1.1], [0.9, 1]], [unit, 0]), jaxtd.Tabular(2))
+        return jaxtd.learn_transform(td, jaxtd.Box(-unit, unit), key=KEY).report.gain
+
+    np.testing.assert_allclose([gain(1e-12), gain(1e12)], gain(1.0), rtol=1e-6, equal_nan=False)
+
+
 def test_an_obstruction_comes_first_in_the_report():
     # The Hessian is the identity, and the skew field excites its repeated eigenvalue.
     td = jaxtd.TD(jaxtd.RawProcess([[1, 0.1], [-0.1, 1]], [0, 0]), jaxtd.Tabular(2))
@@ -95,14 +119,18 @@ LAYER = eqx.nn.Linear(2, 2, key=KEY)
 ADAM = optax.adam(optax.cosine_decay_schedule(0.03, 450))
 
 
-def own(key=KEY):
+def own(key=KEY, h=0.1, region=BOX):
     options = {"objective": "residual", "network": LAYER, "optimizer": ADAM, "effort": 0.1}
-    return jaxtd.learn_transform(problems.example(), BOX, key=key, **options)
+    return jaxtd.learn_transform(problems.example().with_h(h), region, key=key, **options)
 
 
 def test_your_own_network_and_optimiser_are_trained_and_saved(tmp_path):
     T, td, path = own(), problems.example(), tmp_path / "T.npz"
     assert relative_residual(td, T, POINTS) < 0.2 * relative_residual(td, LAYER, POINTS)
+    key = jax.random.key(1)
+    with compilations() as seen:
+        own(key, 0.2, jaxtd.Box(-1, 1))
+    assert not seen
     T.save(path)
     like = eqx.nn.Linear(2, 2, key=jax.random.key(1))
     np.testing.assert_array_equal(jaxtd.load_transform(path, td, like)(POINTS), T(POINTS))
@@ -161,7 +189,9 @@ def test_ctrl_c_in_a_batch_keeps_what_was_finished(monkeypatch):
         ({"region": jaxtd.Box([0] * 3, [1] * 3)}, ValueError, "3 sides"),
         ({"region": np.zeros((64, 2))}, ValueError, "1 different starts"),
         ({"region": np.ones((64, 3))}, ValueError, "2 parameters"),
-        ({"region": lambda key: jnp.zeros(3)}, ValueError, "sampler"),
+        ({"region": lambda key: jnp.zeros(3)}, ValueError, "2 parameters"),
+        ({"region": np.zeros((0, 2))}, ValueError, "empty"),
+        ({"region": jaxtd.Box(-1e200, 1e200)}, ValueError, "not finite"),
         ({"key": 0}, TypeError, "JAX key"),
         ({"effort": 0}, ValueError, "effort"),
         ({"optimizer": optax.adam}, TypeError, "optax"),

@@ -1,13 +1,18 @@
+import tracemalloc
+
+import equinox as eqx
 import jax
 import numpy as np
 import pytest
 
 import jaxtd
-from jaxtd.transforms import methods
+from jaxtd.base.wrapped import Wrapped
+from jaxtd.transforms import lessons, methods, plan, shifts
 from jaxtd.transforms.neurons import neurons
 from jaxtd.transforms.sensitivity import ByKernel, ByMatrices
 from jaxtd.transforms.starts import split_region
 from tests import problems
+from tests.simulation.reference import compilations
 
 KEY = jax.random.key(0)
 TS = np.r_[0, np.geomspace(0.03, 30, 31)]
@@ -42,6 +47,37 @@ def test_a_key_gives_one_transformation(T):
     np.testing.assert_array_equal(again(OTHERS), T(OTHERS))
 
 
+def test_new_numbers_compile_nothing(T):
+    td, key = problems.network(2, states=6, inputs=2, width=4)[0].with_h(0.02), jax.random.key(1)
+    with compilations() as seen:
+        jaxtd.learn_transform(td, jaxtd.Trajectories(0.9 * STARTS, 20), key=key, effort=0.01)
+    assert not seen
+
+
+def test_a_transformation_that_is_worse_than_none_is_replaced_by_zero(T, monkeypatch):
+    def misleading(pupils, *_):
+        good = T.function.unwrap()
+        pupils[0].best = eqx.tree_at(lambda net: net.scales.size, good, -good.scales.size)
+        pupils[0].best_error = 0.5
+        return False
+
+    monkeypatch.setattr(methods, "train", misleading)
+    zero = jaxtd.learn_transform(TD, REGION, key=KEY)
+    assert not np.any(zero(OTHERS))
+    assert str(zero.report).startswith("T does not help")
+
+
+def test_validation_pulls_errors_back_through_an_ill_conditioned_map():
+    random = np.random.default_rng(0)
+    starts = split_region(TD, REGION, random)
+    lesson = lessons.Following(TD, starts, plan.plan_for(TD, starts, "pde", 1, False), random)
+    basis = np.linalg.qr(random.normal(size=(17, 17)))[0]
+    matrix = basis * (np.geomspace(1e-4, 1, 17) - 1) @ basis.T
+    shift = lessons.cast(shifts.Affine(matrix, -matrix @ np.asarray(THETA)), np.float32)
+    in_z, in_theta = lesson.errors(Wrapped(shift))
+    assert in_z < in_theta < 1e4 * in_z
+
+
 def test_it_is_inverted_saved_and_loaded_in_float64(T, tmp_path):
     np.testing.assert_allclose(T.inverse(OTHERS + T(OTHERS)), OTHERS, atol=1e-12)
     T.save(tmp_path / "T")
@@ -63,6 +99,10 @@ def test_networks_trained_side_by_side_each_solve_their_own_pde(monkeypatch):
         assert T.report.residual < 0.15
         theta, shift = jaxtd.characteristic_transform(td, OTHERS, TS, T(OTHERS))
         assert np.linalg.norm(T(theta) - shift) < 0.15 * np.linalg.norm(shift)
+    region = jaxtd.Trajectories(0.9 * STARTS, 20)
+    with compilations() as seen:
+        jaxtd.learn_transform(tds[::-1], region, key=KEY, objective="pde", effort=0.005)
+    assert not seen
 
 
 def test_the_pde_is_refused_for_a_value_function_with_kinks():
@@ -119,6 +159,19 @@ def test_held_out_starts_are_never_trained_on():
     drawn = starts.draw(1000, random)
     assert not np.isin(drawn, np.r_[starts.held_out, starts.validation]).any()
     assert len(np.unique(drawn, axis=0)) == 1000
+
+
+def test_memory_grows_no_faster_than_the_starts():
+    def peak(count):
+        region = jaxtd.Trajectories(np.random.default_rng(0).normal(size=(count, 17)), 30)
+        tracemalloc.start()
+        split_region(TD, region, np.random.default_rng(0))
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    peak(4000)
+    assert peak(40_000) < 12 * peak(4000)
 
 
 def test_correlated_starts_are_not_recombined():

@@ -61,12 +61,40 @@ def rewritten(path, change):
         (lambda header, _: header["parts"]["function"].update({"class": "eval"}), "damaged"),
         (lambda header, _: header["parts"].pop("check"), "damaged"),
         (lambda _, arrays: arrays.update(array_0=np.array([print], object)), "damaged"),
+        (lambda header, _: header.update(padding=" " * 2**20), "1 MiB"),
+        (lambda header, _: header["parts"].update(report=3), "damaged"),
+        (lambda header, _: header["parts"].update(function=3), "damaged"),
+        (lambda header, _: header["parts"].update(signature=header["parts"]["check"]), "damaged"),
+        (lambda header, _: header["parts"]["report"]["fields"].update(objective="?"), "damaged"),
     ],
 )
 def test_an_altered_file_is_refused_and_runs_nothing(change, cause, tmp_path):
     rewritten(tmp_path / "T.npz", change)
     with pytest.raises(ValueError, match=cause):
         jaxtd.load_transform(tmp_path / "T.npz", problems.example())
+
+
+def test_a_changed_byte_is_refused_or_harmless(tmp_path):
+    td, path, random = problems.example(), tmp_path / "T.npz", np.random.default_rng(0)
+    np.savez_compressed(path, **np.load(STORED / "polynomial-1.npz"))
+    whole, refusals = path.read_bytes(), []
+    for at in random.integers(len(whole), size=60):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 0x55]) + whole[at + 1 :])
+        try:
+            shift = jaxtd.load_transform(path, td)([-1.0, 3.0])
+        except ValueError as error:
+            refusals.append(str(error))
+        else:
+            np.testing.assert_allclose(shift, [0.4, -0.4], atol=1e-10)
+    assert all("damaged" in refusal for refusal in refusals)
+
+
+def test_two_tiny_values_of_h_are_told_apart(tmp_path):
+    td = problems.example()
+    jaxtd.load_transform(STORED / "polynomial-1.npz", td).with_h(1e-12).save(tmp_path / "T")
+    jaxtd.load_transform(tmp_path / "T", td.with_h(1e-12))
+    with pytest.raises(ValueError, match="its h is 1e-12"):
+        jaxtd.load_transform(tmp_path / "T", td.with_h(2e-12))
 
 
 def test_a_truncated_file_is_refused(tmp_path):
