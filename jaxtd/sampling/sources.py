@@ -15,6 +15,8 @@ from .draws import Bits, Table, entry
 
 Row = Int[Array, ""]
 
+_PADDED = 1024
+
 
 class Transition(NamedTuple):
     """The update of `state` towards reward + discount·V(target).
@@ -58,8 +60,9 @@ class Walk(Source):
         """With no `origin`, an episodic chain begins an episode, and another starts from μ."""
         moves = chain.moves
         numpy: Any = jnp if is_traced(chain) else np
-        # Impossible moves fill the list to a power of two, so that chains share compiled code.
-        extra = 0, (1 << (len(moves.source) - 1).bit_length()) - len(moves.source)
+        # Impossible moves fill a short list to a power of two, so that chains share compiled code.
+        count = len(moves.source)
+        extra = 0, (1 << (count - 1).bit_length()) - count if count <= _PADDED else 0
         columns = moves.source, chain.move_rewards, moves.target, moves.ends, moves.probability
         columns = [numpy.pad(numpy.asarray(column), extra) for column in columns]
         self.moves = Table(columns[-1], columns[0], moves.size)

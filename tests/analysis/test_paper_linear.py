@@ -121,6 +121,7 @@ def test_definiteness_is_decided_for_large_sparse_processes(diagonal, definite):
 
 def test_the_printed_limits_on_h_are_reproduced_where_they_are_right():
     assert jaxtd.printed_h_limits() == pytest.approx((0.1, 0.222406), abs=1e-6)
+    assert jaxtd.printed_h_limits(1e40, 49)[1] == pytest.approx(1 / 49)
     # ‖K₁‖/h = 1, V* is in the span of Φ, and δ/(r‖Ω‖) = 0.1.
     claim = jaxtd.h_limits(tabular([[1, 0.1], [-0.1, 2]]), 1, delta=0.1)
     limits = claim["without"], claim["with"], claim["printed"]

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from ...base.checks import count, positive_number, real_numpy
+from ...base.machine import require_memory
 from ...dynamics.bracket import Field
 from ...dynamics.images import transformed
 from ...dynamics.td import TD
@@ -43,10 +44,8 @@ def sampling_gap(
     """
     require_concrete(td)
     theta, horizon = checked_start(td, start), positive_number("horizon", horizon)
-    starts, sizes = (
-        np.tile(theta, (count("runs", runs, 2), 1)),
-        real_numpy("step_sizes", step_sizes),
-    )
+    runs, sizes = count("runs", runs, 2), real_numpy("step_sizes", step_sizes)
+    require_memory("The runs", 8 * theta.size * runs * _SAVES * sizes.size, "Lower runs.")
     if sizes.ndim != 1 or np.any(sizes <= 0) or np.any(sizes > horizon / _SAVES):
         raise ValueError(
             f"step_sizes must list positive numbers up to horizon/{_SAVES} = {horizon / _SAVES:g}, "
@@ -59,6 +58,7 @@ def sampling_gap(
         )
     transform = None if transform is None else td.checked_transform(transform)
     sizes, ts = horizon / np.array(counts), np.linspace(0, horizon, _SAVES + 1)
+    starts = np.tile(theta, (runs, 1))
     sampled = [
         sample(td, starts, steps, size, key=key, sampling=sampling, save=_SAVES)
         for steps, size in zip(counts, sizes, strict=True)

@@ -85,5 +85,7 @@ def h_limits(td: TD, radius: float, *, delta: float | None = None, beta: float =
 def _first_root(function: Callable[[float], float], end: float) -> float:
     """The first zero of a function that is negative at 0 and positive at `end`."""
     grid = np.linspace(0, end, 33)
-    i = next(i for i in range(1, len(grid)) if function(grid[i]) > 0)
+    i = next((i for i in range(1, len(grid)) if function(grid[i]) > 0), None)
+    if i is None:  # The zero is within rounding of the end.
+        return end
     return scipy.optimize.brentq(function, grid[i - 1], grid[i], xtol=1e-300, maxiter=2000)  # pyright: ignore[reportReturnType]
