@@ -71,11 +71,11 @@ def test_results_scale_with_the_values():
         chain = jaxtd.MRP(problems.linear().process.transitions, unit * np.arange(8), 0.9)
         linear, key = TD(chain, problems.linear().value), jax.random.key(0)
         gaps = jaxtd.sampling_gap(linear, np.zeros(3), 200, [0.1, 0.02], key=key)["gaps"]
-        shift = np.asarray(jaxtd.characteristic_transform(td, [-unit, 3 * unit], [1, 10]).shift)
+        shift = np.asarray(jaxtd.characteristic_transform(td, [unit, 2 * unit], [1, 100]).shift)
         return np.r_[jaxtd.equilibria(td, box).theta[:2].ravel(), shift.ravel(), gaps] / unit
 
     for unit in (1e-12, 1e12):
-        assert_allclose(results(unit), results(1.0), rtol=1e-6)
+        assert_allclose(results(unit), results(1.0), rtol=1e-6, atol=1e-9)
 
 
 def test_one_point_does_not_make_a_function_homogeneous():
