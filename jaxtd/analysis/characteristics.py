@@ -105,7 +105,6 @@ class _ScaledByTheta(diffrax.PIDController):
     """Judges errors against θ's largest entry, as no absolute level suits all rewards."""
 
     def adapt_step_size(self, t0: Any, t1: Any, y0: Any, y1: Any, *rest: Any) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
-        y1 = jnp.where(jnp.isfinite(y1), y1, y0)  # A step that overflows is only too long.
         y0, y1 = (jnp.maximum(jnp.abs(y), jnp.abs(y[: y.size // 2]).max()) for y in (y0, y1))
         return super().adapt_step_size(t0, t1, y0, y1, *rest)
 

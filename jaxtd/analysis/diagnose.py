@@ -53,7 +53,7 @@ def diagnose(
             f"degree is {degree}, but derivatives compile too slowly past {_MAX_DEGREE}."
         )
     if T is not None:
-        td.checked_transform(T)
+        T = td.checked_transform(T)
     found = _at_a_glance(td)
     if found is not None and T is None:
         return found

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 import equinox as eqx
 
 from .checks import is_traced, real_array
+from .frozen import frozen
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -22,6 +23,7 @@ def compiled_if_eager(function: _Function) -> _Function:
         *others, point = given.values()
         if is_traced(point):
             return function(*others, point)
-        return compiled(*others, real_array(list(given)[-1], point))
+        point = real_array(list(given)[-1], point)
+        return compiled(*(frozen(x, point.shape) if callable(x) else x for x in others), point)
 
     return cast(_Function, call)

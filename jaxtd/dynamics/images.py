@@ -3,8 +3,10 @@
 from typing import Any
 
 import jax
+import numpy as np
 from jaxtyping import Array, Float
 
+from ..base.frozen import frozen
 from ..base.lapack import map_rows
 from ..base.wrapped import Wrapped
 from .bracket import Field
@@ -26,4 +28,9 @@ def shifts_at(transform: Wrapped, theta: Any) -> Float[Array, "*batch m"]:
 
 def transformed(transform: Field, theta: Any) -> Float[Array, "*batch m"]:
     """θ + T(θ)."""
-    return theta + shifts_at(Wrapped(transform), theta)
+    return _images(Wrapped(frozen(transform, np.shape(theta)[-1:])), theta)
+
+
+@jax.jit
+def _images(transform: Wrapped, theta: Any) -> Float[Array, "*batch m"]:
+    return theta + shifts_at(transform, theta)

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..base.checks import count, is_traced, output_shapes, real_array, require_float64
+from ..base.frozen import frozen
 from ..base.lapack import map_rows
 from ..base.wrapped import Wrapped
 from ..processes.algorithm import Algorithm
@@ -135,8 +136,8 @@ class TD(eqx.Module):
         return None
 
     def checked_transform(self, transform: Field) -> Field:
-        """`transform`, refused unless it maps one θ to a vector of the same length."""
-        return _checked_transform(transform, self.value.size)
+        """`transform` as it is now, refused unless it maps θ to a vector of the same length."""
+        return frozen(_checked_transform(transform, self.value.size), (self.value.size,))
 
     def require_accuracy(self, error: float) -> None:
         """Fail if rounding in V*, which grows like 1/(1 − γ), costs the field more than `error`."""
@@ -161,7 +162,8 @@ class TD(eqx.Module):
     def _at_each(self, formula: Callable[..., Array], theta: Any, *transform: Field) -> Array:
         self.require_accuracy(_ROUGHEST)
         points = self.value.checked("theta", theta)
-        return _vectorised(formula, self._fields(), points, *map(Wrapped, transform))
+        held = (x if isinstance(x, eqx.Module) else self.checked_transform(x) for x in transform)
+        return _vectorised(formula, self._fields(), points, *map(Wrapped, held))
 
 
 def checked_flow(name: str) -> str:
@@ -187,7 +189,7 @@ def _checked_transform(transform: Field, size: int) -> Field:
 def _vectorised(
     formula: Callable[..., Array], fields: Fields, theta: Array, *held: Wrapped
 ) -> Array:
-    # Checking T traces it, so that is done here, once, and not on every call.
+    # Checking T traces it, so a module is checked here, once, and not on every call.
     transform = [_checked_transform(one.unwrap(), theta.shape[-1]) for one in held]
     each = functools.partial(formula, fields, *transform)
     for _ in theta.shape[:-1]:

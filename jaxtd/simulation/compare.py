@@ -61,9 +61,9 @@ def compare(
 
     solve = functools.partial(simulate, problems, ts=ts, rtol=rtol, atol=atol, **options)
     runs = [solve(starts, flow=flow) for flow in ("td", "gradient")]
-    moved = [own + shifts_at(each, own) for each, own in zip(transforms, starts, strict=True)]
-    numpy: Any = jnp if is_traced(moved) else np
-    moved = numpy.stack(moved)
+    shifts = [shifts_at(each, own) for each, own in zip(transforms, starts, strict=True)]
+    numpy: Any = jnp if is_traced(shifts) else np
+    moved = starts + numpy.stack(shifts)
     # A start where T is not finite is an outcome, so it must get past the check of the input.
     runs.append(solve(numpy.where(numpy.isfinite(moved), moved, starts), flow="gradient"))
     numpy = jnp if is_traced(runs) else np
@@ -86,10 +86,13 @@ def compare(
 
 def _checked_transforms(problems: list[TD], transform: Any) -> list[Wrapped]:
     several = isinstance(transform, list | tuple)
-    each = transform if several else [transform] * len(problems)
-    if len(each) != len(problems):
-        raise ValueError(f"There are {len(each)} transformations for {len(problems)} problems.")
-    return [Wrapped(td.checked_transform(one)) for td, one in zip(problems, each, strict=True)]
+    if several and len(transform) != len(problems):
+        raise ValueError(
+            f"There are {len(transform)} transformations for {len(problems)} problems."
+        )
+    each = transform if several else [transform]
+    held = [Wrapped(problems[0].checked_transform(one)) for one in each]
+    return held if several else held * len(problems)
 
 
 def _members(runs: Sequence[Run], errors: Any, problem: int, numpy: Any) -> tuple[Any, ...]:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from ..base.lapack import map_rows
 from ..dynamics.bracket import Field
 from .pull_back import pull_back
 
@@ -27,7 +28,7 @@ def invert(transform: Field, z: Float[Array, " m"]) -> tuple[Float[Array, " m"],
     def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
         theta, missed, _, count = state
         trials = theta - lengths[:, None] * pull_back(transform, theta, missed)
-        misses = jax.vmap(miss)(trials)
+        misses = map_rows(miss, trials)
         sizes = jnp.linalg.norm(misses, axis=1)
         best = jnp.nanargmin(sizes)
         better = sizes[best] < jnp.linalg.norm(missed)

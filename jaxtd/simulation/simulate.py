@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..base import checks
+from ..base.frozen import frozen
 from ..base.machine import require_memory
 from ..base.wrapped import Wrapped
 from ..dynamics.td import TD
@@ -74,6 +75,7 @@ def simulate(
     kept = _kept(summary, len(problems) * count, (len(ts), size))
     if count == 0:
         return _empty_run(job, (*axes, 0), kept, summary is not None)
+    held = None if summary is None else Wrapped(frozen(summary, (len(ts), size)))
     members = Member(np.repeat(np.arange(len(problems)), count), starts.reshape(-1, size))  # pyright: ignore[reportArgumentType]
     cut, job, solve = _method(problems, job, members)
 
@@ -82,8 +84,8 @@ def simulate(
         if kinked:
             coarse = solve(job._replace(rtol=10 * rtol, atol=10 * atol), block)
             error = cut.apply(_distance, None, (solved.theta, coarse.theta))
-        if summary is not None:
-            solved = solved._replace(theta=cut.apply(_summarise, Wrapped(summary), solved.theta))
+        if held is not None:
+            solved = solved._replace(theta=cut.apply(_summarise, held, solved.theta))
         return solved, error
 
     joined = cut.run_anywhere(work, members, f"Solving {flow} flow", progress)

@@ -67,9 +67,11 @@ def integrate(
         y1, error, dense, solver_state, _ = solver.step(
             term, t, target, y, args, state.solver, False
         )
-        error = jnp.where(jnp.isnan(error), jnp.inf, error)
+        # A step that overflows is only too long. The controller would divide infinity by infinity.
+        sound = jnp.isfinite(y1 + error)
+        error, scale = jnp.where(sound, error, jnp.inf), jnp.where(sound, y1, y)
         keep, t1, t_next, _, controller_state, _ = controller.adapt_step_size(
-            t, target, y, y1, args, error, order, state.controller
+            t, target, y, scale, args, error, order, state.controller
         )
         at = Position(t1, jnp.where(keep, y1, y), steps + 1, state.at.outcome, t_next - t1)
         doubted = jnp.maximum(state.doubt + doubt(state.at, at, dense, solver_state), -3)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..base.checks import count, output_shapes, require_float64
+from ..base.frozen import frozen
 from ..base.wrapped import Wrapped
 from .faults import refuse_faults
 from .smoothness import continuous_derivatives
@@ -29,7 +30,6 @@ class Formula(Value):
 
     def __init__(self, function: Callable[[Array], Array], size: int) -> None:
         require_float64()
-        self.function = Wrapped(function)
         self.size = count("size", size)
         origin = np.zeros(self.size)
 
@@ -43,7 +43,8 @@ class Formula(Value):
                 f"function returns {output.dtype} of shape {output.shape}: it must return a "
                 "float64 vector with one value for each state."
             )
-        self.state_count = output.size
+        function = frozen(function, origin.shape)
+        self.function, self.state_count = Wrapped(function), output.size
         traced = jax.make_jaxpr(values)(origin)
         refuse_faults("function", traced, f"Check its indices against size = {self.size}.")
         self.smoothness = continuous_derivatives(function, traced, origin)

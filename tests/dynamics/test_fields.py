@@ -1,5 +1,7 @@
 """The fields of TD, the bracket and both forms of the remainder."""
 
+import copy
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -162,3 +164,21 @@ def test_remainder_is_refused_where_it_is_undefined():
 def test_bad_input_is_named(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call(problems.example())
+
+
+def test_a_function_is_taken_with_the_numbers_that_it_reads_now():
+    process, slope, weights = jaxtd.RawProcess([[1, 0.5], [-0.5, 1]], [0, 0]), 1, np.ones(2)
+
+    def scaled(theta):
+        return slope * weights * theta
+
+    made, point, tabular = [], np.array([1.0, 0]), jaxtd.TD(process, jaxtd.Tabular(2))
+    for slope, weights[0] in [(1, 1), (2, 1), (2, 3)]:
+        made.append(jaxtd.TD(process, jaxtd.Formula(scaled, 2)))
+        size = slope * weights[0]
+        assert_allclose(tabular.remainder(scaled, point)[1], 2 * slope + 2)
+        assert_allclose(jaxtd.bracket(jnp.square, scaled, point)[0], -size)
+        summary = jaxtd.simulate(tabular, point, [0], summary=scaled).summary
+        assert summary[0, 0, 0] == size
+    assert_allclose([td.field(point)[0] for td in made], [-1, -4, -36])
+    assert_allclose(copy.deepcopy(made[-1]).field(point)[0], -36)

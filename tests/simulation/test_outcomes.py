@@ -139,3 +139,10 @@ def test_a_discount_too_near_1_for_float64_is_refused():
         simulate(td(1 - 1e-12), [0, 0], [10])
     with pytest.raises(ValueError, match="Lower the discount"):
         td(1 - 2**-53).field([0, 0])
+
+
+def test_a_first_step_that_overflows_is_only_too_long():
+    td, unit = problems.example(), 1e-12
+    tiny = jaxtd.TD(td.process, jaxtd.Formula(lambda theta: theta.sum() ** 2 / unit + theta, 2))
+    run = simulate(tiny, unit * STARTS, 10 * TIMES, atol=1e-10 * unit, method="explicit")
+    assert_allclose(run.theta / unit, simulate(td, STARTS, 10 * TIMES).theta, atol=1e-6)
