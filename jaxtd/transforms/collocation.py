@@ -82,9 +82,12 @@ class _Basis(NamedTuple):
 
 
 def fit_polynomials(
-    td: TD, training: np.ndarray, validation: np.ndarray, effort: float
+    td: TD, training: np.ndarray, validation: np.ndarray, surplus: float, effort: float
 ) -> list[Fit]:
-    """Fits of rising degree, each at least twice as good as the last on `validation`."""
+    """Fits of rising degree, each at least twice as good as the last on `validation`.
+
+    Each takes `surplus` training points for each term of its polynomial.
+    """
     validation = validation[:_VALIDATION_POINTS]
     points = np.concatenate([validation, training])
     low, high = points.min(axis=0), points.max(axis=0)
@@ -101,7 +104,7 @@ def fit_polynomials(
         powers = monomials(m, degree)
         if fits and 2 * len(powers) > len(training):
             break
-        count = max((2 if m > 2 else 3) * len(powers), 256)
+        count = max(int(surplus * len(powers)), 256)
         used = _Basis.on(sample.at(np.s_[:count]), powers)
         coefficients = _least_squares(used.system(), usual).reshape(-1, m)
         errors = used.residual(coefficients), _Basis.on(checks, powers).residual(coefficients)

@@ -64,9 +64,10 @@ def solved_directly(task: Task, must_train: bool) -> Found | None:
         return None
     groups = starts.training[: 512 if starts.followed else 8192], starts.validation
     training, validation = (region_points(td, starts, group, random) for group in groups)
-    if isinstance(region, Box):
-        training = edge_points(region, td.value.size, random)
-    fits = fit_polynomials(td, training[:8192], validation, effort)
+    surplus = 2 if td.value.size > 2 else 3
+    if isinstance(region, Box):  # Points that are evenly spread do as well with fewer.
+        training, surplus = edge_points(region, td.value.size, random), 0.7 * surplus
+    fits = fit_polynomials(td, training[:8192], validation, surplus, effort)
     return Found(fits[-1].function, {"history": History.of([fit[1:] for fit in fits])})
 
 

@@ -87,9 +87,12 @@ def require_finite(points: np.ndarray, *fields: np.ndarray) -> None:
 
 
 def edge_points(box: Box, size: int, random: np.random.Generator) -> Float[np.ndarray, "point m"]:
-    """Points that crowd to the box's edges, as polynomials need to be right there."""
+    """Points that crowd to the box's edges, as polynomials need, and leave no chance gaps."""
     low, high = box.bounds(size)
-    return low + (high - low) * random.beta(0.5, 0.5, (8192, size))
+    # Steps of these irrational lengths fill a cube evenly, however many are taken.
+    root = np.roots([1, *[0] * (size - 1), -1, -1]).real.max()
+    even = random.uniform(size=size) + np.arange(8192)[:, None] / root ** np.arange(1, size + 1)
+    return low + (high - low) * np.sin(np.pi / 2 * (even % 1)) ** 2
 
 
 def _points(td: TD, region: Any, random: np.random.Generator) -> np.ndarray:
