@@ -12,6 +12,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.core
+import jax.numpy as jnp
 import numpy as np
 
 from .checks import is_traced
@@ -48,10 +49,10 @@ def frozen(function: Callable[[Any], Any], shape: tuple[int, ...]) -> Callable[[
         return function
     digest, numbers = hashlib.sha256(str(traced).encode()), []
     for number in traced.consts:
-        is_key = eqx.is_array(number) and jax.dtypes.issubdtype(number.dtype, jax.dtypes.prng_key)
+        is_key = eqx.is_array(number) and jnp.issubdtype(number.dtype, jax.dtypes.prng_key)
         with jax.ensure_compile_time_eval():
-            copy = np.array(jax.random.key_data(number) if is_key else number, order="C")
-        digest.update(copy)
+            copy = np.array(jax.random.key_data(number) if is_key else number)
+        digest.update(copy.tobytes())
         numbers.append(number if is_key else copy)
     structure = jax.tree.structure(shapes)
     return _Frozen(id(function), digest.digest(), function, traced, numbers, structure)
