@@ -36,7 +36,7 @@ def in_python(name, size):
     jax.monitoring.register_event_duration_secs_listener(
         lambda kind, *_, **__: compiled.append(kind)
     )
-    again = timed(later, 0.2)[0]
+    again = min(once(later)[0], timed(later, 0.1)[0]) if seconds < 10 else once(later)[0]
     return seconds, again, peak, sum(kind.endswith("compile_duration") for kind in compiled)
 
 

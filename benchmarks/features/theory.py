@@ -56,9 +56,9 @@ def at_points(function, *arguments):
     return lambda count, seed: partial(function, *workloads.local(seed, count), *arguments)
 
 
-def by_size(function):
-    def case(m, seed):
-        td, theta, key = workloads.network_problem(seed, 32, workloads.mlp(2, m // 4, 1), 2)
+def around_a_network(function):
+    def case(states, seed):
+        td, theta, key = workloads.network_problem(seed, states, workloads.mlp(2, 2, 1), 2)
         return partial(function, td, jaxtd.nearby_starts(theta, 16, key=key))
 
     return case
@@ -130,10 +130,13 @@ CASES = (
         },
     )
     | scaled(
-        "weights",
+        "states",
         4,
-        12,
-        {"equilibria": by_size(jaxtd.equilibria), "diagnose": by_size(jaxtd.diagnose)},
+        32,
+        {
+            "equilibria": around_a_network(jaxtd.equilibria),
+            "diagnose": around_a_network(jaxtd.diagnose),
+        },
     )
     | {"nonlinear_bound": Case(nonlinear_bound)}
     | scaled("runs", 4, 256, {"sampling_gap": sampling_gap})

@@ -19,6 +19,7 @@ from ..dynamics.flow import Flow
 from ..dynamics.images import shifts_at
 from ..dynamics.td import TD
 from ..simulation.blocks import layout
+from ..simulation.costs import Costs
 from ..simulation.problems import checked_starts, checked_times
 from ..simulation.run import tally
 from ..solvers.explicit import UnrolledTsit5
@@ -95,7 +96,7 @@ def characteristic_transform(
     shared = *parts(td), td.h, ts, *settings
     numpy: Any = jnp if checks.is_traced(initial) else np
     members = starts, numpy.broadcast_to(numpy.asarray(initial), starts.shape)
-    lanes = 32 if size * td.value.state_count <= 512 else 1
+    lanes = Costs.of(td.value).explicit_lanes
     cut = layout((shared, members), len(starts), lanes, 8 * size * (6 * len(ts) + 80))
     solved = cut.run(functools.partial(cut.apply, _solve, shared), members, "Solving", progress)
     return Characteristics(*jax.device_put(solved))

@@ -12,11 +12,12 @@ from ..base.wrapped import Wrapped
 from .bracket import Field
 
 
-def map_points(function: Field, points: Float[Array, "*batch m"]) -> Float[Array, "*batch m"]:
+def map_points(function: Field, points: Float[Array, "*batch m"]) -> Array:
     """`function` of each point, a few hundred at a time."""
     if points.ndim == 1:
         return function(points)
-    return map_rows(function, points.reshape(-1, points.shape[-1]), 512).reshape(points.shape)
+    results = map_rows(function, points.reshape(-1, points.shape[-1]), 512)
+    return results.reshape(*points.shape[:-1], *results.shape[1:])
 
 
 @jax.jit

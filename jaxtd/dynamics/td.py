@@ -11,7 +11,6 @@ from jaxtyping import Array, Float
 
 from ..base.checks import count, is_traced, output_shapes, real_array, require_float64
 from ..base.frozen import frozen
-from ..base.lapack import map_rows
 from ..base.wrapped import Wrapped
 from ..processes.algorithm import Algorithm
 from ..processes.inputs import fraction
@@ -21,6 +20,7 @@ from ..values.value import Value
 from .bracket import Field
 from .fields import Fields
 from .flow import Flow
+from .images import map_points
 
 _ROUGHEST = 1e-3  # the most rounding that a field at a point may carry
 
@@ -192,6 +192,4 @@ def _vectorised(
     # Checking T traces it, so a module is checked here, once, and not on every call.
     transform = [_checked_transform(one.unwrap(), theta.shape[-1]) for one in held]
     each = functools.partial(formula, fields, *transform)
-    for _ in theta.shape[:-1]:
-        each = functools.partial(map_rows, each)
-    return each(theta)
+    return map_points(each, theta)

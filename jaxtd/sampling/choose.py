@@ -11,6 +11,7 @@ from ..processes.algorithm import Algorithm
 from ..processes.inputs import listed
 from ..processes.mrp import MRP
 from ..processes.splitting import on_device
+from ..simulation.linear import reduced
 from ..simulation.problems import Problem
 from .log import Transitions
 from .sampler import Sampler
@@ -43,7 +44,7 @@ def choose_sampler(td: TD, sampling: str | None, log: Transitions | None) -> Sam
     if sampling == "mean":
         if log is not None:
             raise ValueError("The mean path follows td's own field, so it takes no log.")
-        return Problem.of(td)
+        return reduced(Problem.of(td))
     chain, process = sampled_chain(td), td.process
     lookahead = trace = weights = None
     if isinstance(process, Algorithm):

@@ -21,6 +21,7 @@ from ..base.machine import cores
 from ..base.progress import progress_bar
 
 _ACCELERATOR_BYTES = 2**32  # working memory for one block on one device
+_ALIGNMENT = 64  # bytes, which XLA asks of the memory that it shares
 _GROUPS = 8  # run in turn by each CPU device, so that devices seldom wait for each other
 
 
@@ -91,9 +92,7 @@ class Layout(NamedTuple):
             with progress_bar(label, count, progress) as bar, _mapper(self.threads) as each:
                 for (index, size), result in zip(cuts, each(one, cuts), strict=True):
                     if joined is None:
-                        joined = jax.tree.map(
-                            lambda x: np.empty((count, *x.shape[1:]), x.dtype), result
-                        )
+                        joined = jax.tree.map(functools.partial(_room, count), result)
                     for whole, part in zip(*map(jax.tree.leaves, (joined, result)), strict=True):
                         whole[index[0] : index[0] + size] = part
                     bar.update(size)
@@ -140,6 +139,14 @@ def _apply(
     return jax.shard_map(
         on_one_device, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
     )(shared, members)
+
+
+def _room(count: int, block: np.ndarray) -> np.ndarray:
+    """An array for `count` members, aligned so that a CPU's `device_put` needs no copy."""
+    size = count * block[:1].nbytes
+    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    first = -raw.ctypes.data % _ALIGNMENT
+    return raw[first : first + size].view(block.dtype).reshape(count, *block.shape[1:])
 
 
 @functools.cache

@@ -51,3 +51,16 @@ def test_forward_derivative_at_an_equilibrium_is_the_linearised_flow():
     found = jax.jit(jax.jacfwd(lambda start: simulate(td, start, [3]).theta[0, 0]))(np.zeros(2))
     rates, modes = np.linalg.eig(td.process.matrix)
     assert_allclose(found, modes * np.exp(-3 * rates) @ np.linalg.inv(modes), atol=1e-7)
+
+
+def test_batched_and_second_derivatives_match_a_closed_form():
+    """θ̇ = −θ/2 − hΩθ turns θ by ht."""
+    td = jaxtd.TD(jaxtd.RawProcess([[0.5, 1], [-1, 0.5]], [0, 0]), jaxtd.Tabular(2))
+
+    def first(h):
+        return simulate(td.with_h(h), [1.0, 0], [2.0]).theta[0, 0, 0]
+
+    hs = np.array([0.3, 0.9])
+    slopes, bends = jax.jit(jax.vmap(lambda h: jax.jvp(jax.grad(first), (h,), (1.0,))))(hs)
+    assert_allclose(slopes, -2 * np.sin(2 * hs) / np.e, rtol=1e-6)
+    assert_allclose(bends, -4 * np.cos(2 * hs) / np.e, rtol=1e-6)
