@@ -49,7 +49,11 @@ def short(name, options):
         solvers = ours(*problem), peers.vmapped_tsit5(*problem)
         own, theirs = (timed(functools.partial(solve, 1e-8))[0] for solve in solvers)
         rows.append(Row(own, *TSIT5, theirs, f"{label}, {count} starts, horizon 1"))
-    return rows
+    td, starts, ts = *workloads.polynomial(0, 1), EVEN_TIMES / 10
+    jitted = jax.jit(lambda x, ts, rtol: jaxtd.simulate(td, x, ts, "td", rtol, rtol / 100).theta)
+    solve = functools.partial(jitted, *jax.device_put((starts, ts)), 1e-8)
+    solve()
+    return [*rows, rows[0]._replace(ours=timed(solve)[0], notes="the first, under jax.jit")]
 
 
 def overflow(name, options):
