@@ -53,10 +53,11 @@ def in_fresh_process(code):
 
 
 def first_result(name, options):
-    own, theirs = (
-        min(in_fresh_process(NETWORK + code)[0] for _ in range(1 if options.tiny else 5))
-        for code in (FIRST_JAXTD, FIRST_DIFFRAX)
-    )
+    turns = [
+        [in_fresh_process(NETWORK + code)[0] for code in (FIRST_JAXTD, FIRST_DIFFRAX)]
+        for _ in range(1 if options.tiny else 7)
+    ]
+    own, theirs = np.median(turns, axis=0)
     return [Row(own, "diffrax Tsit5", theirs, "m = 97, from launching Python")]
 
 

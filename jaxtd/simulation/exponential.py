@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import scipy.special
 from jaxtyping import Float
 
 _DEGREE = 15  # of a Taylor series that is exact to rounding up to a norm of ½
@@ -50,7 +49,7 @@ def _exponentials(generator: np.ndarray, norm: Any, ts: np.ndarray) -> np.ndarra
     for _ in range(_DEGREE - 1):
         powers.append(powers[-1] @ powers[0])
     orders = np.arange(1, _DEGREE + 1)
-    terms = np.ldexp(ts * norm, -halvings)[:, None] ** orders / scipy.special.factorial(orders)
+    terms = np.ldexp(ts * norm, -halvings)[:, None] ** orders / orders.cumprod(dtype=float)
     maps = np.tensordot(terms, powers, 1)
     diagonal = np.einsum("tii->ti", maps)
     excess = diagonal.copy()
