@@ -1,11 +1,11 @@
 """Distance, energy and remainder against time, on a log axis if the times are log-spaced."""
 
-import math
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
+from ..base.padded import in_blocks
 from ..dynamics.td import TD
 from . import marks
 from .canvas import prepared
@@ -68,9 +68,7 @@ def _energies(td: TD, paths: np.ndarray) -> np.ndarray:
     """E on `paths`, in blocks of one shape, since each point needs the values of all states."""
     points = paths.reshape(-1, paths.shape[-1])
     size = min(len(points), 2**16 // td.value.state_count + 1)
-    blocks = np.resize(points, (math.ceil(len(points) / size), size, points.shape[-1]))
-    energies = np.concatenate([td.energy(block) for block in blocks])
-    return energies[: len(points)].reshape(paths.shape[:-1])
+    return in_blocks(td.energy, points, size).reshape(paths.shape[:-1])
 
 
 def _over_time(ax: Axes | None, ts: np.ndarray, quantity: str) -> Axes:

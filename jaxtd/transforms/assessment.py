@@ -12,13 +12,14 @@ from scipy.spatial.distance import pdist
 from ..analysis.diagnose import diagnose
 from ..analysis.invertibility import stretching
 from ..analysis.roots import finite
+from ..base.padded import in_blocks
 from ..base.wrapped import Wrapped
 from ..dynamics.bracket import Field
 from ..dynamics.regions import Trajectories
 from ..dynamics.td import TD
 from ..simulation.blocks import one_blas_thread
 from ..simulation.compare import compare
-from .paths import TOLERANCE, in_blocks, solved_paths, step_limit
+from .paths import TOLERANCE, solved_paths, step_limit
 from .starts import Starts
 
 
@@ -40,6 +41,8 @@ def assess(
     # Most of the time goes on compiling, which two threads can share.
     with one_blas_thread(), ThreadPoolExecutor(1) as worker:
         examined = worker.submit(examine)
+        if jax.process_count() > 1:  # Both threads solve, and processes must solve in one order.
+            examined.result()
         return gains(td, transform, followed, starts, progress) | examined.result()
 
 

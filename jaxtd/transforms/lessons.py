@@ -11,20 +11,13 @@ from jaxtyping import Array, Float
 
 from ..analysis.roots import finite
 from ..base.lapack import map_rows
+from ..base.padded import in_blocks
 from ..base.wrapped import Wrapped
 from ..dynamics.images import shifts_at
 from ..dynamics.td import TD
 from ..simulation.pull_back import pull_back
 from .losses import Residual, Tracking
-from .paths import (
-    TOLERANCE,
-    finite_rows,
-    furthest,
-    in_blocks,
-    region_points,
-    solved_paths,
-    time_grids,
-)
+from .paths import TOLERANCE, finite_rows, furthest, region_points, solved_paths, time_grids
 from .plan import Plan
 from .sensitivity import sensitivities, sensitivity_for
 from .starts import Starts

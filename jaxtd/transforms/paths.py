@@ -1,7 +1,6 @@
 """Solving for the trajectories that T is trained on."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -17,7 +16,6 @@ from .starts import Starts
 TOLERANCE = 1e-4  # at its loosest
 _GRIDS = 4  # groups of starts, each saved at its own times, so that T sees all times
 _TIMES = len(judged_times(1))
-_BLOCK = 256
 
 
 def region_points(
@@ -53,12 +51,6 @@ def solved_paths(td: TD, starts: np.ndarray, grids: np.ndarray, flow: str, toler
 def step_limit(td: TD) -> int:
     """The steps after which a solve counts as failed, so that hopeless starts cost little."""
     return 10_000 if td.value.smoothness else 200_000
-
-
-def in_blocks(function: Callable[[np.ndarray], Any], points: np.ndarray) -> np.ndarray:
-    """A compiled `function` of rows, always given one shape so that it compiles once."""
-    padded = np.resize(points, (math.ceil(len(points) / _BLOCK), _BLOCK, points.shape[1]))
-    return np.concatenate([function(block) for block in padded])[: len(points)]
 
 
 def furthest(vectors: Float[np.ndarray, "start time m"]) -> Float[np.ndarray, " start"]:

@@ -1,3 +1,5 @@
+import threading
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -6,7 +8,7 @@ import optax
 import pytest
 
 import jaxtd
-from jaxtd.transforms import lessons, methods
+from jaxtd.transforms import assessment, lessons, methods
 from tests import problems
 from tests.simulation.reference import compilations
 
@@ -37,6 +39,16 @@ def test_the_papers_transformation_is_recovered():
     # I + DT has eigenvalues 1 and 1 − 2h.
     np.testing.assert_allclose([report.smallest_stretch, report.largest_stretch], [0.8, 1])
     assert 0.8 <= report.separation < 0.81
+
+
+def test_among_several_processes_only_one_thread_solves_at_a_time(monkeypatch):
+    """Solves that two processes gather in different orders abort both."""
+    begun, overlaps, gains = threading.Event(), [], assessment.gains
+    monkeypatch.setattr(jax, "process_count", lambda: 2)
+    monkeypatch.setattr(assessment, "gains", lambda *given: begun.set() or gains(*given))
+    monkeypatch.setattr(assessment, "_obstruction", lambda *_: overlaps.append(begun.wait(0.2)))
+    jaxtd.learn_transform(problems.example(), BOX, key=KEY)
+    assert overlaps == [False]
 
 
 def test_a_smooth_solution_is_found_to_eight_digits_and_is_small(sine):
