@@ -65,6 +65,11 @@ def test_frozen_lake_is_gymnasiums_table_on_rows_and_columns():
         ({"kind": "matrix", "path": "p.csv", "rewards": {"b": 0, "a": 1}}, [1 / 0.19, 0.9 / 0.19]),
         ({"kind": "log", "path": "log.csv", "state": "s", "rare": 0}, [0, 0]),
         ({"kind": "function", "function": "own:chain", "options": {"pay": 3}, "discount": 0}, [3]),
+        (
+            {"kind": "chain", "transitions": [[0.5, 0.5], [0.3, 0]], "rewards": [1, 0]}
+            | {"discount": 1, "states": ["go", "end"], "terminal": ["end"]},
+            [2, 0],
+        ),
     ],
 )
 def test_each_kind_of_process_has_its_known_values(tmp_path, monkeypatch, process, values):

@@ -69,20 +69,21 @@ class Chain(Table):
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
+        index = {label: i for i, label in enumerate(self.states or ())}
+        if len(index) < len(self.states or ()):
+            raise ValueError("states must give each state its own label.")
+        if not any(isinstance(label, int) for label in index):
+            index |= {i: i for i in range(len(self.transitions))}
+        if unknown := [label for label in self.terminal or () if label not in index]:
+            raise ValueError(f"terminal names {unknown[0]!r}, which is not one of the states.")
+        ends = {index[label] for label in self.terminal or ()}
         for i, row in enumerate(self.transitions):
-            # A terminal state needs no moves. `MRP` judges misses as small as rounding.
-            if min(row) < 0 or (abs(sum(row) - 1) > 1e-9 and (any(row) or not self.terminal)):
+            # A terminal state's row may have any sum. `MRP` judges misses as small as rounding.
+            if min(row) < 0 or (abs(sum(row) - 1) > 1e-9 and i not in ends):
                 raise ValueError(
                     f"transitions[{i}] must hold probabilities that sum to 1. Its least is "
                     f"{min(row):g} and its sum {sum(row):.12g}."
                 )
-        known = set(self.states or ())
-        if len(known) < len(self.states or ()):
-            raise ValueError("states must give each state its own label.")
-        if not any(isinstance(label, int) for label in known):
-            known.update(range(len(self.transitions)))
-        if unknown := [label for label in self.terminal or () if label not in known]:
-            raise ValueError(f"terminal names {unknown[0]!r}, which is not one of the states.")
         return self
 
 
