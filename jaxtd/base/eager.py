@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import equinox as eqx
+import jax.numpy as jnp
 
 from .checks import is_traced, real_array
 from .frozen import frozen
@@ -22,7 +23,7 @@ def compiled_if_eager(function: _Function) -> _Function:
         given = signature.bind(*args, **kwargs).arguments
         *others, point = given.values()
         if is_traced(point):
-            return function(*others, point)
+            return function(*others, jnp.asarray(point))
         point = real_array(list(given)[-1], point)
         return compiled(*(frozen(x, point.shape) if callable(x) else x for x in others), point)
 

@@ -6,7 +6,8 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import equinox as eqx
@@ -22,7 +23,7 @@ from .checks import is_traced
 class _Frozen:
     """Equal to another only if one function, with the same numbers in it, gave both."""
 
-    identity: int
+    identity: Hashable
     digest: bytes
     function: Callable[[Any], Any] = dataclasses.field(compare=False)
     traced: Any = dataclasses.field(compare=False, repr=False)
@@ -32,7 +33,7 @@ class _Frozen:
     def __call__(self, argument: Any) -> Any:
         outputs = jax.core.eval_jaxpr(self.traced.jaxpr, self.numbers, argument.astype(np.float64))
         if argument.dtype == np.float32:  # as in training
-            outputs = [output.astype(np.float32) for output in outputs]
+            outputs = [jnp.asarray(output, np.float32) for output in outputs]
         return jax.tree.unflatten(self.structure, outputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -47,12 +48,42 @@ def frozen(function: Callable[[Any], Any], shape: tuple[int, ...]) -> Callable[[
     traced, shapes = trace(jax.ShapeDtypeStruct(shape, np.float64))
     if is_traced(traced.consts):
         return function
-    digest, numbers = hashlib.sha256(str(traced).encode()), []
-    for number in traced.consts:
-        is_key = eqx.is_array(number) and jnp.issubdtype(number.dtype, jax.dtypes.prng_key)
-        with jax.ensure_compile_time_eval():
-            copy = np.array(jax.random.key_data(number) if is_key else number)
-        digest.update(copy.tobytes())
-        numbers.append(number if is_key else copy)
-    structure = jax.tree.structure(shapes)
-    return _Frozen(id(function), digest.digest(), function, traced, numbers, structure)
+    identity = function if isinstance(function, Hashable) else id(function)
+    numbers = [np.array(x) if isinstance(x, np.ndarray) else x for x in traced.consts]
+    return _Frozen(identity, _digest(traced), function, traced, numbers, jax.tree.structure(shapes))
+
+
+def fingerprint(function: Callable[..., Any], *arguments: Any) -> bytes:
+    """A key for `jit` that changes with the variables that a module or function reads.
+
+    The arrays that it holds, and those that it is given, count only by their shapes.
+    """
+    arrays, rest = eqx.partition((function, arguments), eqx.is_array)
+
+    def results(arrays: Any) -> Any:
+        function, arguments = eqx.combine(arrays, rest)
+        return eqx.filter(function(*arguments), eqx.is_array)
+
+    return _digest(jax.make_jaxpr(results)(arrays))
+
+
+def _digest(traced: Any) -> bytes:
+    digest = hashlib.sha256(re.sub("0x[0-9a-f]+", "", str(traced)).encode())
+    for number in _constants(traced):
+        if not is_traced(number):
+            is_key = jnp.issubdtype(jnp.result_type(number), jax.dtypes.prng_key)
+            with jax.ensure_compile_time_eval():
+                digest.update(
+                    np.asarray(jax.random.key_data(number) if is_key else number).tobytes()
+                )
+    return digest.digest()
+
+
+def _constants(traced: Any) -> Iterator[Any]:
+    """The arrays in a jaxpr, at any depth, which its text leaves out."""
+    yield from getattr(traced, "consts", ())
+    for equation in traced.eqns:
+        for inner in equation.params.values():
+            for each in inner if isinstance(inner, tuple) else [inner]:
+                if hasattr(each, "eqns"):
+                    yield from _constants(each)

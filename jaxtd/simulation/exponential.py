@@ -20,7 +20,9 @@ def flow_maps(
     if features is None:
         return _affine_maps(-(matrix @ np.eye(len(target))), matrix @ target, ts)
     rates = -features.T @ (matrix @ features)
-    if not np.isfinite(rates).all() or np.linalg.cond(rates) < _ILL_CONDITIONED:
+    units = np.sqrt(np.abs(np.diag(rates)))  # Features of unlike sizes are no reason to turn.
+    balanced = rates / np.outer(*[np.where(units > 0, units, 1)] * 2)
+    if not np.isfinite(balanced).all() or np.linalg.cond(balanced) < _ILL_CONDITIONED:
         return _affine_maps(rates, features.T @ (matrix @ target), ts)
     m, weights = len(rates), np.sqrt(abs(matrix) @ np.ones(len(target)))
     _, sizes, axes = np.linalg.svd(np.linalg.qr(weights[:, None] * features, mode="r"))

@@ -23,7 +23,8 @@ def refuse_faults(name: str, traced: Any, advice: str) -> None:
                 index = int(outside[0]) + (width - 1 if outside[0] >= 0 else -shape[axis])
                 raise ValueError(
                     f"{name} uses index {index} on an axis of length {shape[axis]}, which JAX "
-                    f"would clamp or skip in silence. {advice}"
+                    f"would clamp or skip in silence. {advice} If it is meant, apply jnp.clip "
+                    "to the index."
                 )
         if operation.name == "convert_element_type" and operation.varies:
             old, new = (
@@ -33,7 +34,8 @@ def refuse_faults(name: str, traced: Any, advice: str) -> None:
             if old == np.float64 and new != old and jnp.issubdtype(new, np.floating):
                 raise ValueError(
                     f"{name} rounds numbers that depend on θ to {new}, which hides the O(h²) "
-                    "effect that jaxtd measures. Make it compute in float64 throughout."
+                    "effect that jaxtd measures. Make it compute in float64 throughout "
+                    "(jax.nn.dot_product_attention, for one, does not)."
                 )
 
 

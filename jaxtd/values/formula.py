@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..base.checks import count, output_shapes, require_float64
-from ..base.frozen import frozen
+from ..base.frozen import fingerprint, frozen
 from ..base.wrapped import Wrapped
 from .faults import refuse_faults
 from .smoothness import continuous_derivatives
@@ -27,6 +27,7 @@ class Formula(Value):
     size: int = eqx.field(static=True)
     state_count: int = eqx.field(static=True)
     smoothness: int = eqx.field(static=True)
+    _fingerprint: bytes = eqx.field(static=True, repr=False)
 
     def __init__(self, function: Callable[[Array], Array], size: int) -> None:
         require_float64()
@@ -45,6 +46,7 @@ class Formula(Value):
             )
         function = frozen(function, origin.shape)
         self.function, self.state_count = Wrapped(function), output.size
+        self._fingerprint = fingerprint(function, origin)
         traced = jax.make_jaxpr(values)(origin)
         refuse_faults("function", traced, f"Check its indices against size = {self.size}.")
         self.smoothness = continuous_derivatives(function, traced, origin)

@@ -13,6 +13,7 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
 from ..base.checks import is_traced, output_shapes, real_array
+from ..base.frozen import fingerprint
 from ..base.lapack import calls_lapack
 from ..base.wrapped import Wrapped
 from .faults import refuse_faults
@@ -41,6 +42,7 @@ class Network(Value):
     state_count: int = eqx.field(static=True)
     smoothness: int = eqx.field(static=True)
     _factorises: bool = eqx.field(static=True, repr=False)
+    _fingerprint: bytes = eqx.field(static=True, repr=False)
 
     def __init__(self, model: Any, features: Any) -> None:
         theta = _flatten(model)
@@ -60,6 +62,7 @@ class Network(Value):
         few = (self.features if is_traced(self.features) else np.asarray(self.features))[probed]
         self.smoothness = continuous_derivatives(Partial(_values, model, few), traced, theta)
         self._factorises = calls_lapack(values, theta)
+        self._fingerprint = fingerprint(Partial(_values, model, few), theta)
 
     @of_one_theta
     def __call__(self, theta: Float[Array, " m"]) -> Float[Array, " n"]:

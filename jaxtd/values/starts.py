@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from ..base import checks
+from ..base.frozen import fingerprint
 from ..base.randomness import key_words
 from .network import Network
 
@@ -40,7 +41,8 @@ def fresh_starts(
     if not isinstance(value, Network):
         raise TypeError(f"value must be a Network, not {type(value).__name__}, which has no model.")
     key_words(key)
-    return _fresh(checks.count("count", count), value, make_model, key)
+    count = checks.count("count", count)
+    return _fresh(count, value, make_model, key, fingerprint(make_model, key))
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -49,5 +51,7 @@ def _nearby(count: int, centre: Array, scale: float, key: PRNGKeyArray) -> Array
 
 
 @eqx.filter_jit
-def _fresh(count: int, value: Network, make_model: Callable[..., Any], key: PRNGKeyArray) -> Array:
+def _fresh(
+    count: int, value: Network, make_model: Callable[..., Any], key: PRNGKeyArray, _: bytes
+) -> Array:
     return jax.vmap(lambda key: value.flatten(make_model(key)))(jax.random.split(key, count))

@@ -72,6 +72,8 @@ def test_closed_form_keeps_the_digits_of_a_tiny_value_and_a_slow_decay():
     td = jaxtd.TD(jaxtd.RawProcess(np.diag([1, 1e-30]), [0, 0]), jaxtd.Tabular(2))
     theta = simulate(td, [1, 1], [100, 1e30]).theta[0]
     assert_allclose(theta, np.exp([[-100, 0], [-np.inf, -1]]), rtol=1e-12)
+    unlike = jaxtd.TD(jaxtd.RawProcess(np.eye(2), [0, 0]), jaxtd.Linear(np.diag([1, 1e-15])))
+    assert_allclose(simulate(unlike, [1, 1], [100, 1e30]).theta[0], theta, rtol=1e-12)
 
 
 def test_closed_form_compiles_nothing_and_serves_a_list():

@@ -205,3 +205,37 @@ def test_set_up_compiles_nothing_and_each_method_once():
     with compilations() as probes:
         assert Network(model, 2 * FEATURES).smoothness == 0
     assert not probes
+
+
+def test_a_new_value_function_sees_the_variables_that_have_changed():
+    slope, matrix, key = 1.0, np.eye(2), jax.random.key(0)
+
+    def sloped(x):
+        return slope * x
+
+    def turned(x):
+        return jax.jit(lambda y: matrix @ y)(x)
+
+    def model(key):
+        layer = eqx.nn.Linear(2, "scalar", use_bias=False, key=key)
+        return eqx.nn.Sequential([jax.tree.map(sloped, layer), eqx.nn.Lambda(sloped)])
+
+    found, ones = [], np.ones(2)
+    for slope in (1.0, 3.0):
+        matrix, network = slope * np.eye(2), Network(model(key), np.eye(2))
+        formulas = Formula(eqx.nn.Lambda(sloped), 2), Formula(turned, 2)
+        starts = fresh_starts(network, model, 1, key=key)[0]
+        found.append([starts, *(value(ones) for value in (network, *formulas))])
+    assert_allclose(found[1], 3 * np.array(found[0]))
+
+
+def test_a_formula_may_be_a_method_that_clips_and_returns_a_list():
+    class Study:
+        def values(self, theta):
+            return [theta[jnp.clip(5, 0, 1)], 2.0]
+
+    study = Study()
+    first, second = (Formula(study.values, 2) for _ in range(2))
+    assert jax.tree.structure(first) == jax.tree.structure(second)
+    assert_allclose(jax.grad(lambda x: first([1.0, x]).sum())(0.7), 1)
+    assert_allclose(jax.jit(lambda x: first(x))(np.float32([3, 4])), [4, 2])
