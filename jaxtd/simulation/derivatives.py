@@ -48,7 +48,7 @@ def _jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     def solve(adjoint: Any, fixed: Any, *some: Array) -> Array:
         given = dict(zip(moving, some, strict=True))
         job, *rows = structure.unflatten(given.get(i, x) for i, x in enumerate(fixed))
-        return map_rows(lambda row: _solve_again(job, *row, adjoint), rows)
+        return map_rows(lambda row: _solve_again(job, adjoint, *row), rows)
 
     # `DirectAdjoint` serves both modes, as a second derivative needs, but is far slower.
     def forward(again: bool, fixed: Any, vectors: Any) -> list[Array]:
@@ -68,7 +68,7 @@ def _jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     return _with_derivative(*primals), change
 
 
-def _solve_again(job: Job, member: Member, finished: Array, adjoint: Any) -> Float[Array, "time m"]:
+def _solve_again(job: Job, adjoint: Any, member: Member, finished: Array) -> Float[Array, "time m"]:
     """A failed start stays at one harmless point, so it adds nothing to any derivative."""
     problem = jax.tree.map(
         lambda x: jnp.where(finished, x, jax.lax.stop_gradient(x)), job.problems[member.problem]

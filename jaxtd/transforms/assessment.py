@@ -19,6 +19,7 @@ from ..dynamics.regions import Trajectories
 from ..dynamics.td import TD
 from ..simulation.blocks import one_blas_thread
 from ..simulation.compare import compare
+from ..simulation.simulate import scaled_atol
 from .paths import TOLERANCE, solved_paths, step_limit
 from .starts import Starts
 
@@ -51,7 +52,7 @@ def gains(
 ) -> dict[str, Any]:
     """The fields of a `Report` that come from following some of `group` to the horizon."""
     group = group[: _followed_count(td)]
-    limits: Any = {"atol": 1e-10 * min(np.abs(group).max(), 1), "max_steps": step_limit(td)}
+    limits: Any = {"atol": scaled_atol(group), "max_steps": step_limit(td)}
     ts = starts.times()
     result = compare(td, transform, group, ts, remainder=False, progress=progress, **limits)
     return {

@@ -35,8 +35,8 @@ def test_a_list_of_h_compiles_once_and_adds_a_first_axis():
 
 
 def test_sparse_chains_with_different_patterns_and_rewards_share_a_call():
-    made = [problems.network(seed, states=520, width=2) for seed in range(2)]
-    tds, theta, ts = [td for td, _ in made], made[0][1], TIMES / 10
+    (td, theta), ts = problems.network(states=520, width=2), TIMES / 10
+    tds = [td, jaxtd.TD(jaxtd.garnet(520, 4, key=jax.random.key(1)), td.value)]
     assert tds[0].symmetric.entries.size != tds[1].symmetric.entries.size
     truth = [[network_solution(td, theta, ts)] for td in tds]
     assert error(simulate(tds, theta, ts).theta, np.array(truth)) < 1e-7

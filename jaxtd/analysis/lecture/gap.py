@@ -11,7 +11,7 @@ from ...dynamics.bracket import Field
 from ...dynamics.images import transformed
 from ...dynamics.td import TD
 from ...sampling.sample import sample
-from ...simulation.simulate import simulate
+from ...simulation.simulate import scaled_atol, simulate
 from ..claims import Assumption, Claim, all_met, holds
 from ..equilibria import require_concrete
 from .setting import checked_start
@@ -64,7 +64,7 @@ def sampling_gap(
         for steps, size in zip(counts, sizes, strict=True)
     ]
     paths = [np.asarray(run.theta) for run in sampled]
-    atol = 1e-10 * min(np.nan_to_num(np.abs(paths[0])).max() or 1, 1)  # θ may be tiny.
+    atol = scaled_atol(paths[0])
     exact = np.asarray(simulate(td, theta, ts, atol=atol).theta)
     failures = np.isnan(paths).any(axis=(2, 3)).sum()
     name = "Sampled TD against its flow"
