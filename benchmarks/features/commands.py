@@ -14,7 +14,7 @@ AFFINE, LEARNED = 'kind = "affine"', 'kind = "learned"\neffort = 0.05'
 def run(seed, process=GARNET, value=LINEAR, starts=UNIFORM, count=32, transform=AFFINE, more=""):
     Path("study.toml").write_text(
         f"seed = {seed}\n[process]\n{process}\n[value]\n{value}\n[starts]\n{starts}\n"
-        f"count = {count}\n[times]\nhorizon = 100\n[transforms.T]\n{transform}\n{more}"
+        f"count = {count}\n[times]\nhorizon = 100\n[transforms.main]\n{transform}\n{more}"
     )
     return ["run", "study.toml", "--out", f"out-{seed}", "--quiet"], 0
 

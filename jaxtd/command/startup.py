@@ -18,11 +18,11 @@ def start_jax() -> None:
         folder = platformdirs.user_cache_path("jaxtd", appauthor=False) / "compiled"
         trim_cache(folder, CACHE_BYTES)
         jax.config.update("jax_compilation_cache_dir", str(folder))
-        # JAX skips whatever compiles in under a second, which here is most of the wait.
-        if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
         # Where the folder can't be used, JAX compiles as usual, but warns for every function.
         warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+    # JAX skips whatever compiles in under a second, which here is most of the wait.
+    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def trim_cache(folder: Path, limit: int) -> None:
