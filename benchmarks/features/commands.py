@@ -33,7 +33,8 @@ def from_matrix(entries, seed):
 
 
 def from_log(rows, seed):
-    return run(seed, f'kind = "log"\npath = "{chains.log_file(rows, seed)}"\nreward = "reward"')
+    rewards = 'reward = "reward"\nreward_on = "arriving"'
+    return run(seed, f'kind = "log"\npath = "{chains.log_file(rows, seed)}"\n{rewards}')
 
 
 def learned(count, seed):

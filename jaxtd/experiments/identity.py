@@ -22,7 +22,7 @@ def identity(experiment: Experiment) -> dict[str, Any]:
         files[path] = experiment.home / path
     return {
         "experiment": experiment.model_dump(mode="json", exclude_none=True),
-        "inputs": {name: _digest(path) for name, path in files.items()},
+        "inputs": {name: file_digest(path) for name, path in files.items()},
     }
 
 
@@ -46,6 +46,6 @@ def provenance() -> dict[str, str]:
     return {"versions": ", ".join(versions), "device": device}
 
 
-def _digest(path: Path) -> str:
+def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,8 +1,10 @@
 """From an experiment's tables to jaxtd's objects: the problem, its starts and its times."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -28,6 +30,7 @@ from ..values.starts import fresh_starts, nearby_starts
 from ..values.value import Value
 from . import schema as s
 from .experiment import Experiment
+from .identity import file_digest
 from .reading import Source, read_experiment
 from .sizes import require_room_for_features
 from .user_code import bound
@@ -92,8 +95,8 @@ def _process(one: Experiment) -> Process:
             key = stream(one.seed if table.seed is None else table.seed, "process")
             return chains.garnet(**table.arguments("seed"), key=key)
         case s.File():
-            read = read_log if isinstance(table, s.LogFile) else read_matrix
-            return read(one.home / table.path, **table.arguments("path"))
+            path = one.home / table.path
+            return _read(_Reading(table.model_dump_json(), file_digest(path), path, table))
         case s.OwnProcess():
             process = bound(table, one.home)(**table.arguments("function", "options"))
             if not isinstance(process, Process):
@@ -103,6 +106,22 @@ def _process(one: Experiment) -> Process:
                 )
             return process
     return _DIRECT[table.kind](**table.arguments())
+
+
+@dataclasses.dataclass(frozen=True)
+class _Reading:
+    """Equal to another that reads the same bytes in the same way."""
+
+    options: str
+    digest: str
+    path: Path
+    table: s.File = dataclasses.field(compare=False)
+
+
+@functools.lru_cache(maxsize=1)  # The pieces of a sweep, and its figures, share one reading.
+def _read(reading: _Reading) -> MRP:
+    read = read_log if isinstance(reading.table, s.LogFile) else read_matrix
+    return read(reading.path, **reading.table.arguments("path"))
 
 
 def _value(one: Experiment, process: Process) -> Value:

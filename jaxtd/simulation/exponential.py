@@ -1,5 +1,6 @@
 """The flow θ̇ = −ΦᵀA(Φθ − V*) as a matrix for each time, accurate however long the time."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from jaxtyping import Float
 
 _DEGREE = 15  # of a Taylor series that is exact to rounding up to a norm of ½
 _ILL_CONDITIONED = 1e4
+_CACHED = 2**15  # entries of the matrices that are squared together
 
 
 def flow_maps(
@@ -37,21 +39,23 @@ def _affine_maps(rates: np.ndarray, drive: np.ndarray, ts: np.ndarray) -> np.nda
     """exp(tG), where (θ, 1)˙ = G(θ, 1) stands for θ̇ = rates·θ + drive."""
     generator = np.vstack([np.column_stack([rates, drive]), np.zeros(len(drive) + 1)])
     # The drive has no bearing on how fast the series converges.
-    return _exponentials(generator, np.linalg.norm(rates, 1) or 1, ts)[:, :-1]
+    norm = np.linalg.norm(rates, 1) or 1
+    powers = np.array(list(itertools.accumulate([generator / norm] * _DEGREE, np.matmul)))
+    maps, group = np.empty((len(ts), *generator[:-1].shape)), _CACHED // generator.size or 1
+    for i in range(0, len(ts), group):
+        maps[i : i + group] = _exponentials(powers, norm * ts[i : i + group])[:, :-1]
+    return maps
 
 
-def _exponentials(generator: np.ndarray, norm: Any, ts: np.ndarray) -> np.ndarray:
-    """By scaling and squaring, for sorted times, which share the powers of the generator.
+def _exponentials(powers: np.ndarray, ts: np.ndarray) -> np.ndarray:
+    """By scaling and squaring, for sorted times and the powers of a generator of norm 1.
 
     `scipy.linalg.expm` would round a slow state's diagonal entry, 1 − 1e-20, to 1 and so lose its
     decay. Here each diagonal entry's difference from 1 is carried beside it.
     """
-    halvings = np.maximum(np.frexp(ts * norm)[1] + 1, 0) * (ts > 0)
-    powers = [generator / norm]
-    for _ in range(_DEGREE - 1):
-        powers.append(powers[-1] @ powers[0])
+    halvings = np.maximum(np.frexp(ts)[1] + 1, 0) * (ts > 0)
     orders = np.arange(1, _DEGREE + 1)
-    terms = np.ldexp(ts * norm, -halvings)[:, None] ** orders / orders.cumprod(dtype=float)
+    terms = np.ldexp(ts, -halvings)[:, None] ** orders / orders.cumprod(dtype=float)
     maps = np.tensordot(terms, powers, 1)
     diagonal = np.einsum("tii->ti", maps)
     excess = diagonal.copy()

@@ -121,3 +121,20 @@ def test_a_users_own_network_gets_the_swept_width(tmp_path, monkeypatch):
 def test_a_network_too_large_for_memory_is_refused_before_it_is_made():
     with pytest.raises(MemoryError, match="Lower its width or depth"):
         setting(value=MLP | {"width": 2**22, "depth": 9}, transforms=LEARNED)
+
+
+def test_a_sweep_reads_its_file_once_and_again_when_it_changes(tmp_path):
+    path = tmp_path / "chain.csv"
+    experiment = {
+        "process": {"kind": "matrix", "path": str(path), "rewards": [1, 0]},
+        "value": {"kind": "tabular"},
+        "starts": {"kind": "given", "rows": [[0, 0]]},
+        "times": {"horizon": 1},
+        "transforms": {"exact": {"kind": "affine"}},
+        "sweep": {"seed": [0, 1]},
+    }
+    for stay in (0.2, 0.6):
+        path.write_text(f"{stay},{1 - stay:.1f}\n0.5,0.5\n")
+        first, second = (jaxtd.experiment_setting(experiment, seed=i).td.process for i in (0, 1))
+        assert first is second
+        assert first.transitions[0, 0] == pytest.approx(stay)
