@@ -1,9 +1,9 @@
 """The formulas of TD at one θ."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from ..processes.operator import Operator
 from ..values.value import Value
@@ -18,8 +18,8 @@ class Fields(NamedTuple):
     value: Value
     symmetric: Operator
     rotation: Operator
-    h: Float[Array, ""]
-    true_values: Float[Array, " n"]
+    h: Any
+    true_values: Any
 
     def td_flow(self) -> Flow:
         return Flow(self.value, self.symmetric + self.rotation.scaled(self.h), self.true_values)

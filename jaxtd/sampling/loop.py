@@ -57,7 +57,7 @@ def run_one(job: Job, member: tuple[Int[Array, ""], Float[Array, " m"]]) -> Samp
     """The run with the given number, from the given start."""
     number, start = member
     if isinstance(job.sampler, Problem):
-        parameters, memory, update = start, None, _mean_update(job.sampler.flow())
+        parameters, memory, update = start, None, _mean_update(job.sampler.td_flow())
     else:
         seeds = seeds_of(job.key, number)
         parameters, memory, update = _sampled_update(job.sampler, job.value, start, seeds)

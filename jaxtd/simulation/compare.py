@@ -15,7 +15,6 @@ from ..base.machine import require_memory
 from ..base.wrapped import Wrapped
 from ..dynamics.bracket import Field, bracket
 from ..dynamics.bracket import remainder as exact_remainder
-from ..dynamics.flow import Flow
 from ..dynamics.images import shifts_at
 from ..dynamics.td import TD
 from ..solvers.outcome import Outcome
@@ -138,11 +137,7 @@ def _measure_with_remainder(
     shared: tuple[Problem, Wrapped, Any, Any], member: tuple[Array, ...]
 ) -> dict[str, Any]:
     problem, transform = shared[0], shared[1].unwrap()
-    descent = Flow(problem.value, problem.symmetric, problem.true_values)
-    skew = Flow(problem.value, problem.rotation.scaled(problem.h), problem.true_values)
-
-    def gradient(theta: Array) -> Array:
-        return -descent(theta)
+    gradient, skew = problem.gradient, problem.skew
 
     def at(theta: Array) -> Array:
         defect = skew(theta) - bracket(gradient, transform, theta)

@@ -82,7 +82,7 @@ def _solve_again(job: Job, adjoint: Any, member: Member, finished: Array) -> Flo
         ts[-1],
         None,
         jnp.stack([start, np.random.default_rng(0).normal(size=start.shape)]),
-        problem.flow(),
+        problem.td_flow(),
         saveat=diffrax.SaveAt(ts=ts),
         stepsize_controller=diffrax.PIDController(*jax.lax.stop_gradient((job.rtol, job.atol))),
         adjoint=adjoint,

@@ -1,7 +1,7 @@
 """The batching rule: wherever one TD goes, a list of them with one shape goes too."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -10,31 +10,21 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
 from ..base.checks import is_traced, real_array, real_numpy, require_float64
-from ..dynamics.flow import Flow
+from ..dynamics.fields import Fields
 from ..dynamics.td import TD, checked_flow
-from ..processes.operator import Operator, padded_alike
+from ..processes.operator import padded_alike
 from ..values.linear import Linear, Tabular
-from ..values.value import Value, fitting
+from ..values.value import fitting
 
 
-class Problem(NamedTuple):
+class Problem(Fields):
     """The part of a TD that one of its flows needs, so that the rest may differ in shape."""
-
-    value: Value
-    symmetric: Operator
-    rotation: Operator
-    h: Any
-    true_values: Any
 
     @classmethod
     def of(cls, td: TD, flow: str = "td") -> Self:
         """The gradient flow is the one with h = 0."""
         h = td.h if checked_flow(flow) == "td" else np.zeros(())
         return cls(td.value, td.symmetric, td.rotation, h, td.process.true_values)
-
-    def flow(self) -> Flow:
-        """The vector field of S + hΩ."""
-        return Flow(self.value, self.symmetric + self.rotation.scaled(self.h), self.true_values)
 
     def unit(self, theta: Float[Array, "*batch m"]) -> Any:
         """What `atol` is a share of: 1, or the size of θ and V* if they are less and V is linear.

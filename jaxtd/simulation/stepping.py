@@ -124,13 +124,13 @@ def _explicit(job: Job, member: tuple[Array, Position]) -> tuple[Array, Position
     start = start._replace(outcome=jnp.where(start.outcome < 0, going, start.outcome))
     atol = job.atol * problem.unit(start.y)
     controller = diffrax.PIDController(job.rtol, atol, norm=_root_mean_square)
-    term = flow_term(problem.flow())
+    term = flow_term(problem.td_flow())
     return integrate(term, UnrolledTsit5(), controller, start, job.ts, None, job.max_steps, doubt)
 
 
 def _implicit(job: Job, member: tuple[Array, Position]) -> tuple[Array, Position]:
     problem, start = job.problems[member[0]], member[1]
-    flow, cost = problem.flow(), Costs.of(problem.value).implicit_step
+    flow, cost = problem.td_flow(), Costs.of(problem.value).implicit_step
 
     def doubt(before: Position, at: Position, _: Any, state: BDFState) -> Float[Array, ""]:
         # Tsit5 would cover this much time for the cost of one step. Where the approximate Jacobian
