@@ -30,6 +30,19 @@ def test_default_tolerances_give_six_digits(local, method):
     assert method == "auto" or run.stiff[0] == (method == "implicit")
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_error_stays_within_twenty_tolerances_on_random_problems(seed):
+    """The discounts reach 0.999, and the rewards are large enough to leave a large residual."""
+    td, theta = problems.network(seed)
+    chain, discount = td.process, [0.5, 0.9, 0.999][seed % 3]
+    rewards = (1 + 2 * (seed % 2)) * np.asarray(chain.rewards)
+    td = jaxtd.TD(jaxtd.MRP(chain.transitions, rewards, discount), td.value)
+    ts = TIMES / 3
+    truth = network_solution(td, theta, ts)
+    for rtol in (1e-4, 1e-6, 1e-8, 1e-10):
+        assert error(simulate(td, theta, ts, rtol=rtol, atol=rtol / 100).theta, truth) < 20 * rtol
+
+
 def test_the_tolerance_bounds_the_error_on_hundreds_of_hard_problems():
     factors = random_problems.errors(range(200), [1e-5, 1e-8])
     assert np.percentile(factors, 95, axis=1).max() < 2
