@@ -126,6 +126,10 @@ class LogFile(File):
     next_state: str | None = None
     reward: str | None = None
     episode: str | None = None
+    done: str | bool | None = None
+    truncated: str | None = None
+    time: str | Literal[False] | None = None
+    missing: Labels | str | None = None
     count: str | None = None
     probability: str | None = None
     reward_on: Literal["arriving", "leaving"] | None = None
