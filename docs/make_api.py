@@ -47,9 +47,7 @@ def public() -> dict[str, Any]:
     """Each public function and class, by its name under `jaxtd`."""
     things = {name: getattr(jaxtd, name) for name in dir(jaxtd)}
     things |= {f"plots.{name}": getattr(jaxtd.plots, name) for name in dir(jaxtd.plots)}
-    for name, thing in vars(jaxtd.problems).items():
-        if name[0] != "_" and getattr(thing, "__module__", None) == "jaxtd.problems":
-            things[f"problems.{name}"] = thing
+    things |= {f"problems.{name}": getattr(jaxtd.problems, name) for name in jaxtd.problems.__all__}
     return {name: thing for name, thing in things.items() if not inspect.ismodule(thing)}
 
 

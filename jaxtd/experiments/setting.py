@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
+from .. import problems
 from ..base.checks import require_float64
 from ..base.machine import require_memory
 from ..dynamics.regions import Box
@@ -91,6 +92,8 @@ def _process(one: Experiment) -> Process:
         case s.Gymnasium():
             with gymnasium.make(table.env, **table.arguments()["options"]) as env:
                 return from_gymnasium(env, table.discount, table.policy)
+        case s.Environment():
+            return _environment(table.kind, **table.arguments()).process
         case s.Garnet():
             key = stream(one.seed if table.seed is None else table.seed, "process")
             return chains.garnet(**table.arguments("seed"), key=key)
@@ -124,6 +127,11 @@ def _read(reading: _Reading) -> MRP:
     return read(reading.path, **reading.table.arguments("path"))
 
 
+@functools.lru_cache(maxsize=1)  # The process and its features come from one build.
+def _environment(kind: str, **arguments: float) -> problems.Problem:
+    return getattr(problems, kind.replace("-", "_"))(**arguments)
+
+
 def _value(one: Experiment, process: Process) -> Value:
     match one.value:
         case s.Tabular():
@@ -152,6 +160,8 @@ def _maker(one: Experiment, features: Any) -> Callable[[PRNGKeyArray], Any]:
 def _features(one: Experiment, table: s.Features, process: Process) -> Any:
     n = len(process.true_values)
     match table:
+        case s.BuiltIn():
+            return _environment(one.process.kind, **one.process.arguments()).features
         case s.Given():
             return np.array(table.rows)
         case s.Function():

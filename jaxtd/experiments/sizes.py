@@ -15,6 +15,11 @@ def check_sizes(experiment: Experiment) -> None:
     """Refuse a list that lacks an entry for each state, or for each parameter."""
     process, starts = experiment.process, experiment.starts
     features = getattr(experiment.value, "features", None)
+    if isinstance(features, s.BuiltIn) and not isinstance(process, s.Environment):
+        raise ValueError(
+            f'value.features.kind is "built-in", but a "{process.kind}" process has no features of '
+            "its own. Only four-rooms, taxi and mountain-car have: choose another kind."
+        )
     n = _state_count(process)
     lists = {f"process.{key}": getattr(process, key, None) for key in ("rewards", "start")}
     lists |= {f"process.{key}": getattr(process, key, None) for key in ("states", "true_values")}
@@ -73,6 +78,8 @@ def _state_count(process: Any) -> int | None:
             return process.n
         case "random-walk":
             return process.n + 2
+        case "mountain-car":
+            return process.bins**2
         case "chain":
             return len(process.transitions)
         case "raw":

@@ -7,9 +7,10 @@ import numpy as np
 from gymnasium import wrappers
 
 from ..base.checks import real_numpy
+from .decisions import DecisionTable
 from .inputs import misses_one, require_concrete, rounding_of
-from .moves import Moves
 from .mrp import MRP
+from .policies import moves_under
 
 # These leave the moves and rewards as the table has them.
 _HARMLESS = (
@@ -38,6 +39,15 @@ def from_gymnasium(env: gymnasium.Env | str, discount: float = 0.99, policy: Any
     if isinstance(env, str):
         with gymnasium.make(env) as made:
             return from_gymnasium(made, discount, policy)
+    table = decision_table(env)
+    moves = moves_under(table, _policy_table(policy, *table.shape))
+    # A policy that only bumps into a wall has not finished: the table says which states have.
+    active = (table.source != table.target) | (table.reward != 0) | ~table.ends
+    return MRP(moves, table.reward, discount, moves.by_source(active) == 0, table.start)
+
+
+def decision_table(env: gymnasium.Env) -> DecisionTable:
+    """The outcomes in `env.unwrapped.P`."""
     base = _unwrapped(env)
     table = getattr(base, "P", None)
     if not isinstance(table, dict | list) or not table:
@@ -50,11 +60,10 @@ def from_gymnasium(env: gymnasium.Env | str, discount: float = 0.99, policy: Any
             "env has fickle_passenger=True, which acts in step() and is missing from its "
             "transition table. Make it with fickle_passenger=False."
         )
-    size = len(table)
-    choices = _policy_table(policy, size, len(table[0]))
+    size, actions = len(table), len(table[0])
     outcomes = [
         (state, action, *outcome)
-        for state, action in np.ndindex(choices.shape)
+        for state, action in np.ndindex(size, actions)
         for outcome in table[state][action]
     ]
     source, action, chance, target, rewards, done = map(np.array, zip(*outcomes, strict=True))
@@ -63,12 +72,9 @@ def from_gymnasium(env: gymnasium.Env | str, discount: float = 0.99, policy: Any
             f"env.unwrapped.P[{source[bad[0]]}][{action[bad[0]]}] leads to state {target[bad[0]]}, "
             f"but the states are 0 to {size - 1}."
         )
-    probability = choices[source, action] * real_numpy("env's probabilities", chance)
-    moves = Moves(source.astype(np.int32), target.astype(np.int32), probability, done != 0, size)
-    # A policy that only bumps into a wall has not finished: the table says which states have.
-    active = (source != target) | (rewards != 0) | ~moves.ends
-    terminal = moves.by_source(active) == 0
-    return MRP(moves, rewards, discount, terminal, getattr(base, "initial_state_distrib", None))
+    chance = real_numpy("env's probabilities", chance)
+    start = getattr(base, "initial_state_distrib", None)
+    return DecisionTable(source, action, target, chance, rewards, done != 0, (size, actions), start)
 
 
 def _unwrapped(env: Any) -> Any:

@@ -4,6 +4,7 @@ from .common import Call as Call
 from .common import Function as Function
 from .common import Given as Given
 from .common import Seed as Seed
+from .process import Environment as Environment
 from .process import File as File
 from .process import Garnet as Garnet
 from .process import Gymnasium as Gymnasium
@@ -26,6 +27,7 @@ from .study import Uniform as Uniform
 from .table import Table as Table
 from .table import mistakes as mistakes
 from .table import suggestion as suggestion
+from .value import BuiltIn as BuiltIn
 from .value import Features as Features
 from .value import Formula as Formula
 from .value import Grid as Grid

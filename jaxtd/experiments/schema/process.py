@@ -19,6 +19,29 @@ class Gymnasium(Table):
     discount: Fraction = 0.99
 
 
+class Environment(Table):
+    """A built-in problem that comes with features."""
+
+
+class FourRooms(Environment):
+    kind: Literal["four-rooms"]
+    discount: Fraction = 0.95
+    epsilon: Fraction = 0.3
+
+
+class Taxi(Environment):
+    kind: Literal["taxi"]
+    discount: Fraction = 0.9
+    epsilon: Fraction = 0.3
+
+
+class MountainCar(Environment):
+    kind: Literal["mountain-car"]
+    discount: Fraction = 0.99
+    epsilon: Fraction = 0.1
+    bins: Annotated[int, Field(ge=2, le=400)] = 40
+
+
 class Garnet(Table):
     kind: Literal["garnet"]
     n: Count
@@ -147,6 +170,17 @@ class OwnProcess(Function):
 
 
 Process = Annotated[
-    Gymnasium | Garnet | Ring | RandomWalk | Chain | Raw | MatrixFile | LogFile | OwnProcess,
+    Gymnasium
+    | FourRooms
+    | Taxi
+    | MountainCar
+    | Garnet
+    | Ring
+    | RandomWalk
+    | Chain
+    | Raw
+    | MatrixFile
+    | LogFile
+    | OwnProcess,
     Field(discriminator="kind"),
 ]

@@ -22,7 +22,13 @@ class Grid(Table):
     shape: Annotated[list[Count], Field(min_length=1, max_length=32)]
 
 
-Features = Annotated[OneHot | Random | Grid | Given | Function, Field(discriminator="kind")]
+class BuiltIn(Table):
+    kind: Literal["built-in"]
+
+
+Features = Annotated[
+    BuiltIn | OneHot | Random | Grid | Given | Function, Field(discriminator="kind")
+]
 
 
 class Tabular(Table):

@@ -1,36 +1,24 @@
-"""Classic problems of TD learning, each with its usual start.
+"""The small examples and counterexamples of the literature on TD learning."""
 
->>> problem = baird()
->>> run = simulate(problem.td, problem.start, [10.0])
-"""
-
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
-from jaxtyping import Array, Float
+from jaxtyping import Array
 from scipy.sparse import csr_array
 
-from .base.checks import real_array, real_numpy
-from .dynamics.bracket import Field
-from .dynamics.td import TD
-from .processes import chains
-from .processes.moves import Moves
-from .processes.mrp import MRP
-from .processes.raw import RawProcess
-from .values.formula import Formula
-from .values.linear import Linear
+from ..base.checks import real_array, real_numpy
+from ..dynamics.td import TD
+from ..processes import chains
+from ..processes.moves import Moves
+from ..processes.mrp import MRP
+from ..processes.raw import RawProcess
+from ..values.formula import Formula
+from ..values.linear import Linear
+from .problem import Problem
 
 _SPIRAL_RATE = 3**0.5 / 2  # P − Pᵀ turns the vectors that sum to 0 at this rate.
-
-
-class Problem(NamedTuple):
-    """A `TD`, the θ₀ that its source starts from, and an exact T if it comes with one."""
-
-    td: TD
-    start: Float[np.ndarray, " m"]
-    transform: Field | None = None
 
 
 def example_4_1(h: float = 0.1) -> Problem:

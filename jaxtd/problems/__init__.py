@@ -1,0 +1,31 @@
+"""Classic problems of TD learning, each with its usual start.
+
+>>> problem = baird()
+>>> run = simulate(problem.td, problem.start, [10.0])
+"""
+
+from .classic import (
+    baird,
+    boyan,
+    example_4_1,
+    random_walk_5,
+    random_walk_19,
+    random_walk_1000,
+    spiral,
+)
+from .evaluation import four_rooms, mountain_car, taxi
+from .problem import Problem
+
+__all__ = [
+    "Problem",
+    "baird",
+    "boyan",
+    "example_4_1",
+    "four_rooms",
+    "mountain_car",
+    "random_walk_5",
+    "random_walk_19",
+    "random_walk_1000",
+    "spiral",
+    "taxi",
+]

@@ -1,0 +1,103 @@
+"""Policy evaluation on Four Rooms, Taxi and Mountain Car, under the ε-greedy optimal policy."""
+
+import equinox as eqx
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import dijkstra
+
+from ..base.checks import count
+from ..dynamics.td import TD
+from ..processes.decisions import DecisionTable
+from ..processes.inputs import fraction
+from ..processes.moves import Moves
+from ..processes.mrp import MRP
+from ..processes.policies import epsilon_greedy, moves_under, optimal_action_values
+from ..processes.splitting import on_device
+from ..values.linear import Linear
+from . import environments
+from .problem import Problem
+
+MAX_BINS = 400
+
+
+def four_rooms(discount: float = 0.95, epsilon: float = 0.3) -> Problem:
+    """Sutton, Precup and Singh's Four Rooms: 103 states, under the ε-greedy optimal policy.
+
+    The actions are up, down, left and right, and the first of several best ones is the greedy one.
+    Episodes start anywhere, and end with the only reward on entering the bottom right corner.
+    Rewards are scaled so that V* has standard deviation 1 under μ. The features are the row and
+    the column, each in [−1, 1], and `td` is linear in them.
+
+    >>> four_rooms().features.shape
+    (103, 2)
+    """
+    return _evaluation(*environments.four_rooms(), discount, epsilon)
+
+
+def taxi(discount: float = 0.9, epsilon: float = 0.3) -> Problem:
+    """Gymnasium's Taxi under the ε-greedy optimal policy, on the 400 states that it visits.
+
+    `process.states` holds Gymnasium's state numbers. Ties and the scale of the rewards are as in
+    `four_rooms`. The 19 features are the row, column, passenger and destination, each one-hot.
+    """
+    return _evaluation(*environments.taxi(), discount, epsilon)
+
+
+def mountain_car(discount: float = 0.99, epsilon: float = 0.1, bins: int = 40) -> Problem:
+    """Mountain Car on a `bins` × `bins` grid, under the ε-greedy optimal policy.
+
+    The grid spans positions −1.2 to 0.5 and speeds −0.07 to 0.07, and each successor is shared
+    bilinearly among the corners of its cell. Episodes start anywhere, and every step costs the same
+    until the car reaches 0.5. The actions are reverse, coast and forward. Ties and the scale of the
+    rewards are as in `four_rooms`. The features are the position and the speed, each in [−1, 1].
+    """
+    if (bins := count("bins", bins, 2)) > MAX_BINS:
+        raise ValueError(f"bins must be at most {MAX_BINS}, not {bins}.")
+    return _evaluation(*environments.mountain_car(bins), discount, epsilon)
+
+
+def _evaluation(
+    table: DecisionTable, features: np.ndarray, discount: float, epsilon: float
+) -> Problem:
+    discount, epsilon = fraction("discount", discount), fraction("epsilon", epsilon)
+    policy = epsilon_greedy(optimal_action_values(table, discount), epsilon)
+    chain = _on_visited_states(moves_under(table, policy), table, discount)
+    value = Linear(features[list(chain.states)])
+    return Problem(TD(_standardised(chain), value), np.zeros(value.size))
+
+
+def _on_visited_states(moves: Moves, table: DecisionTable, discount: float) -> MRP:
+    """The chain on the states from which an episode can act, labelled by their old numbers."""
+    start = np.ones(moves.size) if table.start is None else table.start
+    distances = dijkstra(moves.matrix(~moves.ends), indices=np.flatnonzero(start), min_only=True)
+    visited = np.isfinite(distances)
+    number, size = np.cumsum(visited) - 1, int(visited.sum())
+    kept = visited[moves.source] & (moves.probability > 0)
+    # The target of a transition that ends is never used, and may be a state that is left out.
+    source, target = number[moves.source], number[np.where(moves.ends, moves.source, moves.target)]
+    # Several actions can have one outcome, which is then stored once.
+    rewards, reward = np.unique(table.reward[kept], return_inverse=True)
+    where = source[kept], target[kept], moves.ends[kept].astype(int), reward
+    merged = coo_array((moves.probability[kept], where), (size, size, 2, len(rewards)))
+    merged.sum_duplicates()
+    source, target, ends, reward = np.array(merged.coords, np.int32)
+    labels = None if visited[:size].all() else np.flatnonzero(visited)
+    moves = Moves(source, target, merged.data, ends == 1, size)
+    return MRP(moves, rewards[reward], discount, start=start[visited], states=labels)
+
+
+def _standardised(chain: MRP) -> MRP:
+    """The chain with its rewards divided by the standard deviation of V* under μ."""
+    values, stationary = np.asarray(chain.true_values), np.asarray(chain.stationary)
+    spread = np.sqrt(stationary @ (values - stationary @ values) ** 2)
+    if spread <= 1e-9 * np.abs(values).max():
+        raise ValueError(
+            f"With discount {float(chain.discount):g} every visited state has the same value, so "
+            "no scale of the rewards gives V* a standard deviation of 1. Change the discount."
+        )
+
+    def rewarded(mrp: MRP) -> tuple:
+        return mrp.true_values, mrp.rewards, mrp.move_rewards
+
+    scaled = tuple(np.asarray(part) / spread for part in rewarded(chain))
+    return eqx.tree_at(rewarded, chain, on_device(scaled))
