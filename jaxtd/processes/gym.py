@@ -4,25 +4,13 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium import wrappers
 
 from ..base.checks import real_numpy
 from .decisions import DecisionTable
+from .gym_checks import tried, without_wrappers
 from .inputs import misses_one, require_concrete, rounding_of
 from .mrp import MRP
 from .policies import moves_under
-
-# These leave the moves and rewards as the table has them.
-_HARMLESS = (
-    gymnasium.ObservationWrapper,
-    wrappers.HumanRendering,
-    wrappers.OrderEnforcing,
-    wrappers.PassiveEnvChecker,
-    wrappers.RecordEpisodeStatistics,
-    wrappers.RecordVideo,
-    wrappers.RenderCollection,
-    wrappers.TimeLimit,
-)
 
 
 def from_gymnasium(env: gymnasium.Env | str, discount: float = 0.99, policy: Any = None) -> MRP:
@@ -30,8 +18,8 @@ def from_gymnasium(env: gymnasium.Env | str, discount: float = 0.99, policy: Any
 
     `env` is an environment or its id. `policy` is [states, actions] probabilities, or one action
     for each state, and uniform by default. A transition marked done pays its reward and ends the
-    episode, whichever state it enters. A time limit is no part of the chain, and a wrapper that
-    could change moves or rewards is refused.
+    episode, whichever state it enters. A time limit is no part of the chain. A wrapper that could
+    change transitions or rewards is refused, as is a `step` that is seen to depart from the table.
 
     >>> round(float(from_gymnasium("FrozenLake-v1").true_values[0]), 6)
     0.012356
@@ -47,8 +35,8 @@ def from_gymnasium(env: gymnasium.Env | str, discount: float = 0.99, policy: Any
 
 
 def decision_table(env: gymnasium.Env) -> DecisionTable:
-    """The outcomes in `env.unwrapped.P`."""
-    base = _unwrapped(env)
+    """The outcomes in `env.unwrapped.P`, refused if `env` does something else."""
+    base = without_wrappers(env)
     table = getattr(base, "P", None)
     if not isinstance(table, dict | list) or not table:
         raise ValueError(
@@ -74,23 +62,8 @@ def decision_table(env: gymnasium.Env) -> DecisionTable:
         )
     chance = real_numpy("env's probabilities", chance)
     start = getattr(base, "initial_state_distrib", None)
-    return DecisionTable(source, action, target, chance, rewards, done != 0, (size, actions), start)
-
-
-def _unwrapped(env: Any) -> Any:
-    while isinstance(env, gymnasium.Wrapper):
-        acts = any(
-            getattr(type(env), name) is not getattr(gymnasium.Wrapper, name)
-            for name in ("step", "reset")
-        )
-        if acts and not isinstance(env, _HARMLESS):
-            raise ValueError(
-                f"env is wrapped in {type(env).__name__}, which can change moves or rewards and is "
-                "missing from the transition table. Pass env.unwrapped for the chain without it, "
-                "or make the change in env.unwrapped.P."
-            )
-        env = env.env
-    return getattr(env, "unwrapped", env)
+    columns = source, action, target, chance, rewards, done != 0
+    return tried(base, DecisionTable(*columns, (size, actions), start))
 
 
 def _policy_table(policy: Any, states: int, actions: int) -> np.ndarray:

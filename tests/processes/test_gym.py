@@ -1,6 +1,7 @@
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium.envs.toy_text.frozen_lake import FrozenLakeEnv
 from numpy.testing import assert_allclose
 
 from jaxtd import from_gymnasium
@@ -136,3 +137,124 @@ def test_wrappers_that_change_the_chain_are_refused():
             from_gymnasium(wrappers.TimeLimit(changed, 5))
     watched = wrappers.RecordEpisodeStatistics(wrappers.FlattenObservation(lake))
     assert_allclose(from_gymnasium(watched).true_values, LAKE_VALUES, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda env: gymnasium.wrappers.FrameStackObservation(env, 3),
+        lambda env: gymnasium.wrappers.DelayObservation(env, 2),
+        gymnasium.wrappers.TimeAwareObservation,
+        gymnasium.wrappers.Autoreset,
+    ],
+)
+def test_harmless_wrappers_are_passed_over(wrap):
+    mrp = from_gymnasium(wrap(gymnasium.make("FrozenLake-v1")))
+    assert_allclose(mrp.true_values, LAKE_VALUES, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "base", [gymnasium.ObservationWrapper, gymnasium.wrappers.RecordEpisodeStatistics]
+)
+def test_a_harmless_wrapper_with_a_step_of_its_own_is_refused(base):
+    class Doubling(base):
+        def step(self, action):
+            state, reward, *rest = self.env.step(action)
+            return state, 2 * reward, *rest
+
+    with pytest.raises(ValueError, match="wrapped in Doubling"):
+        from_gymnasium(Doubling(gymnasium.make("FrozenLake-v1")))
+
+
+def lake_with(change, **options):
+    class Changed(FrozenLakeEnv):
+        steps = 0
+
+        def step(self, action):
+            self.steps += 1
+            return change(self, super().step, action)
+
+    return Changed(**options)
+
+
+def richer_goal(env, step, action):
+    state, reward, *rest = step(action)
+    return state, 10 * reward, *rest
+
+
+def tires(env, step, action):
+    state, reward, ends, *rest = step(action)
+    env.steps *= not ends
+    return state, reward - (env.steps > 500), ends, *rest
+
+
+def holes_go_on(env, step, action):
+    state, reward, _, *rest = step(action)
+    return state, reward, reward > 0, *rest
+
+
+def slips_less(env, step, action):
+    before, first = env.s, step(action)
+    if first[0] == env.P[before][action][1][1]:
+        return first
+    env.s = before
+    return step(action)
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "finding"),
+    [
+        (
+            richer_goal,
+            {"desc": ["S" + "F" * 29] + ["F" * 29 + "H"] * 28 + ["F" * 29 + "G"]},
+            "paid 10",
+        ),
+        (tires, {}, "paid -1"),
+        (holes_go_on, {}, "paid 0 and led to state"),
+        (lambda env, step, action: step(3 - action), {"is_slippery": False}, "led to state"),
+        (slips_less, {}, "probability 0.333"),
+    ],
+)
+def test_a_subclass_that_departs_from_its_table_is_refused(change, options, finding):
+    with pytest.raises(ValueError, match=f"Changed has a step that does not follow.*{finding}"):
+        from_gymnasium(lake_with(change, **options))
+
+
+def test_a_subclass_that_follows_its_table_is_read_and_left_untouched():
+    env = lake_with(lambda env, step, action: step(action))
+    assert_allclose(from_gymnasium(env).stationary, LAKE_STATIONARY, rtol=1e-12)
+    assert env.steps == 0
+
+
+def test_a_step_replaced_on_the_instance_is_refused():
+    env = FrozenLakeEnv()
+    env.step = lambda action, step=env.step: richer_goal(env, step, action)
+    with pytest.raises(ValueError, match="replaced on the instance"):
+        from_gymnasium(env)
+
+
+def test_a_reset_that_starts_elsewhere_is_refused():
+    class Moved(FrozenLakeEnv):
+        def reset(self, **options):
+            super().reset(**options)
+            self.s = 2
+            return 2, {}
+
+    with pytest.raises(ValueError, match="initial_state_distrib"):
+        from_gymnasium(Moved())
+
+
+def test_an_environment_without_a_start_distribution_starts_where_reset_does():
+    class Corridor(gymnasium.Env):
+        def __init__(self):
+            self.P = [[[(1.0, min(s + 1, 3), float(s < 3), s >= 2)]] for s in range(4)]
+
+        def reset(self, seed=None):
+            self.place = 0
+            return 0, {}
+
+        def step(self, action):
+            self.place += 1
+            return self.place, 1.0, self.place == 3, False, {}
+
+    assert_allclose(from_gymnasium(Corridor()).stationary, [1 / 3, 1 / 3, 1 / 3, 0])
