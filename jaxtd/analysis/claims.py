@@ -70,6 +70,8 @@ class Claim(eqx.Module):
         size: m, if there is an `observe`.
         clock: whether those times are the flow's `"time"` or a count of `"step"`s.
         sense: the bound holds for `"each"` run, for the `"mean"` over runs, or as a `"liminf"`.
+        relative: whether `quantity` is relative to a run's first saved θ, so that the bound's time
+            counts from there.
     """
 
     name: str
@@ -83,6 +85,7 @@ class Claim(eqx.Module):
     size: int | None
     clock: Literal["time", "step"]
     sense: Literal["each", "mean", "liminf"]
+    relative: bool
 
     def __init__(
         self,
@@ -98,6 +101,7 @@ class Claim(eqx.Module):
         size: int | None = None,
         clock: Literal["time", "step"] = "time",
         sense: Literal["each", "mean", "liminf"] = "each",
+        relative: bool = False,
     ) -> None:
         self.name, self.assumptions, self.quantity = name, tuple(assumptions), quantity
         applies = all_met(self.assumptions)
@@ -105,7 +109,7 @@ class Claim(eqx.Module):
         self.results = dict(results or {}) if applies else {}
         self.curve = curve if applies else None
         self.facts, self.observe, self.size = dict(facts or {}), observe, size
-        self.clock, self.sense = clock, sense
+        self.clock, self.sense, self.relative = clock, sense, relative
 
     @property
     def applies(self) -> bool:

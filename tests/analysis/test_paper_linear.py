@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import scipy.sparse
+from numpy.testing import assert_allclose
 
 import jaxtd
 from tests import problems
@@ -106,8 +107,6 @@ def test_an_indefinite_s_or_dependent_features_fail_an_assumption(calculator):
     assert [each.statement[:4] for each in calculator(off_policy).failed] == ["S is"]
     dependent = jaxtd.TD(chain, jaxtd.Linear([[1, 2], [2, 4]]))
     assert [each.statement[:4] for each in calculator(dependent).failed] == ["ΦᵀSΦ"]
-    with pytest.raises(ValueError, match="rank 1 of 2"):
-        jaxtd.fixed_point(dependent)
     with pytest.raises(TypeError, match="Linear or Tabular"):
         calculator(problems.example())
 
@@ -146,3 +145,30 @@ def test_at_the_corrected_limit_theorem_3_3_covers_the_starts_and_the_target(see
 def test_bad_arguments_are_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         jaxtd.linear_bound(problems.linear(), **{"radius": 1} | options)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_dependent_features_give_the_shortest_fixed_point(seed):
+    random = np.random.default_rng(seed)
+    chain = jaxtd.MRP(random.dirichlet(np.ones(6), 6), random.normal(size=6), 0.9)
+    basis, mixing = random.normal(size=(6, 3)), random.normal(size=(3, 5))
+    td = jaxtd.TD(chain, jaxtd.Linear(basis @ mixing))
+    matrix = basis.T @ chain.matrix @ basis
+    weights = np.linalg.solve(matrix, basis.T @ chain.matrix @ chain.true_values)
+    assert_allclose(jaxtd.fixed_point(td), np.linalg.pinv(mixing) @ weights, rtol=1e-8)
+    slowest = np.linalg.eigvals(matrix @ mixing @ mixing.T).real.min()
+    assert jaxtd.linear_convergence(td)["asymptotic_rate"] == pytest.approx(slowest)
+
+
+def test_the_fixed_points_of_problems_with_more_features_than_they_need():
+    assert_allclose(jaxtd.fixed_point(jaxtd.problems.baird().td), np.zeros(8))
+    td = jaxtd.problems.taxi().td  # Each of its four one-hot groups sums to 1.
+    assert_allclose(td.field(jaxtd.fixed_point(td)), 0, atol=1e-14)
+
+
+def test_fixed_points_with_different_values_are_refused():
+    singular = jaxtd.RawProcess([[1, 1], [1, 1]], [1, 0])
+    nearly_dependent = jaxtd.Linear([[1, 1], [1, 1 + 1e-10], [0, 0]])
+    for td in (jaxtd.TD(singular, jaxtd.Tabular(2)), jaxtd.TD(jaxtd.ring(3), nearly_dependent)):
+        with pytest.raises(ValueError, match="rank 1 in float64 where Φ has rank 2"):
+            jaxtd.fixed_point(td)

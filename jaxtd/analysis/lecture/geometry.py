@@ -45,7 +45,8 @@ def conditioning_test(td: TD, theta: Any) -> Claim:
 
     Then E(θ(t)) ≤ exp(−rate·t)E(θ₀), with rate = 2λmin(S)·min(λmin(K) − λmax(K)/ρ). K is examined
     at the points `theta` [..., m], such as a run's, so unless V is linear this is an estimate. Only
-    states that are updated count. `measure` takes a run's first saved θ for θ₀, so save time 0.
+    states that are updated count. `measure` takes a run's first saved θ for θ₀, so the bound's time
+    counts from there.
 
     Result: `rate`. Facts: `rho`, and `condition`, K's condition number at each point.
     """
@@ -78,6 +79,7 @@ def conditioning_test(td: TD, theta: Any) -> Claim:
         curve=lambda ts: np.exp(-rate * ts),
         observe=observe,
         size=td.value.size,
+        relative=True,
     )
 
 
