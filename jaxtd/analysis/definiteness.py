@@ -7,7 +7,7 @@ import scipy.sparse
 from scipy.sparse.linalg import eigsh
 
 from ..dynamics.td import TD
-from ..processes.algorithm import Algorithm
+from ..processes.algorithm import rule_of
 from .claims import Assumption, holds
 
 _DENSE_SIZE = 1024
@@ -19,8 +19,7 @@ def definite(td: TD) -> Assumption:
 
     It is judged with S scaled to a unit diagonal, so that rare states don't pass for rounding.
     """
-    process = td.process
-    if process.chain is process or (isinstance(process, Algorithm) and process.weights is None):
+    if (rule := rule_of(td.process)) is not None and rule.weights is None:
         return holds("S is positive definite, as it always is on-policy", True)
     matrix = scipy.sparse.csr_array(td.symmetric.matrix())
     used = np.flatnonzero(abs(matrix).sum(axis=1))

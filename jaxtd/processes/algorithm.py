@@ -1,6 +1,6 @@
 """n-step TD, TD(λ) and off-policy weights, each of which changes only the matrix A."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -20,7 +20,7 @@ _NOISE = 4e-14
 
 
 class Algorithm(Process):
-    """An `MRP` as another algorithm than on-policy TD(0) sees it. `TD` makes one when asked to.
+    """The matrix A of n-step TD, TD(λ) or off-policy TD on an `MRP`. `TD` makes one when asked to.
 
     n-step TD has A = D(I − (γP)ⁿ) and TD(λ) has A = D(I − γλP)⁻¹(I − γP), where D holds `weights`,
     or else μ. V* is the chain's.
@@ -45,6 +45,11 @@ class Algorithm(Process):
             raise TypeError(
                 f"steps, trace and weights need a Markov chain, so the process must be an MRP, "
                 f"not {type(chain).__name__}."
+            )
+        if rule_of(chain) is None:
+            raise TypeError(
+                f"steps, trace and weights build A from the transitions, and would discard the A "
+                f"that {type(chain).__name__} defines for itself. Pass a plain MRP."
             )
         if steps > 1 and trace:
             raise ValueError(
@@ -86,6 +91,27 @@ class Algorithm(Process):
         name = f"{int(self.steps)}-step TD" if self.steps != 1 else f"TD({float(self.trace):g})"
         policy = "off-policy " * (self.weights is not None)
         return f"{policy}{name} on {self.chain!r}, with h={float(self.irreversibility):.3g}"
+
+
+class Rule(NamedTuple):
+    """TD on `chain` with these options, which are those of `Algorithm`."""
+
+    chain: MRP
+    steps: int | Int[Array, ""] = 1
+    trace: float | Float[Array, ""] = 0.0
+    weights: Float[Array, " n"] | None = None
+
+
+def rule_of(process: Process) -> Rule | None:
+    """The rule whose mean update has the A of `process`, or None if no such rule is known.
+
+    Having a `chain` is not enough, since a subclass with its own `split` may define any A.
+    """
+    if isinstance(process, Algorithm) and type(process).split is Algorithm.split:
+        return Rule(process.chain, process.steps, process.trace, process.weights)
+    if isinstance(process, MRP) and type(process).split is MRP.split:
+        return Rule(process)
+    return None
 
 
 def _with_trace(chain: MRP, rates: csr_array, slack: np.ndarray, trace: float) -> System:

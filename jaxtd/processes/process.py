@@ -29,7 +29,10 @@ class Process(eqx.Module):
 
     @property
     def chain(self) -> "MRP | None":
-        """The `MRP` behind it: itself for an `MRP`, and None for a `RawProcess`."""
+        """The `MRP` behind it: itself for an `MRP`, and None for a `RawProcess`.
+
+        It does not say what A is: a subclass with its own `split` is simulated, but not sampled.
+        """
 
     @property
     def matrix(self) -> np.ndarray | scipy.sparse.csr_array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..base.checks import is_traced
 from ..dynamics.td import TD
-from ..processes.algorithm import Algorithm
+from ..processes.algorithm import Rule, rule_of
 from ..processes.inputs import listed
 from ..processes.mrp import MRP
 from ..processes.splitting import on_device
@@ -18,23 +18,26 @@ from .sampler import Sampler
 from .sources import Replay, Walk
 
 
-def sampled_chain(td: TD) -> MRP:
-    """The chain behind `td`: the one it was made from, or the one that `with_h` stands for."""
-    process, chain = td.process, td.process.chain
-    if chain is None:
+def sampled_rule(td: TD) -> Rule:
+    """The rule behind `td`, on the chain it was made from or the one that `with_h` stands for."""
+    process = td.process
+    if (rule := rule_of(process)) is None:
+        lack = (
+            "no transitions" if process.chain is None else "an A of its own, and so no known rule"
+        )
         raise TypeError(
-            f"td's process is a {type(process).__name__}, which has no transitions to sample. Make "
-            "it from an MRP, or follow its flow with simulate."
+            f"td's process is a {type(process).__name__}, which has {lack} to sample. Make it "
+            "from an MRP, or follow its flow with simulate or mean_path."
         )
     own = process.irreversibility
     if is_traced(own) or (not is_traced(td.h) and float(td.h) == float(own)):
-        return chain
-    if is_traced(td.h) or process is not chain:
+        return rule
+    if is_traced(td.h) or process is not rule.chain:
         raise ValueError(
             "td's h was changed by with_h, and no chain is known to have its A: that takes "
             "on-policy TD(0), and an h that is not traced. Sample TD(mrp.with_h(h), value, ...)."
         )
-    return chain.with_h(td.h)
+    return Rule(rule.chain.with_h(td.h))
 
 
 def choose_sampler(td: TD, sampling: str | None, log: Transitions | None) -> Sampler | Problem:
@@ -45,11 +48,8 @@ def choose_sampler(td: TD, sampling: str | None, log: Transitions | None) -> Sam
         if log is not None:
             raise ValueError("The mean path follows td's own field, so it takes no log.")
         return reduced(Problem.of(td))
-    chain, process = sampled_chain(td), td.process
-    lookahead = trace = weights = None
-    if isinstance(process, Algorithm):
-        lookahead, trace = _unless(process.steps, 1), _unless(process.trace, 0)
-        weights = process.weights
+    (chain, steps, trace, weights), process = sampled_rule(td), td.process
+    lookahead, trace = _unless(steps, 1), _unless(trace, 0)
     independent = sampling == "independent" or (sampling is None and weights is not None)
     if independent and trace is not None and not is_traced(trace):
         raise ValueError(

@@ -9,7 +9,7 @@ from jax.tree_util import Partial
 from ...base.checks import count, positive_number
 from ...dynamics.td import TD
 from ...processes.mrp import MRP
-from ...sampling.choose import sampled_chain
+from ...sampling.choose import sampled_rule
 from ...values.linear import Linear
 from ..claims import Assumption, Claim, all_met, holds
 from .mixing import mixing_constants, mixing_time
@@ -74,7 +74,7 @@ def finite_time_bound(
     if not all_met(assumptions):
         return Claim(name, assumptions, facts=facts)
 
-    chain, first = sampled_chain(td), float(linear.squared_distance(theta))
+    chain, first = sampled_rule(td).chain, float(linear.squared_distance(theta))
     if markov:
         longest = float(np.linalg.norm([theta, linear.fixed_point], axis=1).max())
         radius = radius or longest or 1.0

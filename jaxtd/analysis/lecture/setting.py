@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from ...dynamics.td import TD
-from ...processes.algorithm import Algorithm
+from ...processes.algorithm import rule_of
 from ...processes.mrp import MRP
 from ...values.linear import Linear
 from ..claims import Assumption, all_met, holds
@@ -76,13 +76,11 @@ class LinearTD(NamedTuple):
 def on_policy(td: TD) -> tuple[list[Assumption], OnPolicy | None]:
     """That `td` is on-policy TD on a discounted chain, and if so its constants."""
     require_concrete(td)
-    process, chain = td.process, td.process.chain
-    steps, trace, weights = 1, 0.0, None
-    if isinstance(process, Algorithm):
-        steps, trace, weights = int(process.steps), float(process.trace), process.weights
-    assumptions = [holds("A comes from a Markov chain", chain is not None)]
-    if chain is None:
+    rule = rule_of(td.process)
+    assumptions = [holds("A comes from a Markov chain by one of TD's rules", rule is not None)]
+    if rule is None:
         return assumptions, None
+    chain, steps, trace, weights = rule.chain, int(rule.steps), float(rule.trace), rule.weights
     discount = float(chain.discount)
     assumptions.append(Assumption("the discount is below 1", discount, "<", 1))
     if weights is not None:
@@ -125,7 +123,7 @@ def linear_td(td: TD) -> tuple[list[Assumption], tuple[OnPolicy, LinearTD] | Non
             matrix,
             spectrum,
             setting.padded(solve(matrix, drive).theta),
-            Assumption("‖φ(s)‖ ≤ 1 for every state", longest, "≤", 1 + ROUNDING),
+            Assumption("‖φ(s)‖ ≤ 1 for every state with mass", longest, "≤", 1 + ROUNDING),
             Assumption("ω > 0: Φ has full rank", spectrum.values[0], ">", spectrum.noise[0]),
         ),
     )
