@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from ..analysis.claims import Claim
 from . import marks
 from .canvas import prepared
-from .results import Starts, counted, has
+from .results import Starts, counted, finished_only, has
 
 
 def bound(
@@ -41,20 +41,23 @@ def bound(
         average = any(claim.results.get("averaged") for claim in claims)
     if average and not has(run, "average"):
         raise ValueError("run has no running mean of θ to measure: sample it with average=True.")
-    rows = np.full((1, times.size), np.nan)
+    rows, finished = np.full((1, times.size), np.nan), np.ones(1, bool)
     if measuring := [claim for claim in claims if claim.observe or claim.applies]:
         path = starts.raw("average" if average else "theta" if has(run, "theta") else "td")
-        if starts.ok.any():
-            rows = measuring[0].measure(path)[starts.ok]
+        # A start that diverges is left out of the band, but may exceed the bound before it fails.
+        rows = measuring[0].measure(path)
+        shown = finished_only(rows, starts.ok)
         if of_mean:
-            rows = rows.mean(axis=0, keepdims=True)
-        marks.band(ax, times, rows, marks.TRANSFORMED, "simulated")
+            rows = shown = (rows[starts.ok] if starts.ok.any() else shown).mean(0, keepdims=True)
+        else:
+            finished = starts.ok
+        marks.band(ax, times, shown, marks.TRANSFORMED, "simulated")
     notes = [counted({"": starts.ok}, "mean" if of_mean else "median and range")]
     for i, claim in enumerate(claims):
         if claim.applies:
-            limit = claim.bound_at(times)
+            limit = claim.bound_at(times - times[0] * claim.relative)
             style = (marks.TD, marks.GRADIENT)[i] if i < 2 else marks.nth(i - 1)
-            marks.band(ax, times, limit[None], style, _entry(claim, rows, limit))
+            marks.band(ax, times, limit[None], style, _entry(claim, rows, finished, limit))
         else:
             reason = f"{claim.name} does not apply. It needs: {claim.failed[0].statement}"
             notes.append(marks.plain(textwrap.fill(reason, 70)))
@@ -62,12 +65,13 @@ def bound(
     return ax
 
 
-def _entry(claim: Claim, rows: np.ndarray, limit: np.ndarray) -> str:
+def _entry(claim: Claim, rows: np.ndarray, finished: np.ndarray, limit: np.ndarray) -> str:
     label = marks.plain(claim.name) + " (estimated)" * claim.estimated
     if not np.isfinite(limit).any():
         return f"{label}: says nothing at these times"
     if claim.sense == "liminf":
         return f"{label}: on the limit inferior"
-    if above := np.sum((rows > limit + 1e-9 * np.abs(limit)).any(axis=1)):
-        return f"{label}: exceeded" + f" by {above:,} of {len(rows):,}" * (len(rows) > 1)
+    if (above := (rows > limit + 1e-9 * np.abs(limit)).any(axis=1)).any():
+        known = np.sum(above | finished)
+        return f"{label}: exceeded" + f" by {above.sum():,} of {known:,}" * int(known > 1)
     return label

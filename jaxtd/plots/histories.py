@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from ..analysis.definiteness import definite
 from ..base.padded import in_blocks
 from ..dynamics.td import TD
 from . import marks
@@ -34,23 +35,35 @@ def distance(
 
 
 def energy(result: Any, td: TD, *, problem: int | None = None, ax: Axes | None = None) -> Axes:
-    """E = ½‖V − V*‖²_S against time, along a run or along the three flows of a comparison."""
+    """E = ½‖V − V*‖²_S against time, along a run or along the three flows of a comparison.
+
+    Off-policy S can be indefinite, and E then falls without limit as θ diverges. So if E is ever
+    negative, |E| is drawn, with circles where E < 0. A failed start is drawn as far as it got.
+    """
     starts = Starts(result, problem)
     curves = [
         ("td", marks.TD, r"TD, $\theta$"),
         ("transformed", marks.TRANSFORMED, "transformed, $z$"),
         ("gradient", marks.GRADIENT, "gradient flow"),
     ]
-    ax = _over_time(ax, starts.ts, "energy $E$")
-    for name, style, label in (
-        [("theta", marks.TD, r"$\theta$")] if has(result, "theta") else curves
-    ):
-        paths = np.nan_to_num(starts.finished(name))
-        energies = finished_only(_energies(td, paths), starts.ok)
-        if (energies < 0).any():  # S is indefinite, as it can be off-policy
-            ax.set_yscale("linear")
-        marks.band(ax, starts.ts, energies, style, label)
-    return _finish(ax, {"": starts.ok})
+    curves = [("theta", marks.TD, r"$\theta$")] if has(result, "theta") else curves
+    energies = [_energies(td, starts.raw(name)) for name, _, _ in curves]
+    # With a definite S, a negative E is only rounding.
+    indefinite = any((rows < 0).any() for rows in energies) and not definite(td).met
+    ax = _over_time(ax, starts.ts, "size of the energy, $|E|$" if indefinite else "energy $E$")
+    for (_, style, label), rows in zip(curves, energies, strict=True):
+        sizes = np.abs(rows)
+        middle = marks.band(ax, starts.ts, finished_only(sizes, starts.ok), style, label)
+        marks.until_failure(ax, starts.ts, sizes[~starts.ok], style)
+        if indefinite:
+            below = 2 * np.sum(rows[starts.ok] < 0, axis=0) > starts.ok.sum()
+            look = {"markerfacecolor": "w", "markersize": 4, "markevery": below.sum() // 16 + 1}
+            ax.plot(starts.ts[below], middle[below], "o", color=style.color, **look)
+    notes = [counted({"": starts.ok})]
+    notes += ["thin lines follow those to their last finite value"] * (not starts.ok.all())
+    notes += ["$S$ is not positive definite; circles: $E < 0$"] * indefinite
+    marks.legend(ax, "\n".join(notes).strip())
+    return ax
 
 
 def remainder(result: Any, *, problem: int | None = None, ax: Axes | None = None) -> Axes:
@@ -68,7 +81,9 @@ def _energies(td: TD, paths: np.ndarray) -> np.ndarray:
     """E on `paths`, in blocks of one shape, since each point needs the values of all states."""
     points = paths.reshape(-1, paths.shape[-1])
     size = min(len(points), 2**16 // td.value.state_count + 1)
-    return in_blocks(td.energy, points, size).reshape(paths.shape[:-1])
+    reached = np.isfinite(points).all(axis=1)
+    energies = in_blocks(td.energy, np.where(reached[:, None], points, 0), size)
+    return np.where(reached & np.isfinite(energies), energies, np.nan).reshape(paths.shape[:-1])
 
 
 def _over_time(ax: Axes | None, ts: np.ndarray, quantity: str) -> Axes:

@@ -67,6 +67,16 @@ def band(
     return middle
 
 
+def until_failure(ax: Axes, x: np.ndarray, rows: np.ndarray, style: Style) -> None:
+    """Thin lines for the `rows` [start, x] of failed starts, with a cross at each last value."""
+    x, rows = _visible(ax.get_xscale(), x), _visible(ax.get_yscale(), rows)
+    rows = rows[np.isfinite(rows).any(axis=1)]
+    if len(rows):
+        bundle(ax, x, rows, style.line(linewidth=0.7))
+        last = len(x) - 1 - np.isfinite(rows)[:, ::-1].argmax(axis=1)
+        ax.plot(x[last], rows[np.arange(len(rows)), last], "X", color=style.color, markersize=6)
+
+
 def power_law(ax: Axes, x: np.ndarray, rows: np.ndarray, style: Style, label: str) -> None:
     """A `band`, with the least-squares slope of log median against log x in its legend entry."""
     drawn = len(ax.lines)

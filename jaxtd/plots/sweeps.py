@@ -27,7 +27,10 @@ def distance_against_h(result: Any, hs: Any = None, *, ax: Axes | None = None) -
     ax = _against_h(ax, "largest distance to the gradient flow")
     for sweep, name, style, label in curves:
         marks.power_law(ax, sweep.hs, sweep.rows(name).max(axis=-1), style, label)
-    marks.legend(ax, _note(each, []))
+    # A slope through such distances is the solver's, not T's.
+    gains = {name: sweep for name, sweep in each.items() if sweep.has("gain")}
+    notes = [_unresolved(sweep.rows("gain"), sweep.ok.T, name) for name, sweep in gains.items()]
+    marks.legend(ax, _note(each, [line for note in notes for line in note]))
     return ax
 
 
@@ -88,6 +91,10 @@ class _Sweep:
         self._order = np.argsort(hs)[np.sum(hs == 0) :]
         self.hs, self.has_zero = hs[self._order], bool((hs == 0).any())
         self.ok = ok.reshape(len(hs), -1)[self._order]
+
+    def has(self, name: str) -> bool:
+        several = isinstance(self._result, list | tuple)
+        return has(self._result[0] if several else self._result, name)
 
     def rows(self, name: str) -> np.ndarray:
         """A field as [start, h, ...], with NaN for the starts that failed."""
