@@ -22,7 +22,7 @@ def definite(td: TD) -> Assumption:
     if (rule := rule_of(td.process)) is not None and rule.weights is None:
         return holds("S is positive definite, as it always is on-policy", True)
     matrix = scipy.sparse.csr_array(td.symmetric.matrix())
-    used = np.flatnonzero(abs(matrix).sum(axis=1))
+    used = involved_states(td)
     statement = "S is positive definite, by its least eigenvalue at unit diagonal"
     if not used.size:
         return Assumption(statement, 0, ">", 0)
@@ -38,6 +38,12 @@ def definite(td: TD) -> Assumption:
     shift = abs(matrix).sum(axis=1).max()
     least = shift - largest_eigenvalue(shift * scipy.sparse.eye_array(used.size) - matrix)
     return Assumption(f"{statement}, less the error of Lanczos' method", least, ">", 0)
+
+
+def involved_states(td: TD) -> np.ndarray:
+    """The states with an entry in their row or column of A."""
+    entries = abs(td.symmetric.matrix()) + float(td.h) * abs(td.rotation.matrix())
+    return np.flatnonzero(entries.sum(axis=1))
 
 
 def largest_eigenvalue(matrix: Any) -> float:

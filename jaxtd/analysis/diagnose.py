@@ -9,13 +9,12 @@ from jaxtyping import PRNGKeyArray
 from ..base.checks import count
 from ..dynamics.bracket import Field
 from ..dynamics.td import TD
-from .definiteness import definite
 from .diagnosis import Diagnosis, Verdict
 from .equilibria import Equilibria, brief, linear_equilibria, require_concrete, search
 from .extent import Extent, extent_of, given_points
 from .graded import solve
-from .invertibility import stretching
-from .linear import EXACT, affine_solution, is_linear, linear_parts
+from .invertibility import Stretching, stretching
+from .linear import EXACT, affine_solution, is_linear, linear_parts, lost_in_rounding
 from .local import batch_size, local
 from .resonances import Resonance, affordable_degree, resonances
 from .spiralling import complex_onset
@@ -67,7 +66,7 @@ def _at_a_glance(td: TD) -> Diagnosis | None:
     """The answer where no search is needed, or none could decide."""
     n, m = td.value.state_count, td.value.size
     if float(td.h) == 0:
-        return Diagnosis("exists", "The process is reversible, so 𝒜 = 0 and T = 0 solves the PDE.")
+        return Diagnosis("exists", "h is 0, as for a reversible process, so T = 0 solves the PDE.")
     if is_linear(td):
         reason = f"With m = {m:,} the test is slow, and left to affine_transform." * (
             m > MAX_LINEAR
@@ -99,9 +98,7 @@ def _linear(td: TD, extent: Extent) -> Diagnosis:
         reason = "The values are linear and condition (17) holds, so affine_transform gives T."
         found = Diagnosis("exists", reason, *common)
         return _with_affine(found, solution.matrix, solution.residual, h, extent)
-    if not any(each.eigenvalue for each in solution.obstructions) and definite(td).met:
-        # With a definite S, W and c vanish on M's null space, so these eigenvalues are not 0.
-        reason = "𝒜 acts on eigenvalues of ΦᵀSΦ that rounding hides, as very rare states make."
+    if reason := lost_in_rounding(td, solution):
         return Diagnosis("undetermined", reason, points, (), 0, onset)
     worst = solution.obstructions[0]
     if points.inside.any():
@@ -142,6 +139,8 @@ def _judged(points: Equilibria, terms: tuple[Resonance, ...], degree: int) -> tu
             return "obstructed", _blocked(term)
     if not points.isolated[points.inside].all():
         reason = "The region holds a degenerate equilibrium, where resonances decide nothing."
+    elif not all(any((term.theta == each).all() for term in terms) for each in inside):
+        reason = "The fields' derivatives are not finite at an equilibrium in the region."
     elif excited:
         reason = (
             f"Nothing found in the region obstructs T, but it may grow large towards "
@@ -202,13 +201,14 @@ def _with_candidate(found: Diagnosis, td: TD, transform: Field, extent: Extent) 
     fields = td.residual(transform, padded), td.skew(padded)
     missed, skew = (np.linalg.norm(np.asarray(field)[given]) for field in fields)
     residual = float(missed / skew) if skew else np.inf if missed else 0.0
-    smallest, _, orientation = (part[given] for part in stretching(transform, padded))
-    folded = ~(smallest > _SINGULAR) | ((orientation < 0) & (orientation > 0).any())
-    changes: dict[str, Any] = {"residual": residual, "folds": points[folded], "singular_h": None}
+    stretch = Stretching(*(part[given] for part in stretching(transform, padded)))
+    folded = ~(stretch.smallest > _SINGULAR) | stretch.past_a_fold
+    folds = None if stretch.folds is None and not folded.any() else points[folded]
+    changes: dict[str, Any] = {"residual": residual, "folds": folds, "singular_h": None}
     if found.verdict == "undetermined" and td.value.smoothness >= 2 and residual <= EXACT:
         changes["verdict"] = "exists"
         changes["reason"] = (
             f"The given T solves the PDE at {len(points):,} points of the region, to a residual "
             f"of {residual:.1e}."
         )
-    return dataclasses.replace(found, smallest_stretch=float(smallest.min()), **changes)
+    return dataclasses.replace(found, smallest_stretch=float(stretch.smallest.min()), **changes)

@@ -24,10 +24,12 @@ class Diagnosis(eqx.Module):
         degree: the highest degree examined, 0 if none was.
         complex_h: for each equilibrium, the h at which TD's eigenvalues there turn complex. Past
             it TD is conjugate to no gradient flow, though the PDE may be solvable. It is infinite
-            if they stay real, and NaN if unknown or if the equilibrium vanishes first.
+            if they stay real up to 10⁴‖D𝒮‖/‖D𝒜/h‖, and NaN if unknown or if the equilibrium
+            vanishes first.
         residual: ‖L(T) − 𝒜‖ / ‖𝒜‖ on the region, for the T given or else an exact affine one.
-        smallest_stretch: the least singular value of I + DT on the region, for that T.
-        folds: the sampled points where I + DT is singular, or past a change of its orientation.
+        smallest_stretch: the least singular value of I + DT at the sampled points, for that T.
+        folds: the sampled points where I + DT is singular or, unlike at others, has a negative
+            eigenvalue. None if there is no T, or if that could not be decided.
         singular_h: for an affine T found here, the h at which I + DT turns singular.
     """
 
@@ -67,6 +69,7 @@ class Diagnosis(eqx.Module):
             )
         elif self.smallest_stretch is not None:
             lines.append(f"least singular value of I + DT: {self.smallest_stretch:.3g}")
+            lines += ["whether θ + T(θ) folds could not be decided"] * (self.folds is None)
         if self.singular_h is not None and np.isfinite(self.singular_h):
             lines.append(f"I + DT turns singular at h = {self.singular_h:.4g}")
         return "\n  ".join(lines)

@@ -1,42 +1,155 @@
-"""How θ -> θ + T(θ) stretches space, and whether it folds."""
+"""The singular values of I + DT, and whether θ -> θ + T(θ) folds.
+
+It folds where I + DT has a negative eigenvalue, since that must pass through 0 as T grows from
+nothing. The determinant would miss a pair of them. Large Jacobians are never formed: Lanczos' and
+Arnoldi's methods need only their products with vectors.
+"""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Complex, Float, Int
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from ..base.lapack import map_rows
+from ..base.padded import in_blocks
 from ..base.wrapped import Wrapped
 from ..dynamics.bracket import Field
+from ..simulation.blocks import one_blas_thread
+from .roots import finite
 
 DENSE_SIZE = 512
+_QUICK_STEPS, _FULL_STEPS = 12, 80  # of Arnoldi's method
+_REAL = 1e-6  # Rounding splits a repeated eigenvalue into a pair about this far off the real axis.
+_CONVERGED = 0.02  # the residual of a Ritz value, relative to that value
 
 
 class Stretching(NamedTuple):
-    """The extreme singular values of I + DT at each point, and the sign of its determinant.
+    """The extreme singular values of I + DT at each point, and whether it folds there.
 
-    Above 512 parameters the values are Lanczos estimates, and the sign is NaN.
+    `folded` is 1, 0, or NaN where that could not be decided. Above 512 parameters the singular
+    values are estimates.
     """
 
     smallest: Float[np.ndarray, " point"]
     largest: Float[np.ndarray, " point"]
-    orientation: Float[np.ndarray, " point"]
+    folded: Float[np.ndarray, " point"]
+
+    @property
+    def folds(self) -> bool | None:
+        """Whether it folds at any point, or None if it might at one that was not decided."""
+        if (self.folded == 1).any():
+            return True
+        return None if np.isnan(self.folded).any() else False
+
+    @property
+    def past_a_fold(self) -> np.ndarray:
+        """The points where it folds, unless it does at all of them, as a reflection does."""
+        return (self.folded == 1) & (self.folded != 1).any()
 
 
 def stretching(transform: Field, points: Float[ArrayLike, "point m"]) -> Stretching:
     """How I + DT stretches at each of `points`. The figures are NaN where DT is not finite."""
     wrapped, points = Wrapped(transform), np.asarray(points)
     if points.shape[1] > DENSE_SIZE:
-        return Stretching(*np.transpose([_estimated(wrapped, point) for point in points]))
-    matrices = np.asarray(_jacobians(wrapped, points))
-    finite = np.isfinite(matrices).all(axis=(1, 2))
-    figures = np.full((3, len(points)), np.nan)
-    values = np.linalg.svd(matrices[finite], compute_uv=False)
-    figures[:, finite] = values[:, -1], values[:, 0], np.linalg.slogdet(matrices[finite])[0]
+        with one_blas_thread():  # Its many small products take turns with JAX's own threads.
+            return _estimated(wrapped, points)
+    return stretching_of(np.asarray(_jacobians(wrapped, points)))
+
+
+def stretching_of(matrices: Float[np.ndarray, "point m m"]) -> Stretching:
+    """The same for the matrices I + DT themselves."""
+    figures, known = np.full((3, len(matrices)), np.nan), finite(matrices)
+    matrices = matrices[known]
+    values = np.linalg.svd(matrices, compute_uv=False)
+    # The symmetric part is much cheaper, and settles the matter if it is definite or the whole.
+    transposed = matrices.swapaxes(1, 2)
+    folded = np.linalg.eigvalsh(matrices + transposed)[:, 0] < 0
+    skew = np.abs(matrices - transposed).max(axis=(1, 2))
+    doubtful = folded & (skew > 1e-10 * values[:, 0])
+    folded[doubtful] = _negative(np.linalg.eigvals(matrices[doubtful])).any(axis=1)
+    figures[:, known] = values[:, -1], values[:, 0], folded
     return Stretching(*figures)
+
+
+def most_suspect(
+    transform: Field, points: Float[np.ndarray, "point m"]
+) -> Int[np.ndarray, " point"]:
+    """The points in order, first those where a few products show I + DT at its most extreme."""
+    hessenberg = _hessenbergs(Wrapped(transform), points, _QUICK_STEPS)
+    broken = ~finite(hessenberg)
+    hessenberg[broken] = 0
+    ritz = np.linalg.eigvals(hessenberg[:, :-1])
+    nearness = np.where(_negative(ritz), np.real(ritz), _from_negative_axis(ritz)).min(axis=1)
+    values = np.linalg.svd(hessenberg, compute_uv=False)
+    scores = np.where(broken, -np.inf, nearness), values[:, -1], -values[:, 0]
+    ranks = np.argsort(np.argsort(scores, axis=1), axis=1)
+    return np.argsort((ranks * [[1], [2], [4]]).min(axis=0), kind="stable")
+
+
+def _negative(values: Complex[np.ndarray, "*any"]) -> np.ndarray:
+    return np.abs(np.imag(values)) < -_REAL * np.real(values)
+
+
+def _from_negative_axis(values: Complex[np.ndarray, "*any"]) -> np.ndarray:
+    return np.abs(values - np.minimum(np.real(values), 0))
+
+
+def _estimated(transform: Wrapped, points: np.ndarray) -> Stretching:
+    hessenberg = _hessenbergs(transform, points, _FULL_STEPS)
+    figures = np.full((3, len(points)), np.nan)
+    for i in np.flatnonzero(finite(hessenberg)):
+        ritz, vectors = np.linalg.eig(hessenberg[i, :-1])
+        residuals = np.abs(hessenberg[i, -1, -1] * vectors[-1])
+        smallest, largest = _extreme_singular_values(transform, points[i])
+        # Lanczos' method squares a small singular value away, and an eigenvalue near 0 shows it.
+        bounds = np.abs(ritz) + residuals
+        figures[:2, i] = bounds.min(initial=smallest, where=bounds < 0.5), largest
+        if (_negative(ritz) & (residuals <= _CONVERGED * np.abs(ritz))).any():
+            figures[2, i] = 1
+        elif (_from_negative_axis(ritz) > residuals).all():
+            figures[2, i] = 0
+    return Stretching(*figures)
+
+
+def _hessenbergs(transform: Wrapped, points: np.ndarray, steps: int) -> np.ndarray:
+    """I + DT on a Krylov space at each point, as [point, steps + 1, steps], by Arnoldi's method."""
+    size = points.shape[1]
+    guess = np.random.default_rng(0).normal(size=size)
+
+    def arnoldi(block: np.ndarray) -> np.ndarray:
+        basis = np.zeros((len(block), steps + 1, size))
+        hessenberg = np.zeros((len(block), steps + 1, steps))
+        basis[:, 0] = guess / np.linalg.norm(guess)
+        for k in range(steps):
+            vectors = np.array(_products(transform, block, basis[:, k]))
+            before = np.linalg.norm(vectors, axis=1)
+            for _ in range(2):  # One pass of Gram-Schmidt leaves rounding that grows.
+                along = basis[:, : k + 1] @ vectors[..., None]
+                vectors -= (along.swapaxes(1, 2) @ basis[:, : k + 1])[:, 0]
+                hessenberg[:, : k + 1, k] += along[..., 0]
+            hessenberg[:, k + 1, k] = length = np.linalg.norm(vectors, axis=1)
+            # Once the space is invariant, zero vectors add only the eigenvalue 0 of DT.
+            basis[:, k + 1] = vectors / np.where(length > 1e-12 * before, length, np.inf)[:, None]
+        return hessenberg + np.eye(steps + 1, steps)
+
+    with np.errstate(invalid="ignore", over="ignore"):
+        return in_blocks(arnoldi, points, int(np.clip(2**13 // size, 8, 128)))
+
+
+def _extreme_singular_values(transform: Wrapped, point: np.ndarray) -> np.ndarray:
+    def product(vector: np.ndarray) -> np.ndarray:
+        # The added identity keeps the relative tolerance within reach at a singular value of 0.
+        return np.asarray(_normal_product(transform, point, vector)) + vector
+
+    guess = np.random.default_rng(0).normal(size=point.size)
+    if not np.isfinite(product(guess)).all():
+        return np.full(2, np.nan)
+    shifted = LinearOperator(shape=(point.size, point.size), matvec=product, dtype=float)  # pyright: ignore[reportCallIssue]
+    ends = eigsh(shifted, 2, which="BE", v0=guess, ncv=48, tol=3e-3, return_eigenvectors=False)  # pyright: ignore[reportArgumentType]
+    return np.sqrt(np.maximum(np.sort(ends) - 1, 0))
 
 
 @jax.jit
@@ -46,21 +159,13 @@ def _jacobians(transform: Wrapped, points: Array) -> Float[Array, "point m m"]:
 
 
 @jax.jit
+def _products(transform: Wrapped, points: Array, vectors: Array) -> Float[Array, "point m"]:
+    """DT·vector at each point."""
+    function = transform.unwrap()
+    return map_rows(lambda pair: jax.jvp(function, pair[:1], pair[1:])[1], (points, vectors))
+
+
+@jax.jit
 def _normal_product(transform: Wrapped, point: Array, vector: Array) -> Float[Array, " m"]:
     _, push = jax.linearize(lambda theta: theta + transform.unwrap()(theta), point)
     return jax.linear_transpose(push, point)(push(vector))[0]
-
-
-def _estimated(transform: Wrapped, point: np.ndarray) -> tuple[float, float, float]:
-    def product(vector: np.ndarray) -> np.ndarray:
-        return np.asarray(_normal_product(transform, point, vector))
-
-    guess = np.random.default_rng(0).normal(size=point.size)
-    if not np.isfinite(product(guess)).all():
-        return np.nan, np.nan, np.nan
-    # The added identity keeps the relative tolerance within reach at a singular value of 0.
-    shape = point.size, point.size
-    shifted = LinearOperator(shape=shape, matvec=lambda v: product(v) + v, dtype=float)  # pyright: ignore[reportCallIssue]
-    ends = eigsh(shifted, 2, which="BE", v0=guess, ncv=48, tol=3e-3, return_eigenvectors=False)  # pyright: ignore[reportArgumentType]
-    smallest, largest = np.sqrt(np.maximum(np.sort(ends) - 1, 0))
-    return smallest, largest, np.nan

@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 
 from ..dynamics.td import TD
 from ..values.linear import Linear, Tabular
+from .definiteness import definite
 from .graded import EPSILON, rounding_level, symmetric_spectrum
 from .resonances import Resonance
 
@@ -110,6 +111,15 @@ def affine_solution(parts: LinearParts, h: float) -> AffineSolution:
     found.sort(key=lambda resonance: -resonance.size)
     matrix, offset = basis @ matrix @ basis.T, basis @ (inverse * needed)
     return AffineSolution(matrix, offset, tuple(found), _residual(parts, matrix, offset))
+
+
+def lost_in_rounding(td: TD, solution: AffineSolution) -> str | None:
+    """Why the obstructions of `solution` prove nothing, if they don't."""
+    # With a definite S, W and c vanish on M's null space, so these eigenvalues are not really 0.
+    found = solution.obstructions
+    if found and not any(each.eigenvalue for each in found) and definite(td).met:
+        return "𝒜 acts on eigenvalues of ΦᵀSΦ that rounding hides, as very rare states make."
+    return None
 
 
 def _residual(parts: LinearParts, matrix: np.ndarray, offset: np.ndarray) -> float:

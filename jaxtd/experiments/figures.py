@@ -11,6 +11,7 @@ import xarray as xr
 from .. import plots
 from ..dynamics.regions import Box
 from ..dynamics.td import TD
+from ..processes.algorithm import rule_of
 from ..transforms.transform import load_transform
 from .experiment import Experiment, Piece, file_name
 from .folder import Folder
@@ -49,9 +50,10 @@ def _at_point(
     yield "distance", functools.partial(plots.distance, each)
     if here.sizes["start"] > 1:
         yield "gains", functools.partial(plots.gains, each)
-    # At another h than its own, the flow no longer has the chain's currents.
+    # With another h or an A of its own, the flow no longer has the chain's currents.
     if (
-        (chain := td.process.chain)
+        rule_of(td.process)
+        and (chain := td.process.chain)
         and experiment.at(**point).td.h is None
         and len(chain.closed_classes) == 1
     ):

@@ -85,7 +85,7 @@ def _problem(setting: Setting) -> dict[str, Any]:
 
 def _report(report: Report, known: bool) -> dict[str, Any]:
     useless = report.held_out and not report.helps
-    singular = report.invertible is False
+    singular = report.invertible is False or report.folds
     return {name: float(getattr(report, name)) for name in _FIGURES} | {
         "objective": report.objective,
         "report": str(report) if known else "",

@@ -4,7 +4,8 @@ import jax
 import numpy as np
 
 from ..analysis.equilibria import require_concrete
-from ..analysis.linear import affine_solution, linear_parts
+from ..analysis.invertibility import stretching_of
+from ..analysis.linear import affine_solution, linear_parts, lost_in_rounding
 from ..dynamics.td import TD
 from .report import Report
 from .shifts import Affine
@@ -26,8 +27,11 @@ def affine_transform(td: TD, least_squares: bool = False) -> Transform:
     require_concrete(td)
     h = float(td.h)
     solution = affine_solution(linear_parts(td), h)
-    obstruction = None
-    if h and solution.obstructions:
+    obstruction, inexact = None, bool(h and solution.obstructions)
+    if inexact and (reason := lost_in_rounding(td, solution)):
+        if not least_squares:
+            raise ValueError(f"No affine T was found. {reason} Pass least_squares=True.")
+    elif inexact:
         others = len(solution.obstructions) - 1
         obstruction = f"condition (17) fails, since 𝒜 excites {solution.obstructions[0]!r}"
         obstruction += f", and {others} smaller ones." if others else "."
@@ -37,14 +41,14 @@ def affine_transform(td: TD, least_squares: bool = False) -> Transform:
                 "nearest T, or rescale a feature so that the eigenvalues of ΦᵀSΦ differ."
             )
     matrix, slope = h * solution.matrix, float(np.linalg.norm(solution.matrix, 2))
-    stretches = np.linalg.svd(np.eye(len(matrix)) + matrix, compute_uv=False)
+    stretch = stretching_of((np.eye(len(matrix)) + matrix)[None])
     report = Report(
-        "least squares" if obstruction else "exact",
+        "least squares" if inexact else "exact",
         h=h,
         residual=solution.residual if h else 0,
-        smallest_stretch=stretches[-1],
-        largest_stretch=stretches[0],
-        folds=bool(np.linalg.slogdet(np.eye(len(matrix)) + matrix)[0] < 0),
+        smallest_stretch=stretch.smallest[0],
+        largest_stretch=stretch.largest[0],
+        folds=stretch.folds,
         slope=h * slope,
         h_limit=1 / slope if slope else np.inf,
         obstruction=obstruction,

@@ -10,7 +10,7 @@ from jaxtyping import Array
 from scipy.spatial.distance import pdist
 
 from ..analysis.diagnose import diagnose
-from ..analysis.invertibility import stretching
+from ..analysis.invertibility import Stretching, most_suspect, stretching
 from ..analysis.roots import finite
 from ..base.padded import in_blocks
 from ..base.wrapped import Wrapped
@@ -22,6 +22,8 @@ from ..simulation.compare import compare
 from ..simulation.simulate import scaled_atol
 from .paths import TOLERANCE, solved_paths, step_limit
 from .starts import Starts
+
+_FEW = 12  # parameters, up to which a whole Jacobian costs no more than screening a point
 
 
 def assess(
@@ -61,6 +63,7 @@ def gains(
         "horizon": starts.horizon,
         "held_out": len(group),
         "failed": np.sum(~np.asarray(result.ok)),
+        "unresolved": np.sum(np.asarray(result.ok) & np.isnan(np.asarray(result.gain))),
         "separation": np.min(pdist(np.asarray(result.transformed)[:, 0]) / pdist(group)),
     }
 
@@ -70,19 +73,27 @@ def _followed_count(td: TD) -> int:
 
 
 def _at_points(td: TD, transform: Field, points: np.ndarray) -> dict[str, Any]:
-    order = np.random.default_rng(0).permutation(len(points))
-    examined = points[np.resize(order, int(np.clip(2**13 // td.value.size, 8, 1024)))]
-    smallest, largest, orientation = stretching(transform, examined)
+    stretch = _worst_stretching(transform, points)
     figures = {
-        "smallest_stretch": np.nan_to_num(smallest).min(),
-        "largest_stretch": largest.max(),
-        "folds": np.any(orientation < 0),
+        "smallest_stretch": np.nan_to_num(stretch.smallest).min(),
+        "largest_stretch": stretch.largest.max(),
+        "folds": stretch.folds,
+        "examined": len(points),
     }
     if td.value.smoothness:
         lengths = in_blocks(lambda block: _lengths(td, Wrapped(transform), block), points)
         miss, skew = np.linalg.norm(lengths, axis=0)
         figures["residual"] = miss / skew if skew else np.inf if miss else 0
     return figures
+
+
+def _worst_stretching(transform: Field, points: np.ndarray) -> Stretching:
+    """I + DT at every point, or at the most suspect of them all, since a fold can be brief."""
+    if (size := points.shape[1]) <= _FEW:
+        rows = in_blocks(lambda block: np.transpose(stretching(transform, block)), points, 512)
+        return Stretching(*rows.T)
+    chosen = np.resize(most_suspect(transform, points), max(2**12 // size, 8))
+    return stretching(transform, points[chosen])
 
 
 @jax.jit

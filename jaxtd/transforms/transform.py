@@ -17,7 +17,7 @@ from ..dynamics.images import map_points, shifts_at
 from ..dynamics.td import TD
 from ..simulation.inverse import invert
 from . import storage
-from .report import Report
+from .report import Report, as_checked
 
 # The figures of a report that say nothing of another h.
 _ONLY_AT_ITS_H = "gain gain_in_theta horizon smallest_stretch largest_stretch separation"
@@ -70,8 +70,10 @@ class Transform(eqx.Module):
             raise ValueError(f"T can't be scaled from h = {old.h:g} to h = {h}.")
         ratio = float(h / old.h)
         unknown = dict.fromkeys(_ONLY_AT_ITS_H.split(), np.nan)
+        unknown |= dict.fromkeys(("held_out", "failed", "unresolved", "examined"), 0)
+        obstruction = old.obstruction if ratio else None  # At h = 0, T = 0 solves the PDE.
         report = dataclasses.replace(
-            old, h=h, slope=ratio * old.slope, held_out=0, failed=0, folds=False, **unknown
+            old, h=h, slope=ratio * old.slope, folds=None, obstruction=obstruction, **unknown
         )
         scaled = ratio * np.asarray(self.factor), [[1], [1], [ratio]] * np.asarray(self.signature)
         factor, signature = jax.device_put(scaled)
@@ -115,9 +117,8 @@ def load_transform(path: str | os.PathLike[str], td: TD, like: Any = None) -> Tr
             f"{path} was made for another skew part: its h is {parts['report'].h:.9g}, and this "
             f"problem's is {float(td.h):.9g}. Load it with the problem that it was made for."
         )
-    loaded = Transform(
-        Wrapped(parts["function"]), parts["factor"], parts["report"], parts["signature"]
-    )
+    report = as_checked(parts["report"], stored.shape[1])
+    loaded = Transform(Wrapped(parts["function"]), parts["factor"], report, parts["signature"])
     check = np.asarray(parts["check"])
     try:
         miss = np.linalg.norm(np.asarray(loaded(stored[0])).reshape(check.shape) - check)

@@ -172,3 +172,8 @@ def test_fixed_points_with_different_values_are_refused():
     for td in (jaxtd.TD(singular, jaxtd.Tabular(2)), jaxtd.TD(jaxtd.ring(3), nearly_dependent)):
         with pytest.raises(ValueError, match="rank 1 in float64 where Φ has rank 2"):
             jaxtd.fixed_point(td)
+
+
+def test_a_state_that_only_the_skew_part_involves_makes_s_singular():
+    td = jaxtd.TD(jaxtd.RawProcess([[0, 1], [-1, 1]], [0, 2]), jaxtd.Linear([[1], [1]]))
+    assert [each.statement[:4] for each in jaxtd.linear_convergence(td).failed] == ["S is"]

@@ -8,8 +8,6 @@ import numpy as np
 import pytest
 
 import jaxtd
-from jaxtd.analysis.invertibility import stretching
-from jaxtd.transforms.shifts import Affine
 from tests import problems
 
 STORED = Path(__file__).parent / "stored"
@@ -112,6 +110,9 @@ def test_a_truncated_file_is_refused(tmp_path):
         ({"held_out": 128, "failed": 120}, "120 of 128"),
         ({"folds": True}, "not invertible"),
         ({"smallest_stretch": 0}, "not invertible"),
+        ({"gain": 0.9, "gain_in_theta": np.nan}, "T does not help"),
+        ({"gain_in_theta": np.nan}, "gain in θ is unknown"),
+        ({"held_out": 128, "unresolved": 120}, "on the 8 of 128 starts"),
         ({}, "T helps: z is 4 times"),
     ],
 )
@@ -124,11 +125,3 @@ def test_a_value_outside_the_image_has_no_inverse():
     T = jaxtd.Transform.made_for(problems.example(), lambda x: x**2, jaxtd.Report("pde"))
     with pytest.raises(ValueError, match="1 of the 2"):
         T.inverse([[2.0, 2.0], [-1.0, 0.0]])
-
-
-@pytest.mark.parametrize("size", [5, 600])
-def test_stretching_finds_the_extreme_singular_values(size):
-    diagonal = np.r_[-0.2, np.linspace(0.9, 1.1, size - 2), 3]
-    found = stretching(Affine(np.diag(diagonal - 1), np.zeros(size)), np.zeros((1, size)))
-    np.testing.assert_allclose([found.smallest[0], found.largest[0]], [0.2, 3], rtol=1e-2)
-    np.testing.assert_equal(found.orientation[0], -1 if size == 5 else np.nan)

@@ -6,6 +6,7 @@ from jaxtyping import Float
 from ...dynamics.td import TD
 from ...values.linear import Linear
 from ..claims import Claim, all_met
+from ..definiteness import involved_states
 from ..graded import Solution, eigenvalues, solve
 from .setting import linear_setting
 
@@ -31,8 +32,7 @@ def fixed_point(td: TD) -> Float[np.ndarray, " m"]:
 
 def _feature_rank(td: TD) -> int:
     """The rank of Φ on the states that A involves, whatever the sizes of the features."""
-    weights = abs(td.symmetric.matrix()) + float(td.h) * abs(td.rotation.matrix())
-    involved = np.flatnonzero(weights.sum(axis=1))
+    involved = involved_states(td)
     if not isinstance(td.value, Linear) or not involved.size:
         return involved.size
     features = np.asarray(td.value.features)[involved]

@@ -35,8 +35,8 @@ def largest_remainder(
         near /= np.linalg.norm(near, axis=1, keepdims=True).clip(1)
         _, missed, found = _remainders(*shared, centre + radius * near)
         points, sizes, misses = np.r_[points, near], np.r_[sizes, found], np.r_[misses, missed]
-    smallest, _, orientation = stretching(transform, theta)
-    least = -smallest.min() if orientation.min() < 0 < orientation.max() else smallest.min()
+    stretch = stretching(transform, theta)
+    least = stretch.smallest.min() * (-1 if stretch.past_a_fold.any() else 1)
     tolerance = 1e-9 * radius + 1e-14 * np.linalg.norm(centre)
     return float(sizes.max()), [
         Assumption("each z of the ball is θ + T(θ) for some θ", misses.max(), "≤", tolerance, True),
