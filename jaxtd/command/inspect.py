@@ -1,10 +1,16 @@
 """`jaxtd inspect`: say what the chain in a file is, and how far from reversible."""
 
 import argparse
+import re
 from pathlib import Path
 from typing import Any
 
 from .startup import start_jax
+
+
+def _column_or_flag(text: str) -> str | bool:
+    return {"true": True, "false": False}.get(text.lower(), text)
+
 
 # The keywords of `read_matrix` and `read_log`, with what argparse needs to know of each.
 _SHARED: dict[str, dict[str, Any]] = {
@@ -29,6 +35,18 @@ _LOG: dict[str, dict[str, Any]] = {
     "next_state": {"metavar": "COLUMN", "help": "with this, each row is one move"},
     "reward": {"metavar": "COLUMN", "help": "the column of rewards"},
     "episode": {"metavar": "COLUMN", "help": "the column that tells sequences apart"},
+    "done": {
+        "metavar": "COLUMN",
+        "type": _column_or_flag,
+        "help": "the column that marks ends, or true or false for each episode's last row",
+    },
+    "truncated": {"metavar": "COLUMN", "help": "the column that marks episodes cut off"},
+    "time": {
+        "metavar": "COLUMN",
+        "type": _column_or_flag,
+        "help": "the column that orders the rows, or false to read from the top",
+    },
+    "missing": {"action": "extend", "nargs": "+", "metavar": "TEXT", "help": "how a gap is spelt"},
     "count": {"metavar": "COLUMN", "help": "how often each move was made"},
     "probability": {"metavar": "COLUMN", "help": "the probability of each move"},
     "reward_on": {"choices": ("arriving", "leaving"), "help": "when a sequence's reward is paid"},
@@ -64,13 +82,17 @@ def execute(options: argparse.Namespace) -> int:
     try:
         chain = (read_log if log else read_matrix)(options.file, **shared, **matrix, **log)
     except ValueError as error:
-        error.add_note(
-            "In this command each keyword is an option, as in --decimal ','."
-            + ("" if log else " For a log of states, give --state COLUMN.")
-        )
-        raise
+        raise ValueError(_for_the_command(str(error))) from error
     print(f"{options.file}: {describe(chain)}")
     return 0
+
+
+def _for_the_command(message: str) -> str:
+    """A reader's refusal, with the options that stand for the keywords in its last line."""
+    message = message.replace("use read_log", "give --state COLUMN")
+    named = dict.fromkeys(re.findall(r"(\w+)=", message.rpartition("\n")[2]))
+    options = [f"{key}= is {_flag(key)}" for key in named if key in _SHARED | _MATRIX | _LOG]
+    return f"{message} Here {', '.join(options)}." if options else message
 
 
 def _flag(keyword: str) -> str:

@@ -6,6 +6,7 @@ import gymnasium
 import numpy as np
 
 from ..base.checks import real_numpy
+from ..base.labelled import by_labels
 from .decisions import DecisionTable
 from .gym_checks import tried, without_wrappers
 from .inputs import misses_one, require_concrete, rounding_of
@@ -71,7 +72,7 @@ def _policy_table(policy: Any, states: int, actions: int) -> np.ndarray:
     if policy is None:
         return np.full((states, actions), 1 / actions)
     require_concrete("policy", policy)
-    table = real_numpy("policy", policy)
+    table = real_numpy("policy", by_labels("policy", policy, range(states), range(actions)))
     if table.shape == (states,):
         if (bad := np.flatnonzero(~np.isin(table, np.arange(actions)))).size:
             raise ValueError(

@@ -9,8 +9,7 @@ import scipy.sparse
 from scipy.sparse import csr_array
 
 from ..base.checks import is_traced, real_numpy
-
-Labels = Sequence[Hashable]
+from ..base.labelled import Labels, by_label, by_labels, is_pandas, row_labels, square_labels
 
 
 def require_concrete(name: str, value: Any) -> None:
@@ -38,6 +37,19 @@ def square_matrix(name: str, value: Any) -> np.ndarray | csr_array:
         real_numpy(f"{name}[{row}, {column}]", matrix.data[bad[0]])
     matrix.data = real_numpy(name, matrix.data)
     return matrix
+
+
+def labelled_matrix(name: str, value: Any, states: Any = None) -> tuple[Any, Any]:
+    """A square matrix and its states. A DataFrame's labels give the states, or follow `states`."""
+    own = square_labels(name, value)
+    if own is None:
+        if not is_pandas(value):
+            return value, states
+        numbered = range(len(value))
+        return by_labels(name, value, numbered, numbered), states
+    states = own if states is None else as_list(states)
+    states = check_labels(states, len(states))
+    return by_labels(name, value, states, states, absent=0.0), states
 
 
 def size_of(matrix: Any) -> int:
@@ -82,6 +94,8 @@ def terminal_mask(terminal: Any, labels: Labels) -> np.ndarray:
     """Which states `terminal` names: by label, by a mask, or by index if no label is an integer."""
     require_concrete("terminal", terminal)
     mask = np.zeros(len(labels), bool)
+    if _is_labelled_mask(terminal, labels):
+        return by_label("terminal", terminal, labels, absent=0).astype(bool)
     names = [] if terminal is None else as_list(terminal)
     if not names:
         return mask
@@ -102,6 +116,17 @@ def terminal_mask(terminal: Any, labels: Labels) -> np.ndarray:
     return mask
 
 
+def _is_labelled_mask(terminal: Any, labels: Labels) -> bool:
+    """Whether a Series or dict holds a flag for each of its labels, and not a list of states."""
+    if (index := row_labels(terminal)) is None:
+        return False
+    values = as_list(terminal.values() if isinstance(terminal, dict) else terminal)
+    if all(isinstance(value, bool) for value in values):
+        return True
+    named = any(isinstance(label, str) for label in index) and set(index) <= set(labels)
+    return (named or len(values) == len(labels)) and all(value in (0, 1) for value in values)
+
+
 def start_distribution(start: Any, terminal: np.ndarray, labels: Labels) -> np.ndarray:
     """`start` scaled to sum to 1. By default, uniform over the states that are not terminal."""
     if terminal.all():
@@ -115,7 +140,7 @@ def start_distribution(start: Any, terminal: np.ndarray, labels: Labels) -> np.n
 def distribution(name: str, value: Any, terminal: np.ndarray, labels: Labels) -> np.ndarray:
     """A weight for each state, scaled to sum to 1. Terminal states can have none."""
     require_concrete(name, value)
-    weights = real_numpy(name, value)
+    weights = real_numpy(name, by_label(name, value, labels, absent=0.0))
     if weights.shape != terminal.shape:
         raise ValueError(
             f"{name} must hold one weight for each state, of shape {terminal.shape}, "

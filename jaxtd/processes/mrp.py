@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 from scipy.sparse import csr_array
 
 from ..base.checks import is_traced, real_numpy, require_float64
+from ..base.labelled import by_labels
 from . import inputs, structure
 from .bellman import bellman_matrix, bellman_system, rewards_for, values_for
 from .moves import Moves
@@ -28,7 +29,8 @@ class MRP(Process):
     on leaving a state, or [n, n], paid on a move.
     An episode ends at the states in `terminal` and at absorbing states without reward, and
     restarts from the weights `start`. P then loses the mass that ends, and μ is the share of
-    visits. `states` gives the states labels. `transitions` can also be `Moves`, which say
+    visits. `states` gives the states labels, which by default are a DataFrame's own. Any Series,
+    DataFrame or dict is matched to them by label. `transitions` can also be `Moves`, which say
     themselves where episodes end, with one reward for each.
 
     >>> MRP([[0.5, 0.5], [0, 1]], [-1, 0], discount=1).true_values.tolist()
@@ -58,6 +60,7 @@ class MRP(Process):
         require_float64()
         discount = inputs.fraction("discount", discount)
         given_moves = isinstance(transitions, Moves)
+        transitions, states = inputs.labelled_matrix("transitions", transitions, states)
         moves = transitions if given_moves else Moves.from_matrix(transitions)
         labels = inputs.check_labels(states, moves.size)
         ended = inputs.terminal_mask(terminal, labels)
@@ -66,7 +69,7 @@ class MRP(Process):
         if given_moves:
             paid = real_numpy("rewards", rewards)
         else:
-            paid = moves.rewards_from(rewards)
+            paid = moves.rewards_from(by_labels("rewards", rewards, labels, labels))
             ended |= moves.resting(paid, named=terminal is not None, labels=labels)
         moves = moves.ending_at(ended)
         start = inputs.start_distribution(start, ended, labels)

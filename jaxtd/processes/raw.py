@@ -1,13 +1,16 @@
 """A process given directly by its matrix, with no chain behind it."""
 
+from collections.abc import Hashable
 from typing import Any
 
+import equinox as eqx
 import numpy as np
 import scipy.sparse
 from jaxtyping import Array, Float
 
 from ..base.checks import real_array
-from .inputs import size_of, square_matrix
+from ..base.labelled import by_label
+from .inputs import Labels, labelled_matrix, size_of, square_matrix
 from .process import Process
 from .splitting import Split, split_matrix
 
@@ -15,16 +18,24 @@ from .splitting import Split, split_matrix
 class RawProcess(Process):
     """Any square A, dense or sparse, with the values V* at which A(V − V*) vanishes.
 
+    A DataFrame's labels name the states, and its columns and `true_values` are matched to them.
+
     >>> round(float(RawProcess([[2, 1.1], [0.9, 1]], [0, 0]).irreversibility), 12)
     0.1
     """
 
     true_values: Float[Array, " n"]
     _split: Split
+    _labels: Labels | None = eqx.field(static=True, repr=False)
 
     def __init__(self, matrix: Any, true_values: Any) -> None:
-        self.true_values = real_array("true_values", true_values)
+        given = matrix
+        matrix, self._labels = labelled_matrix("matrix", given)
+        if self._labels and matrix.shape != given.shape:
+            raise ValueError("matrix must have the same labels on its rows and its columns.")
         entries = scipy.sparse.csr_array(square_matrix("matrix", matrix))
+        true_values = by_label("true_values", true_values, self._labels or range(size_of(entries)))
+        self.true_values = real_array("true_values", true_values)
         if self.true_values.shape != (size_of(entries),):
             raise ValueError(
                 f"true_values has shape {self.true_values.shape}, but matrix has shape "
@@ -32,6 +43,11 @@ class RawProcess(Process):
             )
         rounding = 2 * float(np.finfo(np.float64).eps)
         self._split = split_matrix(entries, rounding, dense=not scipy.sparse.issparse(matrix))
+
+    @property
+    def states(self) -> tuple[Hashable, ...]:
+        """The label of each state."""
+        return tuple(self._labels or range(len(self.true_values)))
 
     def split(self) -> Split:
         return self._split

@@ -9,9 +9,9 @@ import numpy as np
 import scipy.sparse
 
 from ..base.archives import require_small_archive
+from ..base.labelled import shown
 from . import limits
 from .chain import Chain
-from .labels import shown
 from .market import read_market
 
 

@@ -1,7 +1,7 @@
-"""What either reader finds in a file, and making its rows sum to 1."""
+"""The matrix that a reader finds in a file, and making its rows sum to 1."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ class Chain:
     matrix: Any
     states: Sequence[Hashable]
     rewards: Any = None
-    terminal: list[Hashable] = field(default_factory=list)
+    transposed: bool | None = None  # as labels such as "from dry" and "to dry" tell
 
 
 def distance_from_one(sums: np.ndarray) -> np.ndarray:

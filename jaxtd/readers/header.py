@@ -2,11 +2,19 @@
 
 import difflib
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
-from .labels import find, finder, is_total, shown
+from ..base.labelled import shown
+from .labels import find, finder, is_total
 from .table import PREAMBLE, Table
+
+_ALSO = {
+    "next_state": ("next_states", "next_obs", "next_observation", "next_observations"),
+    "episode": ("episode_id", "episode_index", "env_id"),
+    "reward": ("rewards",),
+}
 
 
 def named_columns(
@@ -51,8 +59,9 @@ def named_columns(
         notes.append(f"ignored row {body.rows[-1]}, {last[0]!r}.")
         body = body.part(slice(-1))
     for option in ("next_state", "episode", "count", "probability", "reward"):
-        if option not in names and (unused := set(find(option, heads[top])) - set(used)):
+        usual = [i for name in (option, *_ALSO.get(option, ())) for i in find(name, heads[top])]
+        if option not in names and (unused := set(usual) - set(used)):
             notes.append(f"ignored the column {header[min(unused)]!r}. To use it, pass {option}=.")
-    each = [body.part(columns=slice(i, i + 1)) for i in range(len(header))]
+    each = [replace(body.part(columns=slice(i, i + 1)), name=name) for i, name in enumerate(header)]
     others = {name: each[i] for i, name in enumerate(header) if i not in used}
     return body, {option: each[place] for option, place in places.items()}, others

@@ -4,8 +4,12 @@ import itertools
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 
+import numpy as np
+import pandas as pd
+
+from ..processes import inputs
 from . import limits
 
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,17})(?:[.,]0+)?")
@@ -18,8 +22,33 @@ def tidy(text: str) -> str:
 
 
 def loose(text: str) -> str:
-    """`text` without case, letter width, a final full stop, or the difference of _ and a space."""
-    return tidy(unicodedata.normalize("NFKC", text).casefold().replace("_", " ")).removesuffix(".")
+    """`text` without case, letter width, a final full stop or .0, and with a space for each _."""
+    text = tidy(unicodedata.normalize("NFKC", text).casefold().replace("_", " "))
+    return _plain(text.removesuffix("."))
+
+
+def among(cells: np.ndarray | pd.Index, spellings: Collection[str]) -> np.ndarray:
+    """Which cells hold one of `spellings`. A whole number may be written -1 or -1.0."""
+    if not any(spellings):
+        return np.asarray(cells == "") & bool(spellings)
+    codes, texts = pd.factorize(cells)
+    wanted = {_plain(tidy(spelling)) for spelling in spellings}
+    return np.array([_plain(tidy(text)) in wanted for text in texts], bool)[codes]
+
+
+def terminal_names(terminal: object) -> list[Hashable]:
+    """The entries of `terminal=`, with text as a file's labels have it."""
+    names = [] if terminal is None else inputs.as_list(terminal)
+    return [tidy(name) if isinstance(name, str) else name for name in names]
+
+
+def named_terminal(terminal: object, states: Sequence[Hashable]) -> np.ndarray:
+    """Which `states` are named in `terminal=`. The command gives a numbered state as text."""
+    if terminal is None or isinstance(terminal, pd.Series | dict):
+        return inputs.terminal_mask(terminal, states)
+    own = {str(label): label for label in states}
+    names = (own.get(x, x) if isinstance(x, str) else x for x in terminal_names(terminal))
+    return inputs.terminal_mask(list(names), states)
 
 
 def typed(texts: Iterable[str]) -> list[Hashable]:
@@ -30,6 +59,10 @@ def typed(texts: Iterable[str]) -> list[Hashable]:
     texts = [tidy(text) for text in texts]
     whole = list(itertools.takewhile(lambda number: number is not None, map(_whole, texts)))
     return list(whole if len(whole) == len(texts) else texts)
+
+
+def _plain(text: str) -> str:
+    return text if (number := _whole(text)) is None else str(number)
 
 
 def _whole(text: str) -> int | None:
@@ -63,10 +96,3 @@ def find(name: str, places: dict[str, list[int]]) -> list[int]:
 
 def is_total(text: str) -> bool:
     return loose(text).rstrip(":") in ("total", "totals", "grand total", "sum", "row sum", "all")
-
-
-def shown(labels: Iterable[Hashable]) -> str:
-    """Some labels, for a message."""
-    labels = list(labels)
-    first = ", ".join(repr(label)[:60] for label in labels[:8])
-    return first if len(labels) <= 8 else f"{first} and {len(labels) - 8:,} more"

@@ -1,14 +1,17 @@
 """Where in a table the matrix is: its title, its labels and the order of its columns."""
 
 import functools
+import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from ..base.labelled import shown
 from . import limits
+from .affixes import with_same_labels
 from .chain import Chain, distance_from_one
-from .labels import distinct, find, finder, is_total, loose, shown, typed
+from .labels import distinct, find, finder, is_total, loose, typed
 from .numbers import is_number, is_text, numbers
 from .positions import by_position
 from .table import PREAMBLE, Table
@@ -29,7 +32,7 @@ def matrix_in(
             f"it has {len(table.cells):,} rows, and a matrix in a table may have "
             f"{limits.COLUMNS:,}. For a list of transitions, use read_log."
         )
-    table = _without_footnotes(table, notes)
+    table, transposed = with_same_labels(_without_footnotes(table, notes))
     if (labelled := _labelled(table)) is None:
         if reward is not None:
             raise ValueError(f"rewards={reward!r} needs a table with labelled rows and columns.")
@@ -38,6 +41,8 @@ def matrix_in(
 
     header, names, body = labelled
     places = finder(header)
+    if len(names) > 1 and not find(names[0], places) and not any(body.cells[0]):
+        names, body = names[1:], body.part(slice(1, None))  # pandas names its index on such a row.
     if len(names) > 1 and is_total(names[-1]) and _is_margin(names, header, body, counts):
         notes.append(f"ignored row {body.rows[-1]}, {names[-1]!r}.")
         names, body = names[:-1], body.part(slice(-1))
@@ -47,11 +52,21 @@ def matrix_in(
     rowless = [str(end) for end in terminal if loose(str(end)) not in known]
     names += [header[find(end, places)[0]] for end in rowless if find(end, places)]
     states = distinct(typed(names))
-    order = [_column_of(name, places, header) for name in names]
+    # A cross-tabulation has no column for a state that is never entered. A misspelt label would
+    # leave a column over.
+    taken = {column for name in names for column in find(name, places)}
+    spare = [x for i, x in enumerate(header) if i not in taken and x and not is_total(x)]
+    lenient = all(find(x, finder([reward or ""])) for x in spare)
+    entered = np.array([bool(find(name, places)) or not lenient for name in names])
+    order = [_column_of(name, places, header) for name in itertools.compress(names, entered)]
     distinct([header[column] for column in order])
+    if not entered.all():
+        never = shown(itertools.compress(states, ~entered))
+        notes.append(f"took the states {never}, which have no column, as never entered.")
 
     matrix = _entries(body.part(columns=order), notes, decimal, counts)
-    chain = Chain(np.pad(matrix, ((0, len(names) - len(matrix)), (0, 0))), states)
+    chain = Chain(np.zeros((len(names), len(names))), states, transposed=transposed)
+    chain.matrix[: len(matrix), entered] = matrix
     if reward is not None:
         order.append(_column_of(reward, places, header))
         paid = numbers(body.part(columns=order[-1:]), "reward", decimal)[:, 0]
@@ -88,6 +103,8 @@ def _labelled(table: Table) -> tuple[list[str], list[str], Table] | None:
             names = below[:, used[side]].tolist()
             others = np.delete(np.arange(width), side)
             rows = set(map(alike, filter(None, names)))
+            if len(names) > 1 and not any(below[0, used[others]]):
+                rows = set(map(alike, filter(None, names[1:])))
             if shifted := short and side == 0 and loose(header[0]) in rows:
                 shifted = is_text(header[0]) or "" not in below[:, used[-1]]
             heads = header[:-1] if shifted else [header[i] for i in others]

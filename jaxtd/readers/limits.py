@@ -14,6 +14,8 @@ BYTES = 256 * 2**20
 WORKBOOK_BYTES = 64 * 2**20
 CELLS = 20_000_000
 COLUMNS = 16_384
+ELEMENTS = 6_000_000  # of XML in a workbook, where a filled cell takes two
+ROW_ELEMENTS = 8 * COLUMNS
 STATES = 2_000_000
 LABEL = 1_000  # characters
 
@@ -54,7 +56,7 @@ def parsing(kind: str) -> Iterator[None]:
     """Turn the many errors that a library raises on a damaged file into one."""
     try:
         yield
-    except (TooLarge, ArchiveTooLarge, PermissionError):
+    except (TooLarge, ArchiveTooLarge, PermissionError, ImportError):
         raise
     except Exception as error:
         reason = str(error).strip().rstrip(".")[:300] or type(error).__name__

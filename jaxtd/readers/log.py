@@ -1,118 +1,252 @@
-"""A chain estimated from logged moves: P[s, t] is the share of the moves out of s that reach t."""
+"""A log's chain: P[s, t] is the share of the moves out of s that reach t."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
 
+from ..base.labelled import shown
+from ..sampling.ends import flag
 from . import limits
-from .chain import Chain
+from .episodes import GAP, Rows, Steps, paired_steps, sequence_steps, with_last_rows
+from .estimate import Counted, Estimate, estimate
+from .flags import Flags, read_flags
 from .header import named_columns
-from .labels import loose, shown, typed
+from .labels import among, loose, named_terminal, typed
 from .numbers import numbers
-from .sequences import note_ends, steps
+from .order import by_episode, by_time, disorder
 from .table import Table
 
-_MISSING = ("na", "n/a", "nan", "null", "none", "#n/a", "?", "-")
+_LIKE_GAPS = ("na", "n/a", "nan", "<na>", "null", "none", "#n/a", "?", "-")
 
 
-def moves_in(
-    table: Table,
-    notes: list[str],
-    names: Mapping[str, str],
-    *,
-    terminal: Sequence[Hashable] = (),
-    reward_on: str | None = None,
-    rare: float = 10,
-    decimal: str | None = None,
-) -> Chain:
-    """Total weight and mean reward of each move. `names` maps `read_log`'s options to columns."""
-    body, columns, others = named_columns(table, notes, names)
-    pairs = "next_state" in columns
-    labelled = [columns[key] for key in ("state", "next_state") if key in columns]
-    codes, states = _coded(labelled, limits.STATES)
-    size = len(states)
-    _note_doubtful(states, notes)
-    if pairs:
-        leaving = arriving = np.arange(len(body.cells))
+@dataclass(frozen=True)
+class LogOptions:
+    """`read_log`'s options. `names` maps those that name a column to it."""
+
+    names: Mapping[str, str]
+    done: bool | None  # what was said of all last rows
+    from_the_top: bool
+    missing: Collection[str]
+    terminal: object
+    reward_on: str | None
+    rare: int
+    decimal: str | None
+
+
+def chain_in(table: Table, notes: list[str], options: LogOptions) -> Estimate:
+    """The maximum-likelihood chain of the log in `table`."""
+    body, columns, others = named_columns(table, notes, options.names)
+    flags = read_flags(columns, {} if options.done is False else others, options.missing, notes)
+    codes, states = _states(columns, flags, options.missing, notes)
+    order, last, in_order = _ordered(columns, others, flags, options, notes)
+    rows = Rows(
+        codes[order, 0],
+        last,
+        *flags.along(order, last),
+        *(mask[order] for mask in _without_reward(columns, flags, options.missing)),
+        "episode" in columns,
+        states,
+        named_terminal(options.terminal, states),
+    )
+    weights = _weights(columns, order, options.decimal)
+    if "next_state" in columns:
+        rows = _with_open_moves(rows, columns, order, flags, options)
+        steps = paired_steps(rows, codes[order, 1], weights, in_order, notes)
+        paying = flagging = order[steps.row]
     else:
-        episodes = _coded([columns["episode"]])[0][:, 0] if "episode" in columns else None
-        leaving, arriving = steps(body, episodes, others, notes)
-    ends = {str(end) for end in terminal}
-    ended = np.array([str(state) in ends for state in states])
-    within = ~ended[codes[leaving, 0]]
-    leaving, arriving = leaving[within], arriving[within]
-    if not leaving.size:
-        raise ValueError("it holds no move from one state to a next, other than out of terminal.")
-    note_ends(others, leaving, arriving, ended[codes[:, -1]], notes)
-    where = codes[leaving, 0], codes[arriving, -1]
+        broken = _broken(body, columns, order, notes)
+        steps, paying, flagging = _sequence(rows, columns, order, broken, flags, options, notes)
 
-    weights = np.ones(leaving.size)
-    kind = "count" if "count" in columns else "probability"
-    if kind in columns:
-        column = columns[kind].part(leaving)
-        weights = numbers(column, kind, decimal)[:, 0]
-        if (weights < 0).any():
-            raise ValueError(f"{column.first(weights < 0)}, but a {kind} can't be negative.")
-    chain = Chain(csr_array((weights, where), shape=(size, size)), states)
-    chain.matrix.eliminate_zeros()
-    if "reward" in columns:
-        if not pairs and reward_on is None:
+    source = rows.state[steps.row]
+    gap = (source == GAP) | ((steps.target == GAP) & ~steps.ends)
+    wanted = ~rows.at_terminal[steps.row]
+    needed = [(column, flagging) for column in flags.ending]
+    needed += [(columns["reward"], paying)] if "reward" in columns else []
+    for column, used in needed:
+        cells = column.cells[used, 0]
+        gap |= among(cells, options.missing)
+        if (empty := (cells == "") & wanted & ~gap).any():
+            _refuse_blank(column.part(used), empty, "next_state" in columns or options.reward_on)
+    if skipped := np.sum(gap & wanted):
+        notes.append(f"skipped the moves into and out of gaps, {skipped:,} in all.")
+    counted = wanted & ~gap
+    paid = np.zeros(counted.sum())
+    if "reward" in columns and paid.size:
+        paid = numbers(columns["reward"].part(paying[counted]), "reward", options.decimal)[:, 0]
+    weights = np.ones(paid.size) if weights is None else weights[steps.row[counted]]
+    log = Counted(source[counted], steps.target[counted], steps.ends[counted], weights, paid)
+    final = steps.final.copy()
+    final[source[gap & (source != GAP)]] = False  # These were left, if not to be counted.
+    starts = None if "probability" in columns else steps.starts
+    return estimate(log, states, rows.terminal, final, starts, options.rare, notes)
+
+
+def _ordered(
+    columns: Mapping[str, Table],
+    others: Mapping[str, Table],
+    flags: Flags,
+    options: LogOptions,
+    notes: list[str],
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The rows in order, which are the last of their episode, and whether the order is time's."""
+    episodes, pairs = np.zeros(flags.size, int), "next_state" in columns
+    if column := columns.get("episode"):
+        episodes = _coded(column.cells, options.missing)[0][:, 0]
+        if (episodes == GAP).any():
+            raise ValueError(
+                f"{column.first(episodes == GAP)}, but needs an episode's label. Fill it in, or "
+                "remove the row."
+            )
+    order, last = by_episode(episodes)
+    if "time" in columns:
+        return by_time(columns["time"], episodes, flags, options.decimal), last, True
+    if not pairs and np.count_nonzero(np.diff(episodes)) > episodes.max():
+        notes.append("some episodes' rows are apart. Joined those with the same episode label.")
+    refusal = None if options.from_the_top else disorder(others, episodes, flags, options.decimal)
+    # Rows that hold their own next state mean the same in any order.
+    if refusal and (not pairs or options.done or "first" in flags.kinds):
+        raise ValueError(refusal)
+    return order, last, refusal is None
+
+
+def _sequence(
+    rows: Rows,
+    columns: Mapping[str, Table],
+    order: np.ndarray,
+    broken: np.ndarray,
+    flags: Flags,
+    options: LogOptions,
+    notes: list[str],
+) -> tuple[Steps, np.ndarray, np.ndarray]:
+    """The transitions of a sequence, and the rows that hold the reward and the flags of each."""
+    paid, reward_on = "reward" in columns, options.reward_on
+    if reward_on is None:
+        reward_on = "leaving" if flags.kinds or options.done else "arriving"
+        if paid and reward_on == "arriving":
             notes.append(
                 "took each reward as paid on arriving at its row's state. Confirm that with "
                 'reward_on="arriving", or pass reward_on="leaving".'
             )
-        column = columns["reward"].part(leaving if reward_on == "leaving" else arriving)
-        paid = numbers(column, "reward", decimal)[:, 0]
-        totals = csr_array((weights * paid, where), shape=(size, size))
-        chain.rewards = totals * chain.matrix.power(-1)
-    _note_evidence(chain, ended, 0 if "probability" in columns else rare, notes)
-    return chain
+    # In RLDS, the row marked is_last holds the final observation.
+    on_arrival = reward_on == "arriving" or "last" in flags.kinds
+    if options.done is not None:
+        rows = with_last_rows(rows, rows.last, options.done)
+    elif paid and rows.labelled and not on_arrival and not flags.mark_ends:
+        rows = with_last_rows(rows, rows.last, "unknown")
+    lost = ~rows.unpaid & (rows.ends | rows.cut if on_arrival else rows.ends & rows.at_terminal)
+    if options.reward_on is None and reward_on == "leaving" and lost.any():
+        raise ValueError(
+            f"{columns['reward'].part(order).first(lost)}, a reward in the row of a final state. "
+            'If rewards are paid on reaching their row\'s state, pass reward_on="arriving". To '
+            'leave this one out, pass reward_on="leaving".'
+        )
+    steps = sequence_steps(rows, broken, on_arrival)
+    return steps, order[steps.row + (reward_on == "arriving")], order[steps.row + on_arrival]
 
 
-def _coded(columns: list[Table], most: int = limits.CELLS) -> tuple[np.ndarray, list[Hashable]]:
-    """The number of each cell's label, [row, column], and the labels in sorted order."""
-    for column in columns:
-        if (column.cells == "").any():
-            raise ValueError(
-                f"{column.first(column.cells == '')}, but needs a label. Fill it in, or remove the "
-                "row. A sequence can be split at a gap with episode=."
-            )
-    codes, texts = pd.factorize(np.hstack([column.cells for column in columns]).ravel())
-    limits.require_at_most(len(texts), most, "states")
-    merged, labels = pd.factorize(np.array(typed(texts), object), sort=True)
-    return merged[codes].reshape(-1, len(columns)), labels.tolist()
+def _with_open_moves(
+    rows: Rows, columns: Mapping[str, Table], order: np.ndarray, flags: Flags, options: LogOptions
+) -> Rows:
+    """Without a done column, a paid move to a blank next state is its episode's last."""
+    before_gap = ~rows.last & (np.roll(rows.state, -1) == GAP)
+    open_ = (columns["next_state"].cells[order, 0] == "") & ~before_gap
+    open_ &= not flags.mark_ends and "" not in options.missing
+    if options.done is not None:
+        unended = rows.last & (options.done or rows.labelled)
+        return with_last_rows(rows, open_ | unended, options.done)
+    if "reward" not in columns:
+        return rows
+    going_on = rows.marked(rows.state[~open_])[rows.state]
+    stopped = rows.last & going_on & (not rows.labelled)  # The file has to stop somewhere.
+    settled = with_last_rows(replace(rows, last=open_), open_ & ~stopped, "unknown")
+    return replace(settled, last=rows.last)
 
 
-def _note_doubtful(states: list[Hashable], notes: list[str]) -> None:
+def _states(
+    columns: Mapping[str, Table], flags: Flags, missing: Collection[str], notes: list[str]
+) -> tuple[np.ndarray, list[Hashable]]:
+    """The number of the state, and of any next state, in each row, and the sorted labels."""
+    cells = np.hstack([columns[key].cells for key in ("state", "next_state") if key in columns])
+    if cells.shape[1] == 2 and flags.mark_ends:
+        # After an end, None or nan stands for no state, unless some row leaves it.
+        ended = flags.along(*by_episode(np.zeros(flags.size, int)))[0]
+        unused = set(pd.unique(cells[ended, 1])) - set(pd.unique(cells[:, 0]))
+        nothing = [text for text in unused if loose(text) in _LIKE_GAPS]
+        cells[ended & among(cells[:, 1], nothing), 1] = ""
+    codes, states = _coded(cells, missing, limits.STATES)
     alike = defaultdict(list)
     for state in states:
         alike[loose(str(state))].append(state)
     if twins := [state for group in alike.values() if len(group) > 1 for state in group]:
         notes.append(f"kept {shown(twins)} as different states, though they look alike.")
-    if missing := [state for key in _MISSING for state in alike.get(key, [])]:
-        notes.append(f"took {shown(missing)} as a state, and not as a missing value.")
+    if doubtful := [state for key in _LIKE_GAPS for state in alike.get(key, [])]:
+        notes.append(f"took {shown(doubtful)} as a state. If it is a gap, name it in missing=.")
+    if not states:
+        raise ValueError(f"the column {columns['state'].name!r} holds no state.")
+    return codes, states
 
 
-def _note_evidence(chain: Chain, ended: np.ndarray, rare: float, notes: list[str]) -> None:
-    """Say which rows of P rest on little or nothing. Those with nothing become terminal."""
-    seen, states = chain.matrix.sum(axis=1), chain.states
-    chain.terminal = [states[i] for i in np.flatnonzero((seen == 0) & ~ended).tolist()]
-    if chain.terminal:
-        notes.append(
-            f"states never left, and so taken as terminal, with value 0: {shown(chain.terminal)}. "
-            "If they do end episodes, name them in terminal=."
-        )
-    if (stuck := np.flatnonzero((seen > 0) & (chain.matrix.diagonal() == seen))).size:
-        notes.append(
-            "states never left for another, so absorbing, and terminal if they pay nothing: "
-            f"{shown(states[i] for i in stuck.tolist())}."
-        )
-    if (few := np.flatnonzero((seen > 0) & (seen < rare))).size:
-        few = few[np.argsort(seen[few], kind="stable")]
-        notes.append(
-            f"states seen too rarely for a good estimate, with fewer than {rare:g} moves out: "
-            f"{shown(states[i] for i in few)}. The first has {seen[few[0]]:g}."
-        )
+def _coded(
+    cells: np.ndarray, missing: Collection[str], most: int = limits.CELLS
+) -> tuple[np.ndarray, list[Hashable]]:
+    """The number of each cell's label or `GAP`, and the labels in sorted order."""
+    codes, texts = pd.factorize(cells.ravel())
+    limits.require_at_most(len(texts), most, "states")
+    given, merged = ~among(texts, {"", *missing}), np.full(len(texts), GAP)
+    merged[given], labels = pd.factorize(np.array(typed(texts[given]), object), sort=True)
+    return merged[codes].reshape(cells.shape), labels.tolist()
+
+
+def _without_reward(
+    columns: Mapping[str, Table], flags: Flags, missing: Collection[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that give no reward, as that of a final observation, and those that pay nothing."""
+    gaps = {"", *missing}
+    unflagged = np.any([among(column.cells[:, 0], gaps) for column in flags.ending], axis=0)
+    if "reward" not in columns:
+        return np.broadcast_to(unflagged, flags.size), np.ones(flags.size, bool)
+    codes, texts = pd.factorize(columns["reward"].cells[:, 0])
+    absent = among(texts, gaps)[codes]
+    # No other digit than 0 is a quick sieve, for logs in which every reward is different.
+    zero = np.array([not text.strip("+-0.,e") and flag(text) == 0 for text in texts])
+    return (texts == "")[codes] | (absent & (unflagged | (not flags.ending))), absent | zero[codes]
+
+
+def _weights(
+    columns: Mapping[str, Table], order: np.ndarray, decimal: str | None
+) -> np.ndarray | None:
+    kind = "count" if "count" in columns else "probability"
+    if kind not in columns:
+        return None
+    weights = numbers(columns[kind], kind, decimal)[:, 0]
+    if (weights < 0).any():
+        raise ValueError(f"{columns[kind].first(weights < 0)}, but a {kind} can't be negative.")
+    return weights[order]
+
+
+def _broken(
+    body: Table, columns: Mapping[str, Table], order: np.ndarray, notes: list[str]
+) -> np.ndarray:
+    """The rows followed by an empty one that is a gap, since it lacks all that a gap would lack."""
+    empty = np.zeros(order.size, bool)
+    if len(body.columns) == len(columns) and columns.keys() <= {"state", "reward"}:
+        skipped = np.diff(body.rows) - 1
+        if len(columns) > 1:  # A line without separators has no cells, and only spaces the rows.
+            skipped -= np.diff(np.searchsorted(body.bare_lines, body.rows))
+        spacing = skipped.min() if skipped.size else 0  # Some programs end each line twice.
+        empty[:-1] = skipped > spacing
+    if empty.any():
+        notes.append(f"took empty rows as gaps, first empty row {body.rows[empty.argmax()] + 1}.")
+    return empty
+
+
+def _refuse_blank(column: Table, empty: np.ndarray, settled: object) -> None:
+    raise ValueError(
+        f"{column.first(empty)}, but {column.name!r} is needed for that move. Fill it in, or pass "
+        'missing=[""] to leave such moves out.'
+        + ' If it belongs to the move into its row, pass reward_on="arriving".'
+        * (not settled)
+    )

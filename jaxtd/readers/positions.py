@@ -4,7 +4,8 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from .labels import distinct, shown, typed
+from ..base.labelled import shown
+from .labels import distinct, typed
 from .numbers import is_number, is_text
 from .table import PREAMBLE, Table
 
@@ -41,6 +42,11 @@ def by_position(table: Table, notes: list[str]) -> tuple[Table, Sequence[Hashabl
     return body, distinct(typed([names[0].removeprefix("# "), *names[1:]]))
 
 
+def only_counts(labels: Sequence[str] | np.ndarray) -> bool:
+    """Whether `labels` just count from 0 or 1, as those that pandas and R give by default."""
+    return typed(labels) in [list(range(first, first + len(labels))) for first in (0, 1)]
+
+
 def _below_title(table: Table) -> Table:
     """Without the first rows that have text, and too few or too many cells to be a header."""
     filled, top = (table.cells != "").sum(axis=1), 0
@@ -53,10 +59,9 @@ def _below_title(table: Table) -> Table:
 
 
 def _one_side_counts(cells: np.ndarray) -> np.ndarray | None:
-    """The text on one side, if the other just counts from 0 or 1, as a DataFrame's default does."""
+    """The text on one side, if the other is only numbered."""
     for names, other in ((cells[0, 1:], cells[1:, 0]), (cells[1:, 0], cells[0, 1:])):
-        counting = typed(other) in [list(range(first, first + len(other))) for first in (0, 1)]
-        if counting and all(map(is_text, names)):
+        if only_counts(other) and all(map(is_text, names)):
             return names
     return None
 

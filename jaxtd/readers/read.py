@@ -2,25 +2,23 @@
 
 import os
 import warnings
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
-import scipy.sparse
 
 from ..base import checks
+from ..base.labelled import shown
 from ..processes import inputs
 from ..processes.mrp import MRP
-from ..processes.splitting import DENSE_SIZE
 from .arrays import read_array
-from .chain import Chain, probabilities
-from .labels import shown, tidy
+from .chain import probabilities
+from .labels import named_terminal, terminal_names
 from .layout import matrix_in
 from .limits import ARRAYS
-from .log import moves_in
+from .log import LogOptions, chain_in
 from .table import read_table
 
 
@@ -49,8 +47,9 @@ def read_matrix(
 
     Args:
         rewards: one number, [n] or [n, n] in the order of the file's rows, a dict, Series or
-            DataFrame by label, or the name of a column in the file.
-        discount, terminal, start: as in `MRP`. `start` may also be a dict by label.
+            DataFrame by label, or the name of a column in the file. `rewards[s, t]` is paid on the
+            move from s to t, even if the file is transposed.
+        discount, terminal, start: as in `MRP`.
         states: labels for a file that has none, or only numbers.
         transposed: whether each column holds the moves out of a state. By default rows do, and a
             file that looks transposed is refused.
@@ -67,7 +66,7 @@ def read_matrix(
             chain = read_array(Path(path), notes, sheet)
         else:
             table = read_table(Path(path), notes, sheet, separator, encoding, spaces=True)
-            ends = _names(terminal)
+            ends = terminal_names(terminal)
             chain = matrix_in(
                 table, notes, terminal=ends, reward=column, decimal=decimal, counts=counts
             )
@@ -76,11 +75,17 @@ def read_matrix(
             if isinstance(chain.states[0], str) and list(named) != list(chain.states):
                 raise ValueError(f"it labels its states {shown(chain.states)}: leave states out.")
             chain.states = named
+        if chain.transposed is not None and transposed not in (None, chain.transposed):
+            side = "columns" if chain.transposed else "rows"
+            raise ValueError(f"its labels say that its {side} are left: leave transposed out.")
+        transposed = chain.transposed if transposed is None else transposed
         if transposed:
             chain.matrix = chain.matrix.T
-        if column is None:
-            chain.rewards = _by_label("rewards", rewards, chain.states)
-        return _process(chain, discount, terminal, start, notes, counts, transposed is None)
+        ended = named_terminal(terminal, chain.states)
+        matrix = probabilities(chain, ended, notes, counts, transposed is None)
+        paid = _rewards(rewards, ended.size) if column is None else chain.rewards
+        labels = None if isinstance(chain.states, range) else chain.states
+        return MRP(matrix, paid, discount, ended, start, labels)
 
 
 def read_log(
@@ -91,6 +96,10 @@ def read_log(
     next_state: str | None = None,
     reward: str | None = None,
     episode: str | None = None,
+    done: str | bool | None = None,
+    truncated: str | None = None,
+    time: str | Literal[False] | None = None,
+    missing: Iterable[str | float] | str | None = None,
     count: str | None = None,
     probability: str | None = None,
     reward_on: str | None = None,
@@ -104,37 +113,55 @@ def read_log(
 ) -> MRP:
     """The maximum-likelihood chain of a CSV, TSV or xlsx log, with its states in sorted order.
 
-    A `ReadingNote` names the states seen too rarely, and those never left, which become terminal.
+    A done row ends its episode: its reward counts, and nothing is bootstrapped through it. A
+    truncated row is no end. Episodes restart where those of the log start.
 
     Args:
-        state: the column of states. Alone, it is a sequence read from the top.
+        state: the column of states. Alone, it is a sequence, in which each row leads to the next.
         next_state: with this column, each row is one move.
         reward: the column of rewards, which are averaged for each move. Without it they are 0.
-        episode: the column that tells sequences apart. It does not make their ends terminal.
+        episode: the column that tells sequences apart.
+        done: the column that is true where an episode ends. Names such as done, dones, terminals
+            and terminated are found without it. `True` makes an end of each episode's last row,
+            and `False` says that no row is one.
+        truncated: the column that is true where an episode was cut off, if it is not named like
+            truncated or timeouts.
+        time: the column that orders the rows of each episode. Without it, a sequence whose times
+            fall is refused. `False` reads from the top regardless.
+        missing: the spellings of a gap, besides a blank state. Moves into and out of a gap are not
+            counted.
         count, probability: a column of weights for the moves, beside `next_state`.
-        reward_on: whether in a sequence a reward is paid on `"arriving"` at its row's state, as is
-            assumed, or on `"leaving"` it.
+        reward_on: whether in a sequence a reward is paid on `"arriving"` at its row's state or on
+            `"leaving"` it. The default is leaving in a log with done flags, and else arriving.
+        start: where episodes restart, in place of where the log's do.
         rare: a state with fewer moves out than this is reported.
-        discount, terminal, start, sheet, separator, decimal, encoding: as in `read_matrix`.
+        discount, terminal, sheet, separator, decimal, encoding: as in `read_matrix`.
     """
+    if time is True:
+        raise ValueError("time must name a column, or be False to read the rows from the top.")
     given = {"state": state, "next_state": next_state, "reward": reward, "episode": episode}
     given |= {"count": count, "probability": probability}
-    names = {option: str(name) for option, name in given.items() if name is not None}
+    given |= {"done": done, "truncated": truncated, "time": time}
+    names = {key: str(name) for key, name in given.items() if not isinstance(name, bool | None)}
     weighted = names.keys() & {"count", "probability"}
     if len(weighted) > (next_state is not None):
         raise ValueError("Give count or probability, not both, and only together with next_state.")
     if reward_on not in (None, "arriving", "leaving"):
         raise ValueError(f'reward_on must be "arriving" or "leaving", not {reward_on!r}.')
-    rare = checks.count("rare", rare, 0)
+    options = LogOptions(
+        names,
+        done=done if isinstance(done, bool) else None,
+        from_the_top=time is False,
+        missing={str(gap) for gap in inputs.as_list(() if missing is None else missing)},
+        terminal=terminal,
+        reward_on=reward_on,
+        rare=checks.count("rare", rare, 0),
+        decimal=decimal,
+    )
     with _reading(path, discount) as notes:
-        table = read_table(Path(path), notes, sheet, separator, encoding)
-        ends = _names(terminal)
-        chain = moves_in(
-            table, notes, names, terminal=ends, reward_on=reward_on, rare=rare, decimal=decimal
-        )
-        if len(chain.states) <= DENSE_SIZE:
-            chain.matrix = chain.matrix.toarray()
-        return _process(chain, discount, terminal, start, notes, probability is None, False)
+        log = chain_in(read_table(Path(path), notes, sheet, separator, encoding), notes, options)
+        start = log.start if start is None else start
+        return MRP(log.moves, log.rewards, discount, log.terminal, start, log.states)
 
 
 @contextmanager
@@ -147,52 +174,13 @@ def _reading(path: str | os.PathLike[str], discount: float) -> Iterator[list[str
         yield notes
     except ValueError as error:
         advice = ". Save it as UTF-8, or pass encoding=." * isinstance(error, UnicodeError)
-        before = "".join(f"\nBefore that, the reader noted: {note}" for note in notes)
-        raise ValueError(f"{path}: {error}{advice}{before}") from None
+        lines = [*(f"noted first: {note}" for note in notes), f"{error}{advice}"]
+        raise ValueError("\n".join(f"{path}: {line}" for line in lines)) from None
     for note in notes:
         warnings.warn(f"{path}: {note}", ReadingNote, stacklevel=4)
 
 
-def _process(
-    chain: Chain,
-    discount: float,
-    terminal: Any,
-    start: Any,
-    notes: list[str],
-    counts: bool,
-    may_be_transposed: bool,
-) -> MRP:
-    ended = inputs.terminal_mask(chain.terminal, chain.states)
-    if terminal is not None:
-        own = {str(label): label for label in chain.states}
-        named = [own.get(n, n) if isinstance(n, str) else n for n in _names(terminal)]
-        ended |= inputs.terminal_mask(named, chain.states)
-    matrix = probabilities(chain, ended, notes, counts, may_be_transposed)
-    rewards = np.zeros(ended.size) if chain.rewards is None else chain.rewards
-    if start is not None:
-        start = _by_label("start", start, chain.states, absent=0.0)
-    labels = None if isinstance(chain.states, range) else chain.states
-    return MRP(matrix, rewards, discount, ended, start, labels)
-
-
-def _names(terminal: Any) -> list[Any]:
-    names = [] if terminal is None else inputs.as_list(terminal)
-    return [tidy(name) if isinstance(name, str) else name for name in names]
-
-
-def _by_label(name: str, value: Any, states: Sequence[Hashable], absent: Any = None) -> Any:
-    """`value` in the order of `states`. Labelled data is never taken by position."""
-    if isinstance(value, pd.DataFrame):
-        columns = {label: _by_label(name, column, states) for label, column in value.items()}
-        return np.transpose(_by_label(name, columns, states))
-    if not isinstance(value, Mapping | pd.Series):
-        lone = not scipy.sparse.issparse(value) and np.ndim(value) == 0
-        return np.full(len(states), value) if lone else value
-    given = {tidy(str(label)): entry for label, entry in value.items()}
-    if unknown := given.keys() - set(map(str, states)):
-        raise ValueError(
-            f"{name} names {shown(sorted(unknown))}, but the states are {shown(states)}."
-        )
-    if absent is None and (lacking := [state for state in states if str(state) not in given]):
-        raise ValueError(f"{name} has nothing for the states {shown(lacking)}: give each a value.")
-    return [given.get(str(state), absent) for state in states]
+def _rewards(rewards: Any, size: int) -> Any:
+    """One number stands for the same reward in every state."""
+    lone = np.isscalar(rewards) or getattr(rewards, "shape", None) == ()
+    return np.full(size, rewards) if lone else rewards

@@ -2,7 +2,9 @@
 
 import functools
 import io
+import itertools
 import re
+import zipfile
 from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -27,6 +29,8 @@ class Table:
     rows: np.ndarray
     columns: np.ndarray
     separator: str | None
+    bare_lines: np.ndarray  # the numbers of the rows without a separator, in a text file
+    name: str = ""  # the header, if this is one column of a log
 
     def part(self, rows: Any = slice(None), columns: Any = slice(None)) -> Self:
         cells = self.cells[:, columns][rows]
@@ -56,17 +60,17 @@ def read_table(
     """The filled rows and columns of a file. With `spaces`, these too may separate its cells."""
     limits.require_file(path, limits.TABLES)
     if path.suffix.lower() in limits.TEXT:
-        cells, separator = _split(path.read_text(encoding), separator, spaces)
+        cells, separator, bare = _split(path.read_text(encoding), separator, spaces)
     else:
-        cells = np.array(_sheet_rows(path, sheet, notes), object, ndmin=2)
+        cells, bare = np.array(_sheet_rows(path, sheet, notes), object, ndmin=2), np.zeros(0, int)
     rows, columns = (np.arange(1, size + 1) for size in cells.shape)
-    table = Table(cells, rows, columns, separator).trimmed()
+    table = Table(cells, rows, columns, separator, bare).trimmed()
     if not table.cells.size:
         raise ValueError("it is empty.")
     return table
 
 
-def _split(text: str, separator: str | None, spaces: bool) -> tuple[np.ndarray, str]:
+def _split(text: str, separator: str | None, spaces: bool) -> tuple[np.ndarray, str, np.ndarray]:
     if "\0" in text:  # pandas would cut the cell short there
         line = text.count("\n", 0, text.index("\0")) + 1
         raise ValueError(f"line {line} holds a NUL character. Remove it, or save the file as CSV.")
@@ -77,7 +81,8 @@ def _split(text: str, separator: str | None, spaces: bool) -> tuple[np.ndarray, 
     limits.require_at_most(height, limits.CELLS, "lines")
     if separator == " ":
         text = re.sub(r"(?m)^#.*", "", re.sub(r"[ \t]+", " ", text))
-    width = _width(text, separator)
+    widths = _widths(text, separator)
+    width = int(widths.max())
     limits.require_at_most(width, limits.COLUMNS, "columns")
     limits.require_at_most(width * height, limits.CELLS, "cells")
     with limits.parsing("a table"):
@@ -95,14 +100,14 @@ def _split(text: str, separator: str | None, spaces: bool) -> tuple[np.ndarray, 
     cells = np.asarray(np.frompyfunc(str.strip, 1, 1)(frame.to_numpy(object)[1:]))
     long = np.frompyfunc(len, 1, 1)(cells) > limits.LABEL
     cells[long] = [_shortened(cell) for cell in cells[long]]
-    return cells, separator
+    return cells, separator, np.flatnonzero(widths == 1) + 1
 
 
-def _width(text: str, separator: str) -> int:
-    """The most cells in a row. Separators and line breaks inside a quoted cell end nothing."""
+def _widths(text: str, separator: str) -> np.ndarray:
+    """The cells in each row. Separators and line breaks inside a quoted cell end nothing."""
     if '"' in text:
         text = re.sub(rf'(?<![^\n{re.escape(separator)}]) *+(?:"[^"]*+")++', "", text)
-    return 1 + max(map(methodcaller("count", separator), text.split("\n")))
+    return 1 + np.fromiter(map(methodcaller("count", separator), text.split("\n")), int)
 
 
 def _shortened(cell: str) -> str:
@@ -125,9 +130,24 @@ def _separator(text: str, spaces: bool) -> str:
     return best if agreeing(best) else ","
 
 
+def _require_few_elements(path: Path) -> None:
+    """openpyxl builds a whole row before it yields one, however many cells that holds."""
+    elements = 0
+    with zipfile.ZipFile(path) as archive:
+        for xml in map(archive.read, archive.infolist()):
+            edges = [edge.start() for edge in re.finditer(rb"<(?:\w+:)?row\b|sheetData>", xml)]
+            for start, end in itertools.pairwise([*edges, len(xml)]):
+                if end - start > limits.COLUMNS and xml[start] == ord("<"):
+                    row = xml.count(b"<", start, end) - xml.count(b"</", start, end)
+                    limits.require_at_most(row, limits.ROW_ELEMENTS, "cells and values in one row")
+            elements += xml.count(b"<") - xml.count(b"</")
+    limits.require_at_most(elements, limits.ELEMENTS, "cells, values and styles")
+
+
 def _sheet_rows(path: Path, sheet: str | None, notes: list[str]) -> list[list[str]]:
     with limits.parsing("an xlsx workbook"):
         require_small_archive(path, limits.WORKBOOK_BYTES)
+        _require_few_elements(path)
         workbook = pd.ExcelFile(path, engine="openpyxl")
     with closing(workbook):
         names = workbook.sheet_names
@@ -144,6 +164,7 @@ def _sheet_rows(path: Path, sheet: str | None, notes: list[str]) -> list[list[st
             text = functools.lru_cache(None, typed=True)(lambda x: _shortened(str(x).strip()))
             for row in cells.iter_rows(values_only=True):
                 width = max(width, len(row))
+                limits.require_at_most(width, limits.COLUMNS, "columns")
                 limits.require_at_most(len(rows) + 1, 2**20, "rows or more")
                 limits.require_at_most(width * (len(rows) + 1), limits.CELLS, "cells or more")
                 rows.append(["" if cell is None else text(cell) for cell in row])

@@ -82,6 +82,15 @@ def test_inspect_describes_a_matrix_and_a_log(command, tmp_path):
     assert code == 0 and "'x': 0.25, 'y': 0.75" in output
 
 
+def test_inspect_takes_a_logs_options_and_ends_on_the_cause_of_a_refusal(command, tmp_path):
+    (tmp_path / "log.csv").write_text("day,s,over,reward\n4,y,1,0\n3,x,0,0\n2,?,0,0\n1,x,0,0\n")
+    code, output, _ = command("inspect log.csv --state s --done over --time day --missing ?")
+    assert code == 0 and "episodic" in output and "'x': 0.5, 'y': 0.5" in output
+    code, _, error = command("inspect log.csv --state s")
+    assert code == 1 and "--decimal" not in error and "ignored the column 'reward'" in error
+    assert "'day' fall" in error.splitlines()[-1] and "--time" in error.splitlines()[-1]
+
+
 def test_inspect_has_an_option_for_each_argument_of_the_readers():
     options = {"read_matrix": inspect_command._MATRIX, "read_log": inspect_command._LOG}
     for reader, own in options.items():

@@ -34,6 +34,14 @@ def far_cell(path):
     book.save(path)
 
 
+def long_row(path):
+    openpyxl.Workbook().save(book := io.BytesIO())
+    row = b"<sheetData><row>" + b"<c/>" * 200_000 + b"</row>"
+    with zipfile.ZipFile(book) as old, zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b"<sheetData>", row))
+
+
 def stray_index(path):
     np.savez(path, format="csr", shape=[2, 2], data=[1.0, 1], indices=[0, 10**8], indptr=[0, 1, 2])
 
@@ -56,6 +64,7 @@ CASES = {
     "chain.pkl": ("x", "type '.pkl' is not read"),
     "text.xlsx": ("0.5,0.5", "not an xlsx workbook"),
     "far.xlsx": (far_cell, "cells or more, and the limit"),
+    "row.xlsx": (long_row, "in one row, and the limit"),
     "huge.npy": (declared((10**6, 10**6)), "entries, and the limit"),
     "short.npy": (declared((1000, 1000)), "declares shape"),
     "pickle.npy": (lambda path: np.save(path, np.array([[None]])), "pickled"),

@@ -74,15 +74,11 @@ def test_probabilities_must_add_up(read):
 @pytest.mark.parametrize(
     ("text", "note"),
     [
-        ("state\na\nb\na\nend\n", "never left, and so taken as terminal, with value 0: 'end'"),
+        ("state\na\nb\na\nend\n", "the log stops at 'end'"),
+        ("state,finished\na,0\nb,1\na,0\n", "pass done='finished'"),
         ("state\na\nb\nb\n", "never left for another"),
         ("state\nrain\nRain\nrain\n", "'Rain', 'rain' as different states"),
         ("state\na\nNA\na\n", "'NA' as a state"),
-        ("state\na\n\nb\na\n", "empty row 3"),
-        ("day,state\n2020-01-03,a\n2020-01-02,b\n2020-01-01,a\n", "fall in 2 of 2 moves"),
-        ("id,on,state\n1,2020-01-01,a\n1,2020-01-02,b\n2,2020-01-01,a\n", "first at row 4"),
-        ("run,Step,state\n1,9,a\n1,10,b\n2,9,a\n2,10,b\n", "'Step' fall in 1 of 3 moves"),
-        ("state,done\na,False\nb,True\na,False\n", "the episode goes on after row 3"),
         ("state,next_state\na,b\nb,a\na,a\n", "pass next_state="),
     ],
 )
@@ -93,7 +89,7 @@ def test_doubts_are_said_aloud(read, text, note):
 def test_times_and_ends_that_the_options_explain_get_no_note(read):
     text = "run,t,state,to,done\n1,0,a,b,0\n1,1,b,c,1\n2,0,b,a,0\n2,1,a,c,1\n"
     assert not read(read_log, text, next_state="to", terminal="c", rare=0)[1]
-    assert "'done'" in read(read_log, text, next_state="to", rare=0)[1]
+    assert not read(read_log, text, next_state="to", rare=0)[1]
     assert not read(read_log, text, episode="run", rare=0)[1]
 
 
@@ -107,7 +103,6 @@ def test_labels_stay_as_written(read):
     [
         ("day,states\n1,a\n", "Did you mean 'states'"),
         ("state,state\na,b\n", "names 2"),
-        ("day,state\n1,a\n2,\n3,a\n", "row 3, column 2 is empty"),
         ("mm,state\n1,a\n2,5,b\n3,a\n", "row 3, column 3 holds 'b', past the header"),
         ("day,state\n1,a\nday,state\n1,b\n", "row 3 repeats the header"),
         ("day,state\n", "no rows"),
@@ -129,3 +124,52 @@ def test_a_log_of_many_states_stays_sparse(read):
 def test_separators_inside_quotes_count_towards_no_limit(read):
     content = 'state,seen\na,"[' + "0," * 20_000 + '""x""]"\nb,5" nail\na,\nb,"\n,"\n'
     assert read(read_log, content, rare=0)[0].states == ("a", "b")
+
+
+@pytest.mark.parametrize("tail", ["z", "z w", "u v w"])
+def test_states_at_which_a_sequence_only_stops_are_dropped(read, tail):
+    text = "state,r\n" + "".join(f"{state},1\n" for state in f"x y x y {tail}".split())
+    mrp, notes = read(read_log, text, reward="r", discount=0.5)
+    assert mrp.states == ("x", "y") and repr(tail[0]) in notes
+    np.testing.assert_allclose(mrp.true_values, [2, 2])
+
+
+def test_a_state_never_left_stays_terminal_with_episodes_or_next_states(read):
+    by_episode = read(read_log, "e,state\n1,x\n1,y\n1,x\n1,y\n1,z\n", episode="e")
+    by_pairs = read(read_log, "state,to\nx,y\ny,x\nx,y\ny,z\n", next_state="to")
+    for mrp, notes in (by_episode, by_pairs):
+        assert mrp.terminal.tolist() == [False, False, True] and "taken as terminal" in notes
+        assert mrp.start.tolist() == [1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("form", "gap", "options"),
+    [
+        ("{state}", "", {}),
+        ("{state}", '""', {}),
+        ("{day},{state}", "", {}),
+        ("{day},{state}", "NA", {"missing": ["?", "NA"]}),
+        ("{day},{state}", "-1.0", {"missing": [-1]}),
+        ("{day},{state}", "n/a", {"missing": "n/a"}),
+    ],
+)
+def test_moves_into_and_out_of_a_gap_are_not_counted(read, form, gap, options):
+    days = ["state", 1, 2, gap, 2, 1, 1, 3, gap, gap, 2, 1]
+    text = "".join(form.format(day=i or "day", state=x) + "\n" for i, x in enumerate(days))
+    mrp, notes = read(read_log, text, **options)
+    assert mrp.states == (1, 2) and "gaps" in notes
+    np.testing.assert_allclose(mrp.transitions, [[0.5, 0.5], [1, 0]])
+
+
+def test_an_empty_line_spaces_rows_and_a_row_of_empty_cells_is_a_gap(read):
+    text = "state,r\nx,1\ny,1\n{}\ny,1\nx,1\n"
+    for line, row in [("", [0.5, 0.5]), (",", [1, 0])]:
+        mrp, _ = read(read_log, text.format(line), reward="r")
+        np.testing.assert_allclose(mrp.transitions[1], row)
+
+
+def test_a_blank_reward_could_be_zero_or_unknown(read):
+    text = "state,r\nx,1\ny,\nx,1\ny,3\n"
+    with pytest.raises(ValueError, match=r"row 3, column 2 is empty.*missing="):
+        read(read_log, text, reward="r")
+    np.testing.assert_allclose(read(read_log, text, reward="r", missing=[""])[0].rewards, [3, 1])

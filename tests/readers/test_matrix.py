@@ -36,6 +36,26 @@ FORMS = {
     "fractions": ("1/2,1/4,1/4\n1/10,9/10,0\n.3,3E-1,2/5\n", COUNTED, ""),
     "blank for zero": (LABELLED.replace("0.0", ""), NAMES, "row 3, column 4 is empty"),
     "totals": (FRAME.assign(Total=1).to_csv() + "Total,0.9,1.45,0.65,3\n", NAMES, "'Total'"),
+    "from and to": (
+        FRAME.rename("from {}".format).add_prefix("to ").iloc[:, ::-1].to_csv(),
+        NAMES,
+        "",
+    ),
+    "to and from": (FRAME.T.rename("To_{}".format).add_prefix("From_").to_csv(), NAMES, ""),
+    "next": (FRAME.add_prefix("next_").assign(Total=1).to_csv(), NAMES, "'Total'"),
+    "suffixes": (FRAME.rename("{} (t)".format).add_suffix(" (t+1)").to_csv(), NAMES, ""),
+    "R numbers": (pd.DataFrame(P)[[2, 0, 1]].add_prefix("X").to_csv(quoting=2), COUNTED, ""),
+    "R names": (
+        pd.DataFrame(P, ["A+", "B b", "C"], ["A.", "B.b", "C"]).to_csv(index_label=False),
+        ("A+", "B b", "C"),
+        "",
+    ),
+    "numbered names": (
+        pd.DataFrame(P, columns=["2", "0", "1"]).add_prefix("s").to_csv(),
+        ("s2", "s0", "s1"),
+        "by position",
+    ),
+    "named index": (LABELLED.replace("\nsun", "\ntoday,,,\nsun"), NAMES, ""),
     "footnote": (LABELLED + "Source: a survey\n", NAMES, "row 5"),
 }
 
@@ -115,6 +135,29 @@ def test_options_settle_what_a_file_cannot(read):
         np.testing.assert_allclose(mrp.transitions, P)
     ended, _ = read(read_matrix, ",a,b,D\na,.5,.4,.1\nb,.2,.8,0\n", terminal="D", rewards=1)
     assert ended.states == ("a", "b", "D") and ended.transitions[0, 2] == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize("corner", ["", "state", "row_0"])
+@pytest.mark.parametrize("rest", ["0.0,1.0\n0,7,3\n1,2,8", "1,0\n0.0,3,7\n1.0,8,2"])
+def test_a_whole_number_is_one_label_however_it_is_saved(read, corner, rest):
+    mrp, _ = read(read_matrix, f"{corner},{rest}", counts=True)
+    assert mrp.states == (0, 1)
+    np.testing.assert_allclose(mrp.transitions, [[0.7, 0.3], [0.2, 0.8]])
+
+
+@pytest.mark.parametrize("margins", [False, True])
+def test_a_crosstab_lacks_the_column_of_a_state_never_entered(read, margins):
+    visits = pd.Series([0, 1, 2, 1, 1, 2, 2])
+    table = pd.crosstab(visits, visits.shift(-1), margins=margins)
+    mrp, notes = read(read_matrix, table.to_csv(), counts=True)
+    np.testing.assert_allclose(mrp.transitions, np.array([[0, 6, 0], [0, 2, 4], [0, 3, 3]]) / 6)
+    assert "never entered" in notes
+
+
+def test_rewards_go_from_row_to_column_even_if_the_file_is_transposed(read):
+    paid = np.arange(9).reshape(3, 3)
+    mrp, _ = read(read_matrix, FRAME.T.to_csv(), transposed=True, rewards=paid)
+    np.testing.assert_allclose(mrp.rewards, (P * paid).sum(axis=1))
 
 
 def test_labelled_arguments_follow_the_labels_and_not_their_own_order(read):

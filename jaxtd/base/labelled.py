@@ -1,0 +1,138 @@
+"""pandas data and dicts, put in the order of a chain's states by their labels.
+
+pandas is slow to import, so it is only looked for among the modules that the user has loaded.
+"""
+
+import sys
+import unicodedata
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+Labels = Sequence[Hashable]
+
+
+def is_pandas(value: object) -> bool:
+    """Whether `value` is a Series or a DataFrame."""
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
+
+
+def row_labels(value: Any) -> tuple[Hashable, ...] | None:
+    """The index of a Series or DataFrame, the keys of a dict, or None for data without labels."""
+    if is_pandas(value):
+        return tuple(value.index.tolist())
+    return tuple(value) if isinstance(value, Mapping) else None
+
+
+def by_label(name: str, value: Any, states: Labels, absent: float | None = None) -> Any:
+    """`value` with a row for each of `states`, in order. Data without labels is left as it is.
+
+    States that `value` lacks get `absent`, and are refused if that is None.
+    """
+    if (labels := row_labels(value)) is None:
+        return value
+    if isinstance(value, Mapping):
+        rows = np.array(list(value.values()))
+        return _taken(rows, places(name, labels, states, absent is None, counts=False), absent)
+    return _taken(entries(value), places(name, labels, states, absent is None), absent)
+
+
+def by_labels(
+    name: str, value: Any, rows: Labels, columns: Labels, absent: float | None = None
+) -> Any:
+    """As `by_label`, but a DataFrame's columns are matched too."""
+    table = by_label(name, value, rows, absent)
+    if not is_pandas(value) or value.ndim == 1:
+        return table
+    found = places(f"{name}, in its columns,", value.columns.tolist(), columns, absent is None)
+    return _taken(table.T, found, absent).T
+
+
+def square_labels(name: str, value: Any) -> Labels | None:
+    """The states of a square DataFrame, or None if it is not one or its sides are only numbered.
+
+    As in a cross-tabulation, one side may lack states that the other has.
+    """
+    if not is_pandas(value) or value.ndim != 2:
+        return None
+    rows, columns = value.index.tolist(), value.columns.tolist()
+    left, reached = set(map(label_key, rows)), set(map(label_key, columns))
+    if left == reached:
+        return None if _counting(rows) else rows
+    if len(rows) == len(columns) and _counting(rows) and not _any_number(columns):
+        return columns
+    if len(rows) == len(columns) and _counting(columns) and not _any_number(rows):
+        return rows
+    if not left & reached:
+        raise ValueError(
+            f"{name} has the rows {shown(rows)} and the columns {shown(columns)}. Give both the "
+            f"same labels, or pass {name}.to_numpy() to take them by position."
+        )
+    return columns if left < reached else rows + [x for x in columns if label_key(x) not in left]
+
+
+def places(
+    name: str, labels: Labels, states: Labels, whole: bool = True, counts: bool = True
+) -> np.ndarray:
+    """Where each of `states` is among `labels`, or −1 if it is absent and they need not be `whole`.
+
+    If it `counts`, pandas' default index 0, 1, 2, … is no labelling of states that have names.
+    """
+    if counts and len(labels) == len(states) and _counting(labels) and not _any_number(states):
+        return np.arange(len(states))
+    # Labels are compared as text only if that keeps the states apart, as it does not 1 and "1".
+    key = label_key if len(set(map(label_key, states))) == len(states) else lambda label: label
+    given, wanted = list(map(key, labels)), list(map(key, states))
+    index, known = {label: i for i, label in enumerate(given)}, set(wanted)
+    if len(index) < len(given):
+        label, uses = Counter(given).most_common(1)[0]
+        raise ValueError(f"{name} has the label {label!r} {uses} times: give each once.")
+    if unknown := [x for x, label in zip(labels, given, strict=True) if label not in known]:
+        raise ValueError(
+            f"{name} names {shown(unknown)}, but its labels must be among {shown(states)}. "
+            "Give it those labels, or pass a plain array to go by position."
+        )
+    found = np.array([index.get(label, -1) for label in wanted])
+    if whole and (lacking := [states[i] for i in np.flatnonzero(found < 0).tolist()]):
+        raise ValueError(f"{name} has nothing for the states {shown(lacking)}: give each a value.")
+    return found
+
+
+def entries(value: Any) -> np.ndarray:
+    """The array in a Series or DataFrame. Mixed or nullable numbers would come as objects."""
+    array = value.to_numpy()
+    kinds = {dtype.kind for dtype in (value.dtypes if value.ndim == 2 else [value.dtype])}
+    if array.dtype == object and kinds <= set("biuf"):
+        return value.astype(float).to_numpy()
+    return array
+
+
+def _taken(rows: np.ndarray, found: np.ndarray, absent: float | None) -> np.ndarray:
+    if absent is not None and (found < 0).any():
+        rows = np.concatenate([rows, np.full((1, *rows.shape[1:]), absent, rows.dtype)])
+    return rows[found]
+
+
+def label_key(label: Hashable) -> str:
+    """1, 1.0 and "1" are one label, since `pandas.read_csv` makes text of every header."""
+    text = " ".join(unicodedata.normalize("NFC", str(label)).split())
+    whole = text.removesuffix(".0")
+    return whole if whole.removeprefix("-").isdecimal() else text
+
+
+def _counting(labels: Labels) -> bool:
+    return all(type(label) is int and label == i for i, label in enumerate(labels))
+
+
+def _any_number(labels: Labels) -> bool:
+    return any(label_key(label).removeprefix("-").isdecimal() for label in labels)
+
+
+def shown(labels: Iterable[Hashable]) -> str:
+    """Some labels, for a message."""
+    labels = list(labels)
+    first = ", ".join(repr(label)[:60] for label in labels[:8])
+    return first if len(labels) <= 8 else f"{first} and {len(labels) - 8:,} more"

@@ -1,0 +1,92 @@
+"""Rows and columns that name the same states differently: "from dry" and "to dry", 1 and X1."""
+
+import itertools
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from .labels import is_total, loose
+from .numbers import is_number
+from .positions import only_counts
+from .table import PREAMBLE, Table
+
+Affix = tuple[str, str]  # a prefix and a suffix
+
+_TRIES = 3  # rows that are tried as the header
+_PREFIX_END = re.compile(r"[\s_:.=(\[>]+|(?<=[^\W\d_])[-:]?(?=\d)|(?<=[a-z])-?(?=[A-Z])|(?<=\w)-")
+_SUFFIX_START = re.compile(r"[\s_:.(\[]+|[')\]]$")
+_LEFT = re.compile(r"\b(?:from|source|origin|prev|previous|current|before|today)\b")
+_REACHED = re.compile(r"\b(?:to|into|target|destination|next|after|tomorrow|t ?\+ ?1)\b")
+
+
+def with_same_labels(table: Table) -> tuple[Table, bool | None]:
+    """The table with each state under one label, and whether the labels say it is transposed."""
+    filled = (table.cells[:PREAMBLE] != "").sum(axis=1)
+    for top in np.flatnonzero(2 * filled[:-1] >= max(filled.max(), 3))[:_TRIES]:
+        header = table.cells[top].tolist()
+        # Footnotes and totals are no states.
+        named = (table.cells[:, 0] != "") & (table.cells[:, 1:] != "").any(axis=1)
+        rows = [i for i in np.flatnonzero(named) if i > top and not is_total(table.cells[i, 0])]
+        names = table.cells[rows, 0].tolist()
+        if not names or set(map(loose, names)) <= set(map(loose, header)):
+            break
+        if match := _as_r_names(names, header) or _without_affixes(names, header):
+            cells = table.cells.copy()
+            cells[rows, 0], cells[top], transposed = match
+            return replace(table, cells=cells), transposed
+    return table, None
+
+
+def _as_r_names(names: list[str], header: list[str]) -> tuple[list[str], list[str], None] | None:
+    """R's `make.names` puts X before a digit, and a dot for each space or sign."""
+    made = {re.sub(r"[^\w.]", ".", x if x[0].isalpha() else f"X{x}"): x for x in names}
+    if len(made) == len(names) and made.keys() <= set(header):
+        return names, [made.get(head, head) for head in header], None
+    return None
+
+
+def _without_affixes(
+    names: list[str], header: list[str]
+) -> tuple[list[str], list[str], bool | None] | None:
+    """The labels less the shortest affixes that leave a column for each row."""
+    samples = [head for head in header if head][1:3]
+    across = {affix: _bare(header, affix) for head in samples for affix in _affixes(head)}
+    down = {affix: _bare(names, affix) for affix in _affixes(names[0])}
+    columns = {affix: set(map(loose, filter(None, bare))) for affix, bare in across.items()}
+    rows = {affix: set(map(loose, bare)) for affix, bare in down.items() if all(bare)}
+    for left, top in sorted(itertools.product(rows, columns), key=lambda x: len(repr(x))):
+        if len(rows[left]) < max(len(names), 2) or not rows[left] <= columns[top]:
+            continue
+        side, above = (loose(" ".join(affix)) for affix in (left, top))
+        upright = bool(_LEFT.search(side) or _REACHED.search(above))
+        transposed = bool(_REACHED.search(side) or _LEFT.search(above))
+        # A default index beside s0, s1 is no labelling, and nor is a row of numbers labelled s0.
+        if (only_counts(names) or only_counts(header[1:])) and not (upright or transposed):
+            return None
+        if is_number(header[-1]) and is_number(_bare(header, left)[0]):
+            return None
+        heads = [bare or head for bare, head in zip(across[top], header, strict=True)]
+        return down[left], heads, transposed if transposed != upright else None
+    return None
+
+
+def _affixes(label: str) -> list[Affix]:
+    starts = [0, *(edge.end() for edge in _PREFIX_END.finditer(label))][:4]
+    ends = [*(edge.start() for edge in _SUFFIX_START.finditer(label)), len(label)][-4:]
+    return [
+        (label[:start], label[end:])
+        for start, end in itertools.product(starts, ends)
+        if start < end and label.count("(", start, end) == label.count(")", start, end)
+    ]
+
+
+def _bare(labels: list[str], affix: Affix) -> list[str]:
+    """Each label without the affix, or empty if it lacks that."""
+    start, end = affix
+    return [
+        x[len(start) : len(x) - len(end)].strip()
+        if x.lower().startswith(start.lower()) and x.lower().endswith(end.lower())
+        else ""
+        for x in labels
+    ]

@@ -1,0 +1,138 @@
+"""The order of a log's rows: by episode, then by time or as in the file, and never backwards."""
+
+import re
+from collections.abc import Mapping
+
+import numpy as np
+
+from .flags import Flags
+from .table import Table
+from .times import Times, dates_in, numbers_in
+
+_CYCLES = "day|week|month|quarter|hour|minute|second"
+_UNITS = f"{_CYCLES}|time|date|step|timestep|timestamp|datetime|year|period|tick|frame|iteration"
+_CLOCK = re.compile(
+    "(?:global|env|episode|total|elapsed|wall|unix|sim)?"
+    f"(?:t|ts|(?P<cycle>{_CYCLES})|{_UNITS})s?(?:id|idx|index|no|num|number|count|ms|ns|sec|utc)?"
+)
+# Names that may be a clock's, such as created_at, and may be a duration's, such as response_time.
+_PERHAPS = re.compile(rf"(?!.*\b(?:left|remaining|to|until)\b).*\b(?:{_UNITS}|at|epoch|round)s?\b")
+
+
+def by_episode(episodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows with each episode's together, and which of these are the last of their episode."""
+    order = np.argsort(episodes, kind="stable")
+    return order, np.append(np.diff(episodes[order]) != 0, True)
+
+
+def by_time(column: Table, episodes: np.ndarray, flags: Flags, decimal: str | None) -> np.ndarray:
+    """The rows by episode and then by time. Equal times keep the file's order."""
+    cells = column.cells[:, 0]
+    times = dates_in(cells) or numbers_in(cells, decimal)
+    unread = np.ones(cells.size, bool) if times is None else np.isnan(times.readings[0])
+    if times is None or unread.any():
+        raise ValueError(
+            f"{column.first(unread)}, but time={column.name!r} needs numbers, dates or times of "
+            "day, all in one form, such as 2020-01-31 08:00."
+        )
+    order, *rivals = (np.lexsort((reading, episodes)) for reading in times.readings)
+    if any((rival != order).any() for rival in rivals):
+        raise ValueError(
+            f"the dates in time={column.name!r}, such as {cells[0]!r}, may have the day or the "
+            "month first, and the order of the rows depends on it. Write them as 2020-01-31."
+        )
+    written, last = by_episode(episodes)
+    reading = times.readings[0]
+    if times.kind == "cycle" and _wraps(np.diff(reading[written])[~last[:-1]], reading):
+        raise ValueError(
+            f"the times in time={column.name!r} come round again, as at midnight, so they don't "
+            "order the rows. Add the date, or pass time=False if the rows are in order."
+        )
+    repeats = (np.diff(reading[order]) == 0) & ~last[:-1]
+    if times.kind != "number" or not flags.kinds or not repeats.any() or (order == written).all():
+        return order
+    # Done flags separate episodes that share a label, and the column may count the steps of each.
+    backwards = np.lexsort((-np.arange(cells.size), episodes))
+    for rows, whole in ((written, True), (backwards, True), (written, False)):
+        if _counts_steps(reading, rows, last, flags, whole):
+            return rows
+    if 1 < np.sum(reading == reading.min()) >= np.any(flags.along(order, last), axis=0).sum():
+        raise ValueError(
+            f"time={column.name!r} starts again in each episode, so it can't order rows that are "
+            "mixed. Name the column that tells episodes apart in episode=."
+        )
+    return order
+
+
+def disorder(
+    others: Mapping[str, Table], episodes: np.ndarray, flags: Flags, decimal: str | None
+) -> str | None:
+    """A refusal, if a column that looks like a clock says that the rows are not in order."""
+    order, last = by_episode(episodes)
+    within = ~(last | np.any(flags.along(order, last), axis=0))[:-1]
+    clocks = {name: clock for name in others if (clock := _clock(others[name], decimal))}
+    steps = {
+        name: [np.diff(reading[order]) for reading in times.readings]
+        for name, (times, _) in clocks.items()
+    }
+    for name, (times, _) in clocks.items():
+        # Where a full date rises, it is no matter what another column does.
+        if times.kind == "date" and not any((step[within] < 0).any() for step in steps[name]):
+            within &= ~(steps[name][0] > 0)
+    backwards = np.lexsort((-np.arange(order.size), episodes))
+    for name, (times, sure) in clocks.items():
+        for reading, step in zip(times.readings, steps[name], strict=True):
+            falls = within & (step < 0)
+            if times.kind == "cycle":
+                carried = np.any([steps[other][0] > 0 for other in steps], axis=0)
+                falls &= ~carried & (not _wraps(step[within], reading))
+            if not sure and (step[within] > 0).any():
+                continue
+            # Read from the bottom, the flags of a log written newest first close whole episodes.
+            if (
+                sure
+                and flags.kinds
+                and _counts_steps(reading, backwards, last, flags)
+                and not _counts_steps(reading, order, last, flags)
+            ):
+                falls = ~last[:-1] & (step < 0)
+            if falls.any():
+                return (
+                    f"the times in {name!r} fall in {falls.sum():,} of {np.sum(~last):,} steps, "
+                    f"first at row {others[name].rows[order[1:][falls].min()]}. Pass time={name!r} "
+                    "to order the rows by it, episode= if several sequences follow each other, or "
+                    "time=False to read from the top."
+                )
+    return None
+
+
+def _clock(column: Table, decimal: str | None) -> tuple[Times, bool] | None:
+    """A column's times, and whether it is sure to be a clock, if it could be one."""
+    cells = column.cells[:, 0]
+    if times := dates_in(cells):
+        return times, True
+    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", column.name).casefold())
+    sure = _CLOCK.fullmatch("".join(words))
+    if not (sure or _PERHAPS.match(" ".join(words))) or not (times := numbers_in(cells, decimal)):
+        return None
+    return times._replace(kind="cycle" if sure and sure["cycle"] else "number"), bool(sure)
+
+
+def _wraps(steps: np.ndarray, reading: np.ndarray) -> bool:
+    """Whether the times only fall as a forward clock's do at midnight: seldom, and a long way."""
+    falls, span = steps[steps < 0], np.nanmax(reading) - np.nanmin(reading)
+    small = (steps > 0) & (steps <= span / 2)
+    return 0 < falls.size < small.sum() == np.sum(steps > 0) and bool((falls < -span / 2).all())
+
+
+def _counts_steps(
+    reading: np.ndarray, rows: np.ndarray, last: np.ndarray, flags: Flags, whole: bool = True
+) -> bool:
+    """Whether times rise along `rows` within each episode, and all begin at the least.
+
+    Unless it is `whole`, a sequence may begin in the middle of an episode, as a full buffer does.
+    """
+    stops = last | np.any(flags.along(rows, last), axis=0)
+    times, first = reading[rows], np.roll(stops if whole else stops & ~last, 1)
+    steps = np.diff(times)[~stops[:-1]]
+    return bool((steps >= 0 if whole else steps > 0).all() and (times[first] == times.min()).all())

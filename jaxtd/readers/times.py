@@ -1,0 +1,94 @@
+"""Times as people write them: numbers, dates in the usual orders, and times of day."""
+
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+_SAMPLE = 20  # A column holds times if most of its first distinct cells do.
+_CLOCK = r"(\d{1,4}):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*([ap])?\.?m?\.?\s*(?:z|utc|gmt)?$"
+_WEEKDAY = r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*"
+_DAYS = ("%d %m", "%m %d", "%d %b", "%b %d", "%d %B", "%B %d")
+_DATES = (
+    *(f"%Y {rest}" for rest in ("%m %d", "%b %d", "%m", "%b", "q%m", "m%m", "w%j")),
+    *(f"{day} {year}" for day in _DAYS for year in ("%Y", "%y")),
+    *("%m %Y", "%b %Y", "%B %Y", "q%m %Y", "%b %y"),
+)
+_IN_ANY_YEAR = ("%b", "%B", *_DAYS[2:])
+
+
+class Times(NamedTuple):
+    """Numbers that rise with time, NaN for other cells. 01/02/2020 has two readings."""
+
+    readings: list[np.ndarray]
+    kind: Literal["number", "date", "cycle"]
+
+
+def dates_in(cells: np.ndarray) -> Times | None:
+    """The dates or times of day in a column, if that is what it holds."""
+    sample = pd.unique(cells[: 50 * _SAMPLE])[:_SAMPLE]
+    if _dates(sample[sample != ""]) is None:
+        return None
+    codes, texts = pd.factorize(cells)
+    times = _dates(np.asarray(texts))
+    return times and Times([reading[codes] for reading in times.readings], times.kind)
+
+
+def numbers_in(cells: np.ndarray, decimal: str | None) -> Times | None:
+    """The numbers in a column, if it holds any."""
+    texts = pd.Series(cells)
+    if "," in "".join(cells):
+        grouped = texts.str.fullmatch(r"\d{1,3}(?:,\d{3})*(?:\.\d+)?|").all()
+        comma = decimal == "," or (decimal is None and not grouped)
+        texts = texts.str.replace("." if comma else ",", "").str.replace(",", ".")
+    values = pd.Series(pd.to_numeric(texts, errors="coerce"))
+    # Whole nanoseconds since 1970 have more digits than a float holds.
+    values = values - values.min() if values.dtype.kind in "iu" else values
+    return Times([values.to_numpy(float)], "number") if values.notna().any() else None
+
+
+def _dates(texts: np.ndarray) -> Times | None:
+    cells = pd.Series(texts, dtype=object)
+    filled = np.count_nonzero(texts != "")
+    if 2 * cells[:_SAMPLE].str.match(r"\d{4}-\d\d-\d\d").sum() > min(filled, _SAMPLE):
+        seconds = _seconds(cells, "ISO8601")
+        if np.isfinite(seconds).sum() == filled:
+            return Times([seconds], "date")
+    cells = cells.str.lower()
+    clock = cells.str.extract(_CLOCK)
+    hours, minutes, seconds = (
+        clock[i].fillna("0").str.replace(",", ".").to_numpy(float) for i in range(3)
+    )
+    hours = np.where(clock[3].isna(), hours, hours % 12 + 12 * (clock[3] == "p"))
+    of_day = 3600 * hours + 60 * minutes + seconds
+    days = cells.str.replace(f"t?{_CLOCK}|{_WEEKDAY}", "", regex=True)
+    # One decimal mark makes a number, such as 2020.5, and no date.
+    days = days.mask(days.str.fullmatch(r"-?\d*[.,]\d*"), "?")
+    days = days.str.replace(r"[-/.,\s]+|(?<=\d)(?=[qmw]\d)", " ", regex=True).str.strip()
+    alone = ((days == "") & clock[0].notna()).to_numpy()
+    if 2 * alone.sum() > filled:
+        return Times([np.where(alone, of_day, np.nan)], "cycle")
+    codes, distinct = pd.factorize(days)
+    distinct = pd.Series(distinct, dtype=object)
+    for kind, forms, year in (("date", _DATES, ""), ("cycle", _IN_ANY_YEAR, " 2000")):
+        forms = [form + " %Y" * bool(year) for form in forms]
+        fitting = [form for form in forms if any(_fits(x + year, form) for x in distinct[:3])]
+        readings = [_seconds(distinct + year, form)[codes] + of_day for form in fitting]
+        read = [np.isfinite(reading).sum() for reading in readings]
+        if 2 * max(read, default=0) > filled:
+            best = [x for x, count in zip(readings, read, strict=True) if count == max(read)]
+            return Times(best, "date" if kind == "date" else "cycle")
+    return None
+
+
+def _fits(text: str, form: str) -> bool:
+    try:
+        return bool(datetime.strptime(text, form))
+    except ValueError:
+        return False
+
+
+def _seconds(texts: pd.Series, form: str) -> np.ndarray:
+    dates = pd.to_datetime(texts, format=form, utc=True, errors="coerce")
+    return ((dates - dates.min()) / pd.Timedelta(seconds=1)).to_numpy(float, na_value=np.nan)
