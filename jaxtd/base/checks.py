@@ -1,7 +1,8 @@
 """Checks that turn bad input into an error naming its cause, before anything compiles."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -53,9 +54,16 @@ def real_numpy(name: str, value: Any) -> np.ndarray:
 
 def output_shapes(function: Callable[[Any], Any], argument: Any, complaint: str) -> Any:
     """The shapes that a user's `function` returns, or `complaint` with the reason that it fails."""
-    try:
+    with complaining(complaint):
         return jax.eval_shape(lambda x: function(x), argument)  # A module may not be hashable.
-    except (TypeError, ValueError, IndexError, RuntimeError) as error:
+
+
+@contextmanager
+def complaining(complaint: str, *others: type[Exception]) -> Iterator[None]:
+    """Put `complaint` in front of the error that a user's function raises on a wrong argument."""
+    try:
+        yield
+    except (TypeError, ValueError, IndexError, RuntimeError, *others) as error:
         raise ValueError(f"{complaint}: {error}") from error
 
 

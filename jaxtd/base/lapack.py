@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import custom_vmap
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, Float, PyTree
 
 from .primitives import uses
 
@@ -24,9 +24,13 @@ _LAPACK = (
 
 def calls_lapack(function: Callable[..., Any], *arguments: PyTree) -> bool:
     """Whether `vmap` of `function` would batch LAPACK calls outside `in_small_batches`."""
-    if jax.default_backend() != "cpu":
-        return False
-    return uses(jax.make_jaxpr(function)(*arguments).jaxpr, _LAPACK.split(), "custom_vmap_call")
+    on_cpu = jax.default_backend() == "cpu"
+    return on_cpu and jaxpr_calls_lapack(jax.make_jaxpr(function)(*arguments).jaxpr)
+
+
+def jaxpr_calls_lapack(jaxpr: Any) -> bool:
+    """`calls_lapack` for a function that has been traced."""
+    return jax.default_backend() == "cpu" and uses(jaxpr, _LAPACK.split(), "custom_vmap_call")
 
 
 def map_rows(function: Callable[[Any], Any], rows: PyTree, lanes: int | None = None) -> Any:
@@ -44,6 +48,14 @@ def map_rows(function: Callable[[Any], Any], rows: PyTree, lanes: int | None = N
     index = np.minimum(np.arange(count + -count % lanes), count - 1)
     results = jax.lax.map(each, jax.tree.map(lambda x: x[index], rows), batch_size=lanes)
     return jax.tree.map(lambda x: x[:count], results)
+
+
+def map_points(function: Callable[[Array], Array], points: Float[Array, "*batch m"]) -> Array:
+    """`function` of each point, a few hundred at a time."""
+    if points.ndim == 1:
+        return function(points)
+    results = map_rows(function, points.reshape(-1, points.shape[-1]), 512)
+    return results.reshape(*points.shape[:-1], *results.shape[1:])
 
 
 def in_small_batches(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -16,9 +16,23 @@ class Wrapped(eqx.Module):
 
     def __init__(self, tree: Any) -> None:
         leaves, self.structure = jax.tree.flatten(tree)
-        self.arrays, others = eqx.partition(leaves, eqx.is_array)
+        self.arrays, others = eqx.partition(leaves, _is_array_or_shape)
         self.others = tuple(others)
 
     def unwrap(self) -> Any:
         """The original pytree."""
         return jax.tree.unflatten(self.structure, eqx.combine(self.arrays, list(self.others)))
+
+    def __reduce__(self) -> tuple[type, tuple[PyTree]]:
+        return Wrapped, (self.unwrap(),)  # The structure of a module does not survive a copy.
+
+
+def _is_array_or_shape(leaf: object) -> bool:
+    return eqx.is_array(leaf) or isinstance(leaf, jax.ShapeDtypeStruct)
+
+
+class Jittable(eqx.Module):
+    """A module that, like its methods, can be the function that plain `jax.jit` compiles."""
+
+    def __hash__(self) -> int:
+        return id(self)  # `jit` hashes its function, and a module would hash its arrays.

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from ..base.primitives import without_stops
 from ..processes.operator import Operator
 from ..values.value import Value
 from . import bracket
@@ -41,7 +42,9 @@ class Fields(NamedTuple):
         return jnp.dot(error, self.symmetric @ error) / 2
 
     def residual(self, transform: Field, theta: Array) -> Array:
-        return bracket.bracket(self.gradient, transform, theta) - self.skew(theta)
+        # A `stop_gradient` that would falsify D𝒮 makes the smoothness 0.
+        gradient = self.gradient if self.value.smoothness else without_stops(self.gradient, theta)
+        return bracket.bracket(gradient, transform, theta) - self.skew(theta)
 
     def remainder(self, transform: Field, theta: Array) -> Array:
         return bracket.remainder(self.gradient, self.skew, transform, theta) / self.h**2

@@ -1,14 +1,14 @@
 """The one vector field behind TD, its two parts and the gradient flow."""
 
-import equinox as eqx
 import jax
 from jaxtyping import Array, Float
 
+from ..base.wrapped import Jittable
 from ..processes.operator import Operator
 from ..values.value import Value
 
 
-class Flow(eqx.Module):
+class Flow(Jittable):
     """θ̇ = −∇V(θ)ᵀM(V(θ) − V*). M is A for TD, S for the gradient flow, and hΩ for 𝒜."""
 
     value: Value

@@ -7,17 +7,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..base.frozen import frozen
-from ..base.lapack import map_rows
+from ..base.lapack import map_points
 from ..base.wrapped import Wrapped
 from .bracket import Field
-
-
-def map_points(function: Field, points: Float[Array, "*batch m"]) -> Array:
-    """`function` of each point, a few hundred at a time."""
-    if points.ndim == 1:
-        return function(points)
-    results = map_rows(function, points.reshape(-1, points.shape[-1]), 512)
-    return results.reshape(*points.shape[:-1], *results.shape[1:])
 
 
 @jax.jit

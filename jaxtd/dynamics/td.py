@@ -10,8 +10,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..base.checks import count, is_traced, output_shapes, real_array, require_float64
-from ..base.frozen import frozen
-from ..base.wrapped import Wrapped
+from ..base.frozen import frozen, is_frozen
+from ..base.lapack import map_points
+from ..base.wrapped import Jittable, Wrapped
 from ..processes.algorithm import Algorithm
 from ..processes.inputs import fraction
 from ..processes.operator import Operator
@@ -20,12 +21,11 @@ from ..values.value import Value
 from .bracket import Field
 from .fields import Fields
 from .flow import Flow
-from .images import map_points
 
 _ROUGHEST = 1e-3  # the most rounding that a field at a point may carry
 
 
-class TD(eqx.Module):
+class TD(Jittable):
     """θ̇ = −𝒮(θ) + 𝒜(θ), the mean flow of TD.
 
     It is on-policy TD(0) by default. With an `MRP`, `steps=n` gives n-step TD, `trace=λ` gives
@@ -64,7 +64,7 @@ class TD(eqx.Module):
         if not isinstance(value, Value):
             raise TypeError(
                 f"value must be Tabular, Linear, Formula or Network, not {type(value).__name__}. "
-                "Wrap an equinox module as Network(model, features)."
+                "Wrap a model as Network(model, features)."
             )
         if value.state_count != len(process.true_values):
             raise ValueError(
@@ -128,8 +128,9 @@ class TD(eqx.Module):
         if self.value.smoothness < 3:
             return (
                 "R^h needs three continuous derivatives of the value function, and this one has "
-                f"{self.value.smoothness}: it has kinks, as ReLU does. Use a smooth activation, "
-                "such as jax.nn.tanh, gelu or softplus."
+                f"{self.value.smoothness}: it has kinks, as ReLU does, or can't be shown to have "
+                "none. Use a smooth activation, such as jax.nn.tanh, gelu or softplus, or make it "
+                "with smoothness=3 if you know that it is smooth."
             )
         if not is_traced(self.h) and float(self.h) == 0:
             return "R^h is the remainder divided by h², and h is 0: the process is reversible."
@@ -162,7 +163,7 @@ class TD(eqx.Module):
     def _at_each(self, formula: Callable[..., Array], theta: Any, *transform: Field) -> Array:
         self.require_accuracy(_ROUGHEST)
         points = self.value.checked("theta", theta)
-        held = (x if isinstance(x, eqx.Module) else self.checked_transform(x) for x in transform)
+        held = (x if is_frozen(x) else self.checked_transform(x) for x in transform)
         return _vectorised(formula, self._fields(), points, *map(Wrapped, held))
 
 
@@ -189,7 +190,7 @@ def _checked_transform(transform: Field, size: int) -> Field:
 def _vectorised(
     formula: Callable[..., Array], fields: Fields, theta: Array, *held: Wrapped
 ) -> Array:
-    # Checking T traces it, so a module is checked here, once, and not on every call.
+    # Checking T traces it, so jaxtd's own are checked here, once, and not on every call.
     transform = [_checked_transform(one.unwrap(), theta.shape[-1]) for one in held]
     each = functools.partial(formula, fields, *transform)
     return map_points(each, theta)

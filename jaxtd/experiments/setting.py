@@ -79,7 +79,8 @@ def draw_starts(one: Experiment, value: Any, training: bool) -> Float[np.ndarray
             low, high = Box(table.low, table.high).bounds(value.size)
             starts = jax.random.uniform(key, (count, value.size), minval=low, maxval=high)
         case s.Fresh():
-            starts = fresh_starts(value, _maker(one, value.features), count, key=key)
+            make = functools.partial(_weights, _maker(one, value.features))
+            starts = fresh_starts(value, make, count, key=key)
         case s.Nearby():
             centre = table.centre or value.flatten(value.template.unwrap())
             centre = value.checked("starts.centre", centre)
@@ -137,12 +138,27 @@ def _value(one: Experiment, process: Process) -> Value:
         case s.Tabular():
             return Tabular(len(process.true_values))
         case s.Formula():
-            return Formula(bound(one.value, one.home), one.value.size)
+            function, smoothness = bound(one.value, one.home), one.value.smoothness
+            return Formula(function, one.value.size, smoothness=smoothness)
         case s.Linear():
             return Linear(_features(one, one.value.features, process))
         case s.Mlp() | s.Network():
             features = _features(one, one.value.features, process)
-            return Network(_maker(one, features)(stream(one.seed, "model")), features)
+            made = _maker(one, features)(stream(one.seed, "model"))
+            options = one.value.model_dump(include={"trainable", "smoothness"})
+            if _is_functional(made):
+                return Network.from_function(made[0], made[1], features, **options)
+            return Network(made, features, **options)
+
+
+def _is_functional(made: Any) -> bool:
+    """Whether a network's function gave `(apply, params)`, as for flax linen and haiku."""
+    return type(made) is tuple and len(made) == 2 and callable(made[0])
+
+
+def _weights(make: Callable[[PRNGKeyArray], Any], key: PRNGKeyArray) -> Any:
+    made = make(key)
+    return made[1] if _is_functional(made) else made
 
 
 def _maker(one: Experiment, features: Any) -> Callable[[PRNGKeyArray], Any]:

@@ -1,9 +1,8 @@
 """A value function on one transition, which is all that a sampled update needs."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
@@ -33,12 +32,11 @@ def pointwise(value: Value, theta: Float[Array, " m"]) -> Pointwise:
     if not isinstance(value, Network):
         return _differentiated(lambda theta, state: entry(value(theta), state), theta)
     # A network's arrays stay apart, since splitting and joining θ would cost more than the step.
-    shaped, rest = eqx.partition(value.unflatten(theta), eqx.is_inexact_array)
+    shaped = value._split(theta)
 
     def value_at(parameters: PyTree, state: Array) -> Array:
         arrays = jax.tree.map(lambda array, like: array.reshape(like.shape), parameters, shaped)
-        model: Any = eqx.combine(arrays, rest)
-        return jnp.reshape(model(entry(value.features, state)), ())
+        return value._of_pieces(arrays, entry(value.features, state))
 
     return _differentiated(value_at, jax.tree.map(_paired, shaped))
 

@@ -56,7 +56,7 @@ def learn_transform(
     effort = checks.positive_number("effort", effort)
     objective = _checked_objective(problems[0], region, objective)
     if network is not None:
-        network = cast(problems[0].checked_transform(network), np.float64)
+        network = problems[0].checked_transform(cast(network, np.float64))
         if not any(map(eqx.is_inexact_array, jax.tree.leaves(network))):
             raise TypeError("network must be an equinox module with weights to train.")
     if optimizer is not None and not hasattr(optimizer, "update"):

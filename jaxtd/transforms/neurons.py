@@ -59,7 +59,7 @@ class Neurons(NamedTuple):
 
 def has_neurons(value: Value) -> bool:
     """Whether `value` is a smooth `eqx.nn.MLP` with biases, wide enough for symmetry to matter."""
-    model = value.template.unwrap() if isinstance(value, Network) else None
+    model = value._module() if isinstance(value, Network) else None
     if type(model) is not eqx.nn.MLP or value.smoothness < 3:
         return False
     with_biases = sum(len(layer.weight) * (layer.weight.shape[1] + 1) for layer in model.layers)

@@ -19,6 +19,7 @@ import numpy as np
 from ..base.archives import require_small_archive
 from ..base.checks import require_float64
 from ..base.files import replacing
+from ..values.network import Network
 from ..values.value import Value
 from . import network, shifts
 from .report import History, Report
@@ -60,7 +61,10 @@ def write(path: Path, parts: dict[str, Any]) -> None:
 
 
 def read(path: Path, value: Value, like: Any) -> dict[str, Any]:
-    """The parts that `write` stored, around the value function `value` and the network `like`."""
+    """The parts that `write` stored, around the value function `value` and the network `like`.
+
+    The part "value" is `value`, or the same network with all its arrays in θ if T takes more.
+    """
     require_float64()
     header, arrays = _contents(path)
 
@@ -79,7 +83,9 @@ def read(path: Path, value: Value, like: Any) -> dict[str, Any]:
         return part
 
     try:
-        parts = {name: build(header["parts"][name]) for name in _PARTS}
+        if isinstance(value, Network) and len(build(header["parts"]["check"])) > value.size:
+            value = value._with_every_array()
+        parts = {name: build(header["parts"][name]) for name in _PARTS} | {"value": value}
         _require_whole(parts)
     except _MisfitError:
         raise

@@ -11,19 +11,22 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..base.checks import is_traced, real_array, real_numpy
-from ..base.wrapped import Wrapped
+from ..base.frozen import frozen
+from ..base.lapack import map_points
+from ..base.wrapped import Jittable, Wrapped
 from ..dynamics.bracket import Field
-from ..dynamics.images import map_points, shifts_at
+from ..dynamics.images import shifts_at
 from ..dynamics.td import TD
 from ..simulation.inverse import invert
 from . import storage
+from .embedding import Embedding
 from .report import Report, as_checked
 
 # The figures of a report that say nothing of another h.
 _ONLY_AT_ITS_H = "gain gain_in_theta horizon smallest_stretch largest_stretch separation"
 
 
-class Transform(eqx.Module):
+class Transform(Jittable):
     """T, which takes one θ or an array of them. z = θ + T(θ) should follow the gradient flow.
 
     Attributes:
@@ -35,21 +38,26 @@ class Transform(eqx.Module):
     report: Report
     # A θ, with 𝒮 and 𝒜 there. They identify the problem that T was made for.
     signature: Float[Array, "3 m"]
+    # Set if it was loaded for a network whose θ leaves out some of the arrays that T takes.
+    embedding: Embedding | None = None
 
     @classmethod
     def made_for(cls, td: TD, function: Field, report: Report, signature: Any = None) -> Self:
         """`function` as a transformation of `td`, by default signed at an arbitrary θ."""
         if signature is None:
             signature = _signature(td, np.random.default_rng(0).normal(size=td.value.size))
-        return cls(
-            Wrapped(function), jax.device_put(np.ones(())), report, jax.device_put(signature)
-        )
+        held = Wrapped(frozen(function, (td.value.size,)))
+        return cls(held, jax.device_put(np.ones(())), report, jax.device_put(signature))
 
     def __call__(self, theta: Any) -> Float[Array, "*batch m"]:
+        if self.embedding and self.embedding.is_short(theta):
+            return self.embedding.through(self, real_array("theta", theta))
         return _shifts(self.function, self.factor, self._checked("theta", theta))
 
     def inverse(self, z: Any) -> Float[Array, "*batch m"]:
         """The θ with θ + T(θ) = z, by Newton's method. Inside `jit`, a failure gives NaN."""
+        if self.embedding and self.embedding.is_short(z):
+            return self.embedding.through(self.inverse, real_array("z", z))
         theta = _inverses(self.function, self.factor, self._checked("z", z))
         if not is_traced(theta) and (failed := np.isnan(np.asarray(theta)).any(axis=-1)).any():
             raise ValueError(
@@ -77,7 +85,7 @@ class Transform(eqx.Module):
         )
         scaled = ratio * np.asarray(self.factor), [[1], [1], [ratio]] * np.asarray(self.signature)
         factor, signature = jax.device_put(scaled)
-        return type(self)(self.function, factor, report, signature)
+        return type(self)(self.function, factor, report, signature, self.embedding)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write T and its report to `path`, for `load_transform`."""
@@ -99,15 +107,20 @@ def load_transform(path: str | os.PathLike[str], td: TD, like: Any = None) -> Tr
     """The transformation saved at `path`, refused unless it was made for `td`.
 
     A file holds numbers and no code, so a T learned with your own `network` needs a network of
-    the same shape as `like`.
+    the same shape as `like`. A T that was made when θ held all of a network's arrays takes that
+    θ, and also the network's own θ if it moves none of the other arrays.
     """
     parts = storage.read(path, td.value, like)
     stored = np.asarray(parts["signature"])
-    if stored.shape[1] != td.value.size:
+    if stored.shape[1] != parts["value"].size:
         raise ValueError(
             f"{path} was made for a value function with {stored.shape[1]} parameters, and this "
             f"one has {td.value.size}."
         )
+    embedding = None
+    if parts["value"] is not td.value:
+        embedding = Embedding(td.value, parts["value"], [*stored[1:], parts["check"]])
+        td = eqx.tree_at(lambda td: td.value, td, parts["value"])
     misses = np.linalg.norm(np.asarray(_signature(td, stored[0])) - stored, axis=1)
     _, same_gradient, same_skew = misses <= 1e-9 * np.linalg.norm(stored[1:])
     if not same_gradient:
@@ -118,9 +131,10 @@ def load_transform(path: str | os.PathLike[str], td: TD, like: Any = None) -> Tr
             f"problem's is {float(td.h):.9g}. Load it with the problem that it was made for."
         )
     report = as_checked(parts["report"], stored.shape[1])
-    loaded = Transform(Wrapped(parts["function"]), parts["factor"], report, parts["signature"])
     check = np.asarray(parts["check"])
     try:
+        held = Wrapped(frozen(parts["function"], check.shape))
+        loaded = Transform(held, parts["factor"], report, parts["signature"], embedding)
         miss = np.linalg.norm(np.asarray(loaded(stored[0])).reshape(check.shape) - check)
     except (TypeError, ValueError, AttributeError, IndexError) as error:
         raise ValueError(f"{path} is damaged, and its T can't be evaluated: {error}") from error

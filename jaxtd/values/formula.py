@@ -9,15 +9,18 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..base.checks import count, output_shapes, require_float64
-from ..base.frozen import fingerprint, frozen
+from ..base.frozen import frozen
 from ..base.wrapped import Wrapped
 from .faults import refuse_faults
-from .smoothness import continuous_derivatives
-from .value import Value, of_one_theta
+from .operations import Varying
+from .smoothness import smoothness_of
+from .value import Value, of_any_theta
 
 
 class Formula(Value):
     """V(θ) = function(θ), for a JAX function from `size` parameters to all states' values.
+
+    `smoothness`, from 0 to 3, replaces jaxtd's own count of its continuous derivatives.
 
     Example:
         >>> value = Formula(lambda theta: theta.sum() ** 2 + theta, 2)
@@ -27,9 +30,10 @@ class Formula(Value):
     size: int = eqx.field(static=True)
     state_count: int = eqx.field(static=True)
     smoothness: int = eqx.field(static=True)
-    _fingerprint: bytes = eqx.field(static=True, repr=False)
 
-    def __init__(self, function: Callable[[Array], Array], size: int) -> None:
+    def __init__(
+        self, function: Callable[[Array], Array], size: int, *, smoothness: int | None = None
+    ) -> None:
         require_float64()
         self.size = count("size", size)
         origin = np.zeros(self.size)
@@ -46,11 +50,10 @@ class Formula(Value):
             )
         function = frozen(function, origin.shape)
         self.function, self.state_count = Wrapped(function), output.size
-        self._fingerprint = fingerprint(function, origin)
         traced = jax.make_jaxpr(values)(origin)
         refuse_faults("function", traced, f"Check its indices against size = {self.size}.")
-        self.smoothness = continuous_derivatives(function, traced, origin)
+        self.smoothness = smoothness_of(traced, [Varying()], smoothness)
 
-    @of_one_theta
-    def __call__(self, theta: Float[Array, " m"]) -> Float[Array, " n"]:
+    @of_any_theta
+    def __call__(self, theta: Float[Array, "*batch m"]) -> Float[Array, "*batch n"]:
         return jnp.asarray(self.function.unwrap()(theta))

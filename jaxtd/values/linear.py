@@ -3,10 +3,12 @@
 from typing import Any
 
 import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from ..base.checks import count, real_array
-from .value import Value, of_one_theta
+from .value import Value, of_any_theta
 
 
 class Tabular(Value):
@@ -19,8 +21,8 @@ class Tabular(Value):
     def __init__(self, size: int) -> None:
         self.size = self.state_count = count("size", size)
 
-    @of_one_theta
-    def __call__(self, theta: Float[Array, " m"]) -> Float[Array, " n"]:
+    @of_any_theta
+    def __call__(self, theta: Float[Array, "*batch m"]) -> Float[Array, "*batch n"]:
         return theta
 
 
@@ -41,9 +43,11 @@ class Linear(Value):
             )
         self.state_count, self.size = self.features.shape
 
-    @of_one_theta
-    def __call__(self, theta: Float[Array, " m"]) -> Float[Array, " n"]:
+    @of_any_theta
+    def __call__(self, theta: Float[Array, "*batch m"]) -> Float[Array, "*batch n"]:
         return self.features @ theta
 
-    def jacobian(self, theta: Float[Array, " m"]) -> Float[Array, "n m"]:
+    def jacobian(self, theta: Float[Array, "*batch m"]) -> Float[Array, "*batch n m"]:
+        if batch := np.shape(theta)[:-1]:
+            return jnp.broadcast_to(self.features, (*batch, *self.features.shape))
         return self.features

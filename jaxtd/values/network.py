@@ -1,34 +1,46 @@
-"""Any equinox module as a value function."""
+"""A model from any JAX library as a value function."""
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
-from jaxtyping import Array, Float
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, PyTree
 
-from ..base.checks import is_traced, output_shapes, real_array
-from ..base.frozen import fingerprint
-from ..base.lapack import calls_lapack
+from ..base.checks import is_traced, require_float64
+from ..base.frozen import Recording
+from ..base.lapack import jaxpr_calls_lapack
 from ..base.wrapped import Wrapped
 from .faults import refuse_faults
-from .smoothness import continuous_derivatives
-from .value import Value, of_one_theta, require_one_theta
-
-_PROBED_STATES = 8
+from .one_state import recorded, state_value
+from .operations import Varying, known
+from .smoothness import smoothness_of
+from .trainable import Filter, chosen_leaves, learning_leaves, places
+from .value import Value, of_any_theta, require_one_theta
 
 
 class Network(Value):
-    """V(θ)[s] = model(features[s]), with the model's inexact arrays read from θ.
+    """V(θ)[s] = model(features[s]), with the arrays that learn read from θ.
 
-    The model maps one state's features to a number, of shape () or (1,). θ lists its inexact
-    arrays in the order of `jax.flatten_util.ravel_pytree`. Integer features become float64, unless
-    the model needs integers, as an embedding does.
+    θ lists them in the order of `jax.flatten_util.ravel_pytree`. By default they are the model's
+    floating-point arrays, less running statistics and the arrays that get no gradient, as under
+    `jax.lax.stop_gradient`. The others keep the values that they have now.
+
+    Args:
+        model: an equinox or flax nnx module that maps one state's features to a number, of shape
+            () or (1,). For flax linen and haiku, use `Network.from_function`.
+        features: a row for each state. Integers become float64, unless the model needs integers,
+            as an embedding does.
+        trainable: the arrays of θ, in place of the default. It is a filter as for
+            `eqx.partition`, or a class such as `nnx.LoRAParam`. True takes all.
+        smoothness: how many continuous derivatives V has, from 0 to 3, if you know better than
+            jaxtd's own count.
 
     Example:
         >>> model = eqx.nn.MLP(2, "scalar", 16, 1, jnp.tanh, key=jax.random.key(0))
@@ -38,131 +50,186 @@ class Network(Value):
 
     features: Array
     template: Wrapped
+    _apply: Wrapped = eqx.field(repr=False)
     size: int = eqx.field(static=True)
     state_count: int = eqx.field(static=True)
     smoothness: int = eqx.field(static=True)
+    # For each leaf of the template, the number of the piece of θ that fills it.
+    _places: tuple[int | None, ...] = eqx.field(static=True, repr=False)
     _factorises: bool = eqx.field(static=True, repr=False)
-    _fingerprint: bytes = eqx.field(static=True, repr=False)
+    _recording: Recording | None = eqx.field(static=True, repr=False)
 
-    def __init__(self, model: Any, features: Any) -> None:
-        theta = _flatten(model)
-        if _layers(model, eqx.nn.StateIndex):
-            raise TypeError(
-                "model has a layer with state, such as BatchNorm, but V must depend on θ and one "
-                "state's features alone. Use a layer without state, such as LayerNorm."
-            )
-        self.template, self.size = Wrapped(model), theta.size
-        self.features = _fitting_features(model, theta, features)
+    def __init__(
+        self,
+        model: PyTree,
+        features: ArrayLike | Sequence[Any],
+        *,
+        trainable: Filter | None = None,
+        smoothness: int | None = None,
+    ) -> None:
+        require_float64()
+        apply, model = model if isinstance(model, _Functional) else (operator.call, model)
+        _require_model(apply, model)
+        self._apply, self.template = Wrapped(apply), Wrapped(jax.tree.map(_in_float64, model))
+        self.features, recording = recorded(self._apply, self.template, features)
+        self._recording = recording if recording.lasts else None
         self.state_count = len(self.features)
-        values = functools.partial(_values, model, self.features)
-        traced = jax.make_jaxpr(values)(theta)
+        if trainable is None:
+            self._places = places(model, learning_leaves(model, recording.traced))
+        else:
+            self._places = places(model, chosen_leaves(model, trainable))
+        self.size = _size(self._pieces(self.template.unwrap()))
+        self._factorises = jaxpr_calls_lapack(recording.traced.jaxpr)
+        # Indices may come from the features, so this follows all states.
+        values = jax.make_jaxpr(lambda theta: self._all_states(theta))
+        traced = values(jax.ShapeDtypeStruct((self.size,), np.float64))
         refuse_faults("model", traced, "Check features against the model's sizes.")
-        # Every state runs the same model, so a few of them show its kinks.
-        probed = np.linspace(0, self.state_count - 1, _PROBED_STATES).astype(int)
-        few = (self.features if is_traced(self.features) else np.asarray(self.features))[probed]
-        self.smoothness = continuous_derivatives(Partial(_values, model, few), traced, theta)
-        self._factorises = calls_lapack(values, theta)
-        self._fingerprint = fingerprint(Partial(_values, model, few), theta)
+        pieces = [Varying() for _ in self._shapes()]
+        arrays = zip(self.template.arrays, self._places, strict=True)
+        inputs = [known(x) if i is None else pieces[i] for x, i in arrays if x is not None]
+        self.smoothness = smoothness_of(recording.traced, inputs, smoothness)
 
-    @of_one_theta
-    def __call__(self, theta: Float[Array, " m"]) -> Float[Array, " n"]:
+    @classmethod
+    def from_function(
+        cls,
+        apply: Callable[[PyTree, Array], Array],
+        params: PyTree,
+        features: ArrayLike | Sequence[Any],
+        *,
+        trainable: Filter | None = None,
+        smoothness: int | None = None,
+    ) -> Self:
+        """V(θ)[s] = apply(params, features[s]), as flax linen and haiku write a model.
+
+        `params` is any pytree, and stands for the model in `trainable`, `flatten`, `unflatten` and
+        `fresh_starts`. Of a linen module's variables, only the collection "params" learns.
+        """
+        return cls(
+            _Functional((apply, params)), features, trainable=trainable, smoothness=smoothness
+        )
+
+    @of_any_theta
+    def __call__(self, theta: Float[Array, "*batch m"]) -> Float[Array, "*batch n"]:
         return self._each_state(self._one_state, theta)
 
-    @of_one_theta
-    def jacobian(self, theta: Float[Array, " m"]) -> Float[Array, "n m"]:
+    @of_any_theta
+    def jacobian(self, theta: Float[Array, "*batch m"]) -> Float[Array, "*batch n m"]:
         # Each row involves one state only, so this costs one pass where `jacfwd` costs m.
         return self._each_state(jax.grad(self._one_state), theta)
 
-    def flatten(self, model: Any) -> Float[Array, " m"]:
-        """The θ of a model shaped like this one."""
+    def flatten(self, model: PyTree) -> Float[Array, " m"]:
+        """The θ of a model shaped like this one. Its arrays that don't learn are ignored."""
         found, expected = _shapes(model), _shapes(self.template.unwrap())
         if found != expected:
             raise ValueError(f"model has arrays of shapes {found}, but this one needs {expected}.")
-        return real_array("model", _flatten(model))
+        pieces = self._pieces(model)
+        numpy = jnp if is_traced(pieces) else np
+        flat = numpy.concatenate([numpy.asarray(piece, np.float64).ravel() for piece in pieces])
+        return self.checked("model", flat)
 
-    def unflatten(self, theta: Float[Array, " m"]) -> Any:
+    def unflatten(self, theta: Float[Array, " m"]) -> PyTree:
         """The model whose parameters are θ."""
+        return self._filled(self._split(theta)).unwrap()
+
+    def _with_every_array(self) -> Self:
+        """The same model, with all its floating-point arrays in θ."""
+        parts = self._apply.unwrap(), self.template.unwrap(), self.features
+        return self.from_function(*parts, trainable=True)
+
+    def _module(self) -> PyTree | None:
+        """The model, if it is called as it is and all its floating-point arrays learn."""
+        model = self.template.unwrap()
+        whole = len(self._shapes()) == len(_shapes(model))
+        return model if whole and self._apply.unwrap() is operator.call else None
+
+    def _pieces(self, model: PyTree) -> list[Array]:
+        """The arrays that learn, of a model shaped like this one."""
+        numbers = zip(self._places, self.template.arrays, strict=True)
+        wanted = [number for number, array in numbers if eqx.is_inexact_array(array)]
+        pieces = dict(zip(wanted, _inexact(model), strict=True))
+        return [piece for number, piece in pieces.items() if number is not None]
+
+    def _shapes(self) -> list[tuple[int, ...]]:
+        return [piece.shape for piece in self._pieces(self.template.arrays)]
+
+    def _split(self, theta: Float[Array, " m"]) -> list[Array]:
+        """θ cut into the arrays that learn."""
         require_one_theta(theta, self.size)
-        return _unflatten(self.template.unwrap(), theta)
+        shapes = self._shapes()
+        sizes = [math.prod(shape) for shape in shapes]
+        if is_traced(theta):
+            return list(map(jnp.reshape, jax.lax.split(jnp.asarray(theta), sizes), shapes))
+        pieces = np.split(np.array(theta, np.float64), np.cumsum(sizes)[:-1])
+        return list(map(jax.device_put, map(np.reshape, pieces, shapes)))
+
+    def _filled(self, pieces: Sequence[Array]) -> Wrapped:
+        pairs = zip(self.template.arrays, self._places, strict=True)
+        arrays = [x if number is None else pieces[number] for x, number in pairs if x is not None]
+        return jax.tree.unflatten(jax.tree.structure(self.template), arrays)
 
     def _each_state(self, function: Callable[[Array, Array], Array], theta: Array) -> Array:
         if self._factorises:
             return jax.lax.map(lambda row: function(theta, row), self.features)
         return jax.vmap(function, (None, 0))(theta, self.features)
 
+    def _all_states(self, theta: Float[Array, " m"]) -> Float[Array, " n"]:
+        return jax.vmap(functools.partial(self._one_state, theta))(self.features)
+
     def _one_state(self, theta: Float[Array, " m"], features: Array) -> Float[Array, ""]:
-        return jnp.reshape(self.unflatten(theta)(features), ())
+        return self._of_pieces(self._split(theta), features)
+
+    def _of_pieces(self, pieces: Sequence[Array], features: Array) -> Float[Array, ""]:
+        # The recording is in float64, and T trains faster on the model itself in float32.
+        exact = self._recording if pieces[0].dtype == np.float64 else None
+        return jnp.reshape((exact or state_value)(self._filled(pieces), features, self._apply), ())
 
 
-def _parameters(model: Any) -> list[Array]:
-    return jax.tree.leaves(eqx.filter(model, eqx.is_inexact_array))
+class _Functional(tuple[Callable[[PyTree, Array], Array], PyTree]):
+    """The `apply` and `params` of `from_function`, on their way to the constructor."""
 
 
-def _layers(model: Any, kind: type) -> list[Any]:
-    nodes = jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, kind))
-    return [node for node in nodes if isinstance(node, kind)]
-
-
-def _shapes(model: Any) -> list[tuple[int, ...]]:
-    return [leaf.shape for leaf in _parameters(model)]
-
-
-def _flatten(model: Any) -> Any:
-    leaves = _parameters(model)
-    if not callable(model) or not any(leaf.size for leaf in leaves):
-        raise TypeError("model must be a callable equinox module with floating-point arrays.")
-    if any(np.iscomplexobj(leaf) for leaf in leaves):
-        raise TypeError("model has complex arrays, but θ is real: hold their two parts apart.")
-    numpy = jnp if is_traced(leaves) else np
-    return numpy.concatenate([numpy.asarray(leaf, np.float64).ravel() for leaf in leaves])
-
-
-def _unflatten(model: Any, theta: Float[Array, " m"]) -> Any:
-    parameters, rest = eqx.partition(model, eqx.is_inexact_array)
-    shapes = _shapes(model)
-    sizes = [math.prod(shape) for shape in shapes]
-    if is_traced(theta):
-        leaves = map(jnp.reshape, jax.lax.split(jnp.asarray(theta), sizes), shapes)
-    else:
-        pieces = np.split(np.array(theta, np.float64), np.cumsum(sizes)[:-1])
-        leaves = map(jax.device_put, map(np.reshape, pieces, shapes))
-    return eqx.combine(jax.tree.unflatten(jax.tree.structure(parameters), leaves), rest)
-
-
-def _values(model: Any, features: Array, theta: Array) -> Array:
-    return jax.vmap(_unflatten(model, theta))(features)
-
-
-def _fitting_features(model: Any, theta: Any, features: Any) -> Array:
-    """`features` in float64 if the model takes that: layers such as LayerNorm truncate integers."""
-    reals = real_array("features", features)
-    if reals.ndim == 0 or reals.size == 0:
-        raise ValueError(f"features has shape {reals.shape}: it needs a row for each state.")
-    given = jnp.asarray(features) if is_traced(features) else np.asarray(features)
-    try:
-        _check_output(model, theta, reals)
-        return reals
-    except ValueError:
-        if not np.issubdtype(given.dtype, np.integer):
-            raise
-    with jax.ensure_compile_time_eval():
-        integers = jax.device_put(given.astype(np.int64))
-    _check_output(model, theta, integers)
-    return integers
-
-
-def _check_output(model: Any, theta: Any, features: Array) -> None:
-    row = jax.ShapeDtypeStruct(features.shape[1:], features.dtype)
-    complaint = f"model can't be applied to one row of features, of shape {row.shape}"
-    if not all(layer.inference for layer in _layers(model, eqx.nn.Dropout)):
-        complaint += ", with no key. Try eqx.nn.inference_mode(model)"
-    output = output_shapes(lambda x: _unflatten(model, x[0])(x[1]), (theta, row), complaint)
-    shape = getattr(output, "shape", None)
-    if shape not in ((), (1,)):
-        found = f"a {type(output).__name__}" if shape is None else f"outputs of shape {shape}"
-        raise ValueError(
-            f"model gives {found} for one state, but a value is one number: it needs a single "
-            'output, of shape () or (1,). For an MLP, use out_size="scalar".'
+def _require_model(apply: Callable[[PyTree, Array], Array], model: PyTree) -> None:
+    if apply is not operator.call and not callable(apply):
+        raise TypeError(
+            f"apply must be a function of params and one state's features, not "
+            f"{type(apply).__name__}."
         )
-    if output.dtype != np.float64:
-        raise ValueError(f"model returns {output.dtype}, but must compute and return float64.")
+    if apply is not operator.call and not _inexact(model):
+        raise TypeError("params must be a pytree with floating-point arrays.")
+    if apply is operator.call and not (callable(model) and _inexact(model)):
+        raise TypeError(
+            "model must be a callable equinox module or flax nnx module with floating-point "
+            "arrays. For flax linen or haiku, use Network.from_function(apply, params, features)."
+        )
+
+
+def _size(pieces: Sequence[Array]) -> int:
+    if any(np.iscomplexobj(piece) for piece in pieces):
+        raise TypeError("model has complex arrays, but θ is real: hold their two parts apart.")
+    if not (size := sum(piece.size for piece in pieces)):
+        raise ValueError(
+            "None of the model's arrays learns, so θ would be empty. Each is left out by "
+            "trainable=, is a running statistic, or gets no gradient, as under stop_gradient."
+        )
+    return size
+
+
+def _inexact(model: PyTree) -> list[Array]:
+    return list(filter(eqx.is_inexact_array, jax.tree.leaves(model)))
+
+
+def _shapes(model: PyTree) -> list[tuple[int, ...]]:
+    return [leaf.shape for leaf in _inexact(model)]
+
+
+def _in_float64(leaf: Any) -> Any:
+    """A leaf that later changes to the user's array don't reach, in float64 if it is real."""
+    if not eqx.is_array(leaf):
+        return leaf
+    dtype = np.float64 if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf.dtype
+    if isinstance(leaf, jax.Array) and leaf.dtype == dtype:
+        return leaf
+    if is_traced(leaf):
+        return leaf.astype(dtype)
+    with jax.ensure_compile_time_eval():
+        return jax.device_put(np.array(leaf, dtype))

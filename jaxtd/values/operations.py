@@ -1,7 +1,7 @@
 """A traced function's operations, each with what is known of its inputs. Nothing is compiled."""
 
-import enum
-from collections.abc import Callable, Generator, Sequence
+import dataclasses
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -11,18 +11,24 @@ from jax.extend.core import Literal, jaxprs_in_params
 from ..base.checks import is_traced
 
 
-class Unknown(enum.Enum):
-    """Numbers that were not worked out: fixed ones, or ones that change with θ."""
+@dataclasses.dataclass(eq=False)
+class Varying:
+    """Numbers that change with θ, and the operation that gives them."""
 
-    FIXED = enum.auto()
-    VARYING = enum.auto()
+    operation: "Operation | None" = dataclasses.field(default=None, repr=False)
+    is_result: bool = False  # of the whole function, or of a loop's or condition's body
+
+
+# Fixed numbers are an array, or None if they were not worked out.
+Operand = Varying | np.ndarray | None
 
 
 class Operation(NamedTuple):
-    """One jaxpr equation. Each of its inputs is a NumPy array or `Unknown`."""
+    """One jaxpr equation, with what is known of its inputs and outputs."""
 
     equation: Any
-    inputs: list[Any]
+    inputs: list[Operand]
+    outputs: list[Operand]
 
     @property
     def name(self) -> str:
@@ -32,48 +38,65 @@ class Operation(NamedTuple):
     @property
     def varies(self) -> bool:
         """Whether an input changes with θ."""
-        return any(given is Unknown.VARYING for given in self.inputs)
+        return any(isinstance(given, Varying) for given in self.inputs)
 
 
-def operations(traced: Any, work_out: bool = False) -> Generator[Operation, None, list[Any]]:
-    """Those of a jaxpr of θ, at any depth. With `work_out`, NumPy finds the indices on the way."""
-    return _walk(traced, [Unknown.VARYING], _INDEX_ARITHMETIC if work_out else {})
+def operations(
+    traced: Any,
+    inputs: Sequence[Operand] = (),
+    work_out: bool = False,
+    whole: Callable[[Any], bool] = lambda _: False,
+) -> Iterator[Operation]:
+    """Those of a jaxpr, at any depth, except within the inner jaxprs that are left `whole`.
+
+    `inputs` describes its first inputs, by default θ alone, and the rest are fixed. With
+    `work_out`, NumPy finds the indices and other simple constants on the way.
+    """
+    rules = _INDEX_ARITHMETIC if work_out else {}
+
+    def walk(
+        closed: Any, arguments: Sequence[Operand]
+    ) -> Generator[Operation, None, list[Operand]]:
+        jaxpr = getattr(closed, "jaxpr", closed)
+        found: dict[Any, Operand] = dict(zip(jaxpr.invars, arguments, strict=False))
+        found.update(zip(jaxpr.constvars, map(known, getattr(closed, "consts", ())), strict=False))
+
+        def read(atom: Any) -> Operand:
+            return known(atom.val) if isinstance(atom, Literal) else found.get(atom)
+
+        for equation in jaxpr.eqns:
+            operation = Operation(equation, [read(atom) for atom in equation.invars], [])
+            name, given, outputs = operation.name, operation.inputs, operation.outputs
+            if name in _CALLS and not whole(equation.params[_CALLS[name]]):
+                outputs = yield from walk(equation.params[_CALLS[name]], given)
+            elif name in rules and all(isinstance(x, np.ndarray) for x in given):
+                with np.errstate(all="ignore"):
+                    result = np.asarray(rules[name](*given, **equation.params))
+                    outputs.append(result.astype(equation.outvars[0].aval.dtype, copy=False))
+                yield operation
+            else:
+                varies = operation.varies
+                outputs.extend(Varying(operation) if varies else None for _ in equation.outvars)
+                yield operation
+                for inner in () if name in _CALLS else jaxprs_in_params(equation.params):
+                    yield from body(inner, [Varying() if varies else None for _ in inner.invars])
+            found.update(zip(equation.outvars, outputs, strict=True))
+        return [read(atom) for atom in jaxpr.outvars]
+
+    def body(closed: Any, arguments: Sequence[Operand]) -> Iterator[Operation]:
+        for result in (yield from walk(closed, arguments)):
+            if isinstance(result, Varying):
+                result.is_result = True
+
+    return body(traced, inputs or [Varying()])
 
 
-def _walk(
-    closed: Any, arguments: Sequence[Any], rules: dict[str, Callable[..., Any]]
-) -> Generator[Operation, None, list[Any]]:
-    jaxpr = getattr(closed, "jaxpr", closed)
-    known = dict(zip(jaxpr.invars, arguments, strict=True))
-    known.update(zip(jaxpr.constvars, map(_constant, getattr(closed, "consts", ())), strict=False))
-
-    def read(atom: Any) -> Any:
-        return _constant(atom.val) if isinstance(atom, Literal) else known.get(atom, Unknown.FIXED)
-
-    for equation in jaxpr.eqns:
-        operation = Operation(equation, [read(atom) for atom in equation.invars])
-        yield operation
-        unknown = Unknown.VARYING if operation.varies else Unknown.FIXED
-        outputs = [unknown] * len(equation.outvars)
-        if operation.name in _CALLS:
-            inner = equation.params[_CALLS[operation.name]]
-            outputs = yield from _walk(inner, operation.inputs, rules)
-        elif operation.name in rules and all(isinstance(x, np.ndarray) for x in operation.inputs):
-            with np.errstate(all="ignore"):
-                result = rules[operation.name](*operation.inputs, **equation.params)
-                outputs = [np.asarray(result).astype(equation.outvars[0].aval.dtype, copy=False)]
-        else:
-            for inner in jaxprs_in_params(equation.params):
-                yield from _walk(inner, [unknown] * len(inner.invars), rules)
-        known.update(zip(equation.outvars, outputs, strict=True))
-    return [read(atom) for atom in jaxpr.outvars]
-
-
-def _constant(value: Any) -> Any:
+def known(value: Any) -> np.ndarray | None:
+    """The numbers in a fixed array, unless it is traced or holds keys."""
     if is_traced(value):
-        return Unknown.FIXED
+        return None
     numbers = any(jnp.issubdtype(jnp.result_type(value), kind) for kind in (np.number, np.bool_))
-    return np.asarray(value) if numbers else Unknown.FIXED
+    return np.asarray(value) if numbers else None
 
 
 def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -111,6 +134,7 @@ _INDEX_ARITHMETIC: dict[str, Callable[..., Any]] = {
     "min": _plain(np.minimum),
     "max": _plain(np.maximum),
     "lt": _plain(np.less),
+    "gt": _plain(np.greater),
     "eq": _plain(np.equal),
     "ne": _plain(np.not_equal),
     "and": _plain(np.bitwise_and),

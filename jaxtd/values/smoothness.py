@@ -1,87 +1,141 @@
-"""Finding kinks, such as ReLU's, which automatic differentiation passes over in silence."""
+"""Counting V's continuous derivatives, since automatic differentiation passes over kinks.
 
-import functools
-from collections.abc import Callable
-from typing import Any
+The count is read from V's operations, so it holds at every θ and compiles nothing. A branch on θ
+gives 0 unless it is shown to be smoother, in one of three ways:
+
+- It never switches, as in LayerNorm's max(variance, 0) (`identities.py`).
+- It cancels, as the largest entry does in softmax (`offsets.py`).
+- It is part of a function of one number whose pieces join smoothly, as in ELU (`piecewise.py`).
+"""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import jax
-import jax.core
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
 
-from ..base.checks import is_traced
-from ..base.wrapped import Wrapped
-from .operations import Operation, operations
+from ..base.checks import count
+from .identities import is_square, simplified, uniform
+from .offsets import Offsets
+from .operations import Operand, Operation, Varying, operations
+from .piecewise import ARITHMETIC, BRANCHES, POWERS, SMOOTH, Step, continuous_derivatives
 
-_BRANCHING = (
-    "abs argmax argmin ceil clamp cond cummax cummin floor ge gt le lt max min reduce_max "
-    "reduce_min rem round select_n sign sort top_k while"
-)
-_ORDERS = 4  # V and its first three derivatives
-_POINTS, _ZOOMS = 129, 6
-
-
-def continuous_derivatives(function: Callable[[Array], Any], traced: Any, centre: Any) -> int:
-    """How many continuous derivatives `function` has around `centre`, from 0 to 3.
-
-    One whose jaxpr, `traced`, never branches on θ is smooth. One that does may be smooth too
-    (softplus, softmax, `expm`), so its derivatives are searched for jumps along random lines.
-    """
-    if not any(map(_branches, operations(traced))):
-        return _ORDERS - 1
-    if is_traced((centre, traced.consts)):
-        return 0
-    random = np.random.default_rng(0)
-    directions = [scale * random.normal(size=centre.shape) for scale in (1, 1, 4, 16)]
-    with jax.core.eval_context():
-        for order in range(_ORDERS):
-            # Most kinks show in the first derivative, and the higher ones are slow to compile.
-            along = functools.partial(
-                _along, 2 if order < 2 else _ORDERS, Wrapped(function), centre
-            )
-            if any(_jumps(functools.partial(along, line), order) for line in directions):
-                return max(order - 1, 0)
-    return _ORDERS - 1
+_ROUGH = {*BRANCHES, "argmax", "argmin", "atan2", "cbrt", "ceil", "clamp", "cummax", "cummin"}
+_ROUGH |= {"eq", "floor", "ne", "reduce_max", "reduce_min", "reduce_window_max", "rem", "round"}
+_ROUGH |= {"reduce_window_min", "scatter-max", "scatter-min", "sort", "top_k", "approx_top_k"}
+_ROUGH |= {"stop_gradient"}  # Its derivative is not that of its value.
+# JAX's own smooth functions, which branch only to keep their accuracy.
+_SMOOTH_CALLS = {"logaddexp", "logaddexp2", "expm", "sinc", "det", "_det", "slogdet", "log_ndtr"}
+_SMOOTH_CALLS |= {
+    "_logaddexp",
+    "_logaddexp2",
+    "_softmax",
+    "xlogy",
+    "xlog1py",
+    "solve",
+    "_solve",
+    "inv",
+}
+_MOST_STEPS = 64
 
 
-def _branches(operation: Operation) -> bool:
+class _Scalar(NamedTuple):
+    """An array that is one function of each entry of `source`, given by `results` in turn."""
+
+    source: Varying
+    results: tuple[Varying, ...] = ()
+
+
+def smoothness_of(traced: Any, inputs: Sequence[Operand], given: int | None) -> int:
+    """`given`, or else how many continuous derivatives a jaxpr is sure to have, from 0 to 3."""
+    if given is None:
+        return _counted(operations(traced, inputs, work_out=True, whole=_is_smooth_call))
+    if isinstance(given, bool) or count("smoothness", given, least=0) > SMOOTH:
+        raise ValueError(f"smoothness must be 0, 1, 2 or 3, where 3 means 3 or more, not {given}.")
+    return int(given)
+
+
+def _counted(found: Iterable[Operation]) -> int:
+    # An array's count is that of its source, capped by that of the function of one number.
+    counts: dict[Varying, int] = {}
+    scalars: dict[Varying, _Scalar] = {}
+    offsets = Offsets()
+
+    def settled(array: Varying, with_offset: bool = True) -> int:
+        if with_offset and array in offsets:
+            return 0
+        source, results = scalars.get(array, _Scalar(array))
+        steps = _steps(source, results)
+        rough = any(step.name in BRANCHES for step in steps)
+        return min(counts.get(source, SMOOTH), continuous_derivatives(steps) if rough else SMOOTH)
+
+    kept, results = simplified(found)
+    for operation in kept:
+        varying = [x for x in operation.inputs if isinstance(x, Varying)]
+        outputs = [x for x in operation.outputs if isinstance(x, Varying)]
+        if offsets.follow(operation):
+            smoothness = min(settled(x, with_offset=False) for x in varying)
+        elif not any(x in offsets for x in varying) and (scalar := _extended(operation, scalars)):
+            scalars[outputs[0]] = scalar
+            continue
+        else:
+            smoothness = 0 if _is_rough(operation) else min(map(settled, varying), default=SMOOTH)
+        counts |= dict.fromkeys(outputs, smoothness)
+    return min(map(settled, results), default=SMOOTH)
+
+
+def _extended(operation: Operation, scalars: dict[Varying, _Scalar]) -> _Scalar | None:
+    """The result as a function of one number, if all the inputs are functions of the same one."""
+    name, inputs = operation.name, operation.inputs
+    if name not in ARITHMETIC and name not in BRANCHES:
+        return None
+    types = [x.aval.dtype for x in (*operation.equation.invars, *operation.equation.outvars)]
+    if any(dtype not in (np.float64, np.bool_) for dtype in types) or _is_cusp(operation):
+        return None
+    if name == "convert_element_type" and types[-1] == np.bool_:
+        return None
+    if name in POWERS and isinstance(inputs[-1], Varying) and len(inputs) > 1:
+        return None
+    parts = [scalars.get(x, _Scalar(x)) for x in inputs if isinstance(x, Varying)]
+    constants = [uniform(x) for x in inputs if not isinstance(x, Varying)]
+    if len({part.source for part in parts}) != 1 or None in constants:
+        return None
+    results = (*dict.fromkeys(x for part in parts for x in part.results), *operation.outputs)
+    return _Scalar(parts[0].source, results) if len(results) <= _MOST_STEPS else None  # pyright: ignore[reportArgumentType]
+
+
+def _steps(source: Varying, results: Sequence[Varying]) -> tuple[Step, ...]:
+    numbers = {array: number for number, array in enumerate((source, *results))}
+    steps = []
+    for operation in (array.operation for array in results if array.operation):
+        operands = [
+            numbers[x] if isinstance(x, Varying) else str(uniform(x)) for x in operation.inputs
+        ]
+        if operation.name == "integer_pow":
+            operands.append(str(operation.equation.params["y"]))
+        steps.append(Step(operation.name, tuple(operands)))
+    return tuple(steps)
+
+
+def _is_rough(operation: Operation) -> bool:
+    """Whether it branches on real numbers. Integers that vary came from a branch, or are pivots."""
+    pairs = zip(operation.inputs, operation.equation.invars, strict=True)
+    reals = [jnp.issubdtype(x.aval.dtype, np.inexact) for y, x in pairs if isinstance(y, Varying)]
     if operation.name == "convert_element_type":
-        return operation.varies and operation.equation.params["new_dtype"].kind in "biu"
-    return operation.varies and operation.name in _BRANCHING.split()
+        return any(reals) and not jnp.issubdtype(operation.equation.params["new_dtype"], np.inexact)
+    return any(reals) and (operation.name in _ROUGH or _is_cusp(operation))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _along(
-    orders: int, function: Wrapped, centre: Array, direction: Array, positions: Array
-) -> Float[Array, "order point"]:
-    """A random sum of the values along a line, and its derivatives."""
-
-    def total(s: Array) -> tuple[Array, ...]:
-        values = jnp.asarray(function.unwrap()(centre + s * direction))
-        return (jnp.sum(np.random.default_rng(1).normal(size=values.shape) * values),)
-
-    def with_next(lower: Callable[..., Any], s: Array) -> tuple[Array, ...]:
-        known, slopes = jax.jvp(lower, (s,), (jnp.ones_like(s),))
-        return *known, slopes[-1]
-
-    derivatives: Callable[..., Any] = total
-    for _ in range(orders - 1):
-        derivatives = functools.partial(with_next, derivatives)
-    return jnp.stack(jax.lax.map(derivatives, positions))
+def _is_cusp(operation: Operation) -> bool:
+    """Whether it is a root of a square, as in |x| = sqrt(x²)."""
+    exponent = uniform(operation.inputs[-1]) if operation.name == "pow" else 1
+    root = operation.name == "sqrt" or exponent is None or exponent % 1
+    return bool(root) and is_square(operation.inputs[0])
 
 
-def _jumps(along: Callable[..., Array], order: int) -> bool:
-    """Zoom in on the roughest spot of one derivative: only a jump keeps its height."""
-    low, high, scales = -1.0, 1.01, np.zeros(order + 1)
-    values = np.zeros(_POINTS)
-    for _ in range(_ZOOMS + 1):
-        positions = np.linspace(low, high, _POINTS)
-        found = np.asarray(along(positions))[: order + 1]
-        if not np.isfinite(values := found[order]).all():
-            return False
-        scales = np.fmax(scales, np.abs(found).max(axis=1))
-        roughest = np.argmax(np.abs(np.diff(values, 4)))
-        low, high = positions[roughest], positions[roughest + 4]
-    # A derivative that is 0 in exact arithmetic still has the rounding of the lower ones.
-    return bool(np.abs(np.diff(values)).max() > 1e-5 * scales[-1] + 1e-9 * min(scales.max(), 1))
+def _is_smooth_call(closed: Any) -> bool:
+    about = getattr(closed, "jaxpr", closed).debug_info
+    in_jax = os.path.dirname(jax.__file__) + os.sep in about.func_src_info
+    return in_jax and about.func_name in _SMOOTH_CALLS

@@ -12,21 +12,24 @@ from jaxtyping import Array, Float
 
 from ..base.checks import real_array
 from ..base.eager import compiled_if_eager
+from ..base.lapack import map_points
+from ..base.wrapped import Jittable
 
 
-def of_one_theta(method: Callable[[Any, Array], Array]) -> Callable[..., Array]:
-    """A method of a `Value`, which refuses a θ of another shape and is one compiled call."""
+def of_any_theta(method: Callable[[Any, Array], Array]) -> Callable[..., Array]:
+    """A `Value`'s method of one θ, as one compiled call that takes any array of them."""
 
     @functools.wraps(method)
     def checked(self: Any, theta: Array) -> Array:
-        require_one_theta(theta, self.size)
-        return method(self, theta)
+        return map_points(functools.partial(method, self), fitting("theta", theta, self.size))
 
     return compiled_if_eager(checked)
 
 
-class Value(eqx.Module):
+class Value(Jittable):
     """A map V from a flat θ to the values of all states.
+
+    It takes one θ, or any array of them with the parameters on its last axis.
 
     Attributes:
         size: m, the length of θ.
@@ -39,11 +42,11 @@ class Value(eqx.Module):
     smoothness: eqx.AbstractVar[int]
 
     @abc.abstractmethod
-    def __call__(self, theta: Float[Array, " m"]) -> Float[Array, " n"]:
+    def __call__(self, theta: Float[Array, "*batch m"]) -> Float[Array, "*batch n"]:
         """V(θ)."""
 
-    @of_one_theta
-    def jacobian(self, theta: Float[Array, " m"]) -> Float[Array, "n m"]:
+    @of_any_theta
+    def jacobian(self, theta: Float[Array, "*batch m"]) -> Float[Array, "*batch n m"]:
         """∇V(θ)."""
         return jax.jacfwd(self)(theta)
 

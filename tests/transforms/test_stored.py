@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 import jaxtd
+from jaxtd.transforms.shifts import Affine
 from tests import problems
+from tests.values import models
 
 STORED = Path(__file__).parent / "stored"
 
@@ -125,3 +127,27 @@ def test_a_value_outside_the_image_has_no_inverse():
     T = jaxtd.Transform.made_for(problems.example(), lambda x: x**2, jaxtd.Report("pde"))
     with pytest.raises(ValueError, match="1 of the 2"):
         T.inverse([[2.0, 2.0], [-1.0, 0.0]])
+
+
+def test_a_transformation_of_format_1_opens_though_theta_held_every_array(tmp_path):
+    value = jaxtd.Network(models.standardised(), models.FEATURES)
+    td = jaxtd.TD(models.chain(), value)
+    jaxtd.load_transform(STORED / "every-array-1.npz", td).save(tmp_path / "T")
+    T, theta = jaxtd.load_transform(tmp_path / "T", td), value.flatten(models.standardised())
+    saved = [0, 0.005193864343926, -0.000936880837516, -0.002644665525349, 0.002818548489734, 0]
+    np.testing.assert_allclose(T([100, *theta, 10]), saved, rtol=1e-9)
+    np.testing.assert_allclose(T([theta, theta]), [saved[1:5]] * 2, rtol=1e-9)
+
+
+def test_a_transformation_that_moves_a_fixed_array_needs_the_longer_theta(tmp_path):
+    model = eqx.nn.Linear(1, 1, key=jax.random.key(0))
+    whole, part = (
+        jaxtd.TD(models.chain(), jaxtd.Network(model, [[-1], [0], [2]], trainable=trainable))
+        for trainable in (True, lambda array: array.ndim == 1)
+    )
+    shift = Affine(np.eye(2), np.ones(2))
+    jaxtd.Transform.made_for(whole, shift, jaxtd.Report("pde", h=whole.h)).save(tmp_path / "T")
+    T = jaxtd.load_transform(tmp_path / "T", part)
+    np.testing.assert_allclose(T([1.0, 2.0]), [2, 3])
+    with pytest.raises(ValueError, match="trainable=True"):
+        jaxtd.compare(part, T, [1.0], [0, 1.0])

@@ -149,7 +149,7 @@ def test_float32_is_refused_with_the_line_that_fixes_it():
         (lambda: Network(after(eqx.nn.Dropout()), FEATURES), "inference_mode"),
         (lambda: Network(after(eqx.nn.BatchNorm(4, "batch", mode="ema")), FEATURES), "with state"),
         (lambda: Network(eqx.nn.Embedding(weight=np.zeros((3, 1), complex)), [0]), "complex"),
-        (lambda: Formula(lambda t: t * t[1], 2)(np.ones(1)), r"must be \(2,\)"),
+        (lambda: Formula(lambda t: t * t[1], 2)(np.ones(1)), "must have length 2"),
         (lambda: nearby_starts(np.full(3, 0.1), 2, key=KEY), "all equal"),
     ],
 )
@@ -239,3 +239,19 @@ def test_a_formula_may_be_a_method_that_clips_and_returns_a_list():
     assert jax.tree.structure(first) == jax.tree.structure(second)
     assert_allclose(jax.grad(lambda x: first([1.0, x]).sum())(0.7), 1)
     assert_allclose(jax.jit(lambda x: first(x))(np.float32([3, 4])), [4, 2])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Tabular(4),
+        lambda: Linear(FEATURES),
+        lambda: Formula(lambda theta: FEATURES @ theta, 4),
+        lambda: Network(eqx.nn.Linear(4, 1, use_bias=False, key=KEY), FEATURES),
+    ],
+)
+def test_values_take_any_array_of_theta(make):
+    value, thetas = make(), np.random.default_rng(0).normal(size=(4, 300, 4))
+    matrix = FEATURES if value.state_count == 5 else np.eye(4)
+    assert_allclose(value(thetas), thetas @ matrix.T, atol=1e-14)
+    assert_allclose(value.jacobian(thetas[0, :2]), [matrix, matrix])

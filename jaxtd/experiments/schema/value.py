@@ -7,6 +7,8 @@ from pydantic import Field
 from .common import Call, Count, Function, Given
 from .table import Table
 
+Smoothness = Annotated[int, Field(ge=0, le=3)]
+
 
 class OneHot(Table):
     kind: Literal["one-hot"]
@@ -52,11 +54,14 @@ class Network(Call):
     kind: Literal["network"]
     features: Features
     width: Count | None = None
+    trainable: Literal[True] | None = None
+    smoothness: Smoothness | None = None
 
 
 class Formula(Call):
     kind: Literal["formula"]
     size: Count
+    smoothness: Smoothness | None = None
 
 
 Value = Annotated[Tabular | Linear | Mlp | Network | Formula, Field(discriminator="kind")]

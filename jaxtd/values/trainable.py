@@ -1,0 +1,131 @@
+"""Which of a model's arrays learn, and so make up θ."""
+
+import itertools
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.core
+import numpy as np
+from jax.interpreters.partial_eval import dce_jaxpr
+from jaxtyping import Array, PyTree
+
+from ..base.primitives import uses
+
+# Without one of these, an array that V reads has a gradient.
+_WITHOUT_GRADIENT = ("stop_gradient", "lt", "le", "gt", "ge", "eq", "ne")
+_WITHOUT_GRADIENT += ("floor", "ceil", "round", "sign", "argmax", "argmin")
+_HAIKU_AVERAGE = {"average", "counter", "hidden"}
+
+Filter = PyTree[bool | Callable[[Any], bool]] | type
+
+
+def learning_leaves(model: PyTree, traced: Any) -> list[bool]:
+    """For each leaf, whether it has a gradient and is no running statistic or other state.
+
+    `traced` is the jaxpr of one state's value, whose first inputs are the model's arrays.
+    """
+    reached = iter(_reached(traced))
+    pairs = zip(jax.tree.leaves(model), _parameters(model), strict=True)
+    return [eqx.is_array(x) and next(reached) and free for x, free in pairs]
+
+
+def chosen_leaves(model: PyTree, trainable: Filter) -> list[bool]:
+    """For each leaf, whether an equinox filter, or a class such as `nnx.Param`, selects it."""
+    if isinstance(trainable, type):
+        parts = _parts(model, lambda node: isinstance(node, trainable))
+        return [isinstance(part, trainable) for part in parts for _ in jax.tree.leaves(part)]
+
+    def spread(choice: Any, part: PyTree) -> list[Any]:
+        return [choice(leaf) if callable(choice) else choice for leaf in jax.tree.leaves(part)]
+
+    choices, structure = jax.tree.flatten(trainable)
+    try:
+        parts = structure.flatten_up_to(model)
+    except (ValueError, TypeError) as error:
+        raise ValueError(
+            "trainable must be True, a function of one array, or a tree of those shaped like the "
+            f"model, as for eqx.partition: {error}"
+        ) from error
+    chosen = list(itertools.chain.from_iterable(map(spread, choices, parts)))
+    if wrong := [choice for choice in chosen if not isinstance(choice, bool | np.bool_)]:
+        raise TypeError(f"trainable must give True or False for each array, not {wrong[0]!r}.")
+    return chosen
+
+
+def places(model: PyTree, learns: Sequence[bool]) -> tuple[int | None, ...]:
+    """For each leaf, the number of the piece of θ that fills it, or None if it stays fixed.
+
+    flax nnx ties weights by using one variable twice, and both uses get the same piece.
+    """
+    names = [
+        (id(part) if _is_variable(part) else -number, index)
+        for number, part in enumerate(_parts(model, _is_variable))
+        for index in range(len(jax.tree.leaves(part)))
+    ]
+    pieces: dict[tuple[int, int], int] = {}
+    return tuple(
+        pieces.setdefault(name, len(pieces)) if chosen and eqx.is_inexact_array(leaf) else None
+        for name, leaf, chosen in zip(names, jax.tree.leaves(model), learns, strict=True)
+    )
+
+
+def _reached(traced: Any) -> list[bool]:
+    """For each input of a jaxpr, whether the gradient of its output can differ from zero there."""
+    if not uses(traced.jaxpr, _WITHOUT_GRADIENT):
+        return _used(traced)
+    inputs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in traced.in_avals]
+    real = [i for i, x in enumerate(inputs) if jax.dtypes.issubdtype(x.dtype, np.inexact)]
+
+    def slope(inputs: list[Array], tangents: dict[int, Array]) -> list[Array]:
+        def value(varied: dict[int, Array]) -> list[Array]:
+            given = (varied.get(i, x) for i, x in enumerate(inputs))
+            return jax.core.eval_jaxpr(traced.jaxpr, traced.consts, *given)
+
+        return jax.jvp(value, ({i: inputs[i] for i in real},), (tangents,))[1]
+
+    used = _used(jax.make_jaxpr(slope)(inputs, {i: inputs[i] for i in real}))
+    found = dict(zip(real, used[len(inputs) :], strict=True))
+    return [found.get(i, False) for i in range(len(inputs))]
+
+
+def _used(traced: Any) -> list[bool]:
+    return dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals))[1]
+
+
+def _parameters(tree: PyTree) -> Iterator[bool]:
+    """For each leaf, False if the library that made it marks it as state."""
+    for part in _parts(tree, lambda node: _is_state(node) or _has_collections(node)):
+        if _has_collections(part):
+            for path, _ in jax.tree.leaves_with_path(part):
+                yield path[0] == jax.tree_util.DictKey("params")
+        else:
+            yield from (not _is_state(part) for _ in jax.tree.leaves(part))
+
+
+def _has_collections(node: Any) -> bool:
+    """Whether these are the variables of a flax linen module, such as params and batch_stats."""
+    return (
+        type(node).__name__ in ("dict", "FrozenDict")
+        and "params" in node
+        and all(isinstance(collection, Mapping) for collection in node.values())
+    )
+
+
+def _is_state(node: Any) -> bool:
+    if _is_variable(node):
+        return not isinstance(node, sys.modules["flax.nnx"].Param)
+    if isinstance(node, Mapping):
+        return set(node) == _HAIKU_AVERAGE
+    return isinstance(node, eqx.nn.State | eqx.nn.StateIndex)
+
+
+def _is_variable(node: Any) -> bool:
+    nnx = sys.modules.get("flax.nnx")  # Whoever has such a model has imported it.
+    return nnx is not None and isinstance(node, nnx.Variable)
+
+
+def _parts(tree: PyTree, whole: Callable[[Any], bool]) -> list[Any]:
+    return jax.tree.leaves(tree, is_leaf=whole)
