@@ -9,7 +9,15 @@ import scipy.sparse
 from scipy.sparse import csr_array
 
 from ..base.checks import is_traced, real_numpy
-from ..base.labelled import Labels, by_label, by_labels, is_pandas, row_labels, square_labels
+from ..base.labelled import (
+    Labels,
+    by_label,
+    by_labels,
+    is_pandas,
+    label_key,
+    row_labels,
+    square_labels,
+)
 
 
 def require_concrete(name: str, value: Any) -> None:
@@ -49,7 +57,11 @@ def labelled_matrix(name: str, value: Any, states: Any = None) -> tuple[Any, Any
         return by_labels(name, value, numbered, numbered), states
     states = own if states is None else as_list(states)
     states = check_labels(states, len(states))
-    return by_labels(name, value, states, states, absent=0.0), states
+    # Names for the states of a table that only numbers them, in order.
+    rising = list(own) == sorted(label for label in own if isinstance(label, int))
+    renamed = rising and not set(map(label_key, own)) & set(map(label_key, states))
+    order = own if renamed else states
+    return by_labels(name, value, order, order, absent=0.0), states
 
 
 def size_of(matrix: Any) -> int:

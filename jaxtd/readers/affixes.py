@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from .labels import is_total, loose
-from .numbers import is_number
+from .labels import is_total, loose, tidy
+from .numbers import is_number, is_text
 from .positions import only_counts
 from .table import PREAMBLE, Table
 
@@ -24,17 +24,20 @@ def with_same_labels(table: Table) -> tuple[Table, bool | None]:
     """The table with each state under one label, and whether the labels say it is transposed."""
     filled = (table.cells[:PREAMBLE] != "").sum(axis=1)
     for top in np.flatnonzero(2 * filled[:-1] >= max(filled.max(), 3))[:_TRIES]:
-        header = table.cells[top].tolist()
+        header, below = [tidy(cell) for cell in table.cells[top]], table.cells[top + 1 :]
         # Footnotes and totals are no states.
-        named = (table.cells[:, 0] != "") & (table.cells[:, 1:] != "").any(axis=1)
-        rows = [i for i in np.flatnonzero(named) if i > top and not is_total(table.cells[i, 0])]
-        names = table.cells[rows, 0].tolist()
-        if not names or set(map(loose, names)) <= set(map(loose, header)):
-            break
-        if match := _as_r_names(names, header) or _without_affixes(names, header):
-            cells = table.cells.copy()
-            cells[rows, 0], cells[top], transposed = match
-            return replace(table, cells=cells), transposed
+        entries = np.flatnonzero((below != "").sum(axis=1) > 1)
+        for side in (0, len(header) - 1):
+            rows = [i for i in entries if below[i, side] and not is_total(below[i, side])]
+            names = [tidy(cell) for cell in below[rows, side]]
+            if not names or (side and not all(map(is_text, names))):
+                continue
+            if set(map(loose, names)) <= set(map(loose, header)):
+                return table, None
+            if match := _as_r_names(names, header) or _without_affixes(names, header):
+                cells = table.cells.copy()
+                cells[top + 1 :][rows, side], cells[top], transposed = match
+                return replace(table, cells=cells), transposed
     return table, None
 
 

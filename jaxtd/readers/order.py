@@ -16,7 +16,10 @@ _CLOCK = re.compile(
     f"(?:t|ts|(?P<cycle>{_CYCLES})|{_UNITS})s?(?:id|idx|index|no|num|number|count|ms|ns|sec|utc)?"
 )
 # Names that may be a clock's, such as created_at, and may be a duration's, such as response_time.
-_PERHAPS = re.compile(rf"(?!.*\b(?:left|remaining|to|until)\b).*\b(?:{_UNITS}|at|epoch|round)s?\b")
+_PERHAPS = re.compile(
+    rf"(?!.*\b(?:left|remaining|to|until)\b).*\b(?:{_UNITS}|at|epoch|round)s?\b"
+    "|(?:index|idx|seq|row|turn|trial)$"
+)
 
 
 def by_episode(episodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -43,7 +46,7 @@ def by_time(column: Table, episodes: np.ndarray, flags: Flags, decimal: str | No
         )
     written, last = by_episode(episodes)
     reading = times.readings[0]
-    if times.kind == "cycle" and _wraps(np.diff(reading[written])[~last[:-1]], reading):
+    if times.kind == "cycle" and _wraps(np.diff(reading[written])[~last[:-1]], times):
         raise ValueError(
             f"the times in time={column.name!r} come round again, as at midnight, so they don't "
             "order the rows. Add the date, or pass time=False if the rows are in order."
@@ -69,7 +72,8 @@ def disorder(
 ) -> str | None:
     """A refusal, if a column that looks like a clock says that the rows are not in order."""
     order, last = by_episode(episodes)
-    within = ~(last | np.any(flags.along(order, last), axis=0))[:-1]
+    flagged = np.any(flags.along(order, last), axis=0)
+    within = ~(last | flagged)[:-1]
     clocks = {name: clock for name in others if (clock := _clock(others[name], decimal))}
     steps = {
         name: [np.diff(reading[order]) for reading in times.readings]
@@ -84,8 +88,9 @@ def disorder(
         for reading, step in zip(times.readings, steps[name], strict=True):
             falls = within & (step < 0)
             if times.kind == "cycle":
-                carried = np.any([steps[other][0] > 0 for other in steps], axis=0)
-                falls &= ~carried & (not _wraps(step[within], reading))
+                calendar = [other for other in steps if clocks[other][0].kind != "number"]
+                carried = np.any([steps[other][0] > 0 for other in calendar], axis=0)
+                falls &= ~carried & (not _wraps(step[within], times))
             if not sure and (step[within] > 0).any():
                 continue
             # Read from the bottom, the flags of a log written newest first close whole episodes.
@@ -103,6 +108,11 @@ def disorder(
                     "to order the rows by it, episode= if several sequences follow each other, or "
                     "time=False to read from the top."
                 )
+    if episodes.any() and (flagged & ~last).any() and (flagged == np.roll(last, 1)).all():
+        return (
+            "each episode is done on its first row, so the log seems to be written newest first. "
+            "Pass time= with a column that orders the rows, or time=False to read from the top."
+        )
     return None
 
 
@@ -115,14 +125,17 @@ def _clock(column: Table, decimal: str | None) -> tuple[Times, bool] | None:
     sure = _CLOCK.fullmatch("".join(words))
     if not (sure or _PERHAPS.match(" ".join(words))) or not (times := numbers_in(cells, decimal)):
         return None
-    return times._replace(kind="cycle" if sure and sure["cycle"] else "number"), bool(sure)
+    if sure and sure["cycle"]:
+        return times._replace(kind="cycle", wrap=3), True
+    return times._replace(kind="date" if words == ["year"] else "number"), bool(sure)
 
 
-def _wraps(steps: np.ndarray, reading: np.ndarray) -> bool:
+def _wraps(steps: np.ndarray, times: Times) -> bool:
     """Whether the times only fall as a forward clock's do at midnight: seldom, and a long way."""
-    falls, span = steps[steps < 0], np.nanmax(reading) - np.nanmin(reading)
+    falls, span = steps[steps < 0], np.nanmax(times.readings) - np.nanmin(times.readings)
     small = (steps > 0) & (steps <= span / 2)
-    return 0 < falls.size < small.sum() == np.sum(steps > 0) and bool((falls < -span / 2).all())
+    far = falls < -max(span / 2, times.wrap)
+    return bool(0 < falls.size < small.sum() == np.sum(steps > 0) and far.all())
 
 
 def _counts_steps(

@@ -8,7 +8,8 @@ import pandas as pd
 
 _SAMPLE = 20  # A column holds times if most of its first distinct cells do.
 _CLOCK = r"(\d{1,4}):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*([ap])?\.?m?\.?\s*(?:z|utc|gmt)?$"
-_WEEKDAY = r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*"
+_WEEK = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
+_WEEKDAY = rf"^(?:{'|'.join(_WEEK)})(?:s|rs|[a-z]*day)?\b"
 _DAYS = ("%d %m", "%m %d", "%d %b", "%b %d", "%d %B", "%B %d")
 _DATES = (
     *(f"%Y {rest}" for rest in ("%m %d", "%b %d", "%m", "%b", "q%m", "m%m", "w%j")),
@@ -23,6 +24,7 @@ class Times(NamedTuple):
 
     readings: list[np.ndarray]
     kind: Literal["number", "date", "cycle"]
+    wrap: float = 0  # A cycle that comes round falls by more than this.
 
 
 def dates_in(cells: np.ndarray) -> Times | None:
@@ -32,7 +34,7 @@ def dates_in(cells: np.ndarray) -> Times | None:
         return None
     codes, texts = pd.factorize(cells)
     times = _dates(np.asarray(texts))
-    return times and Times([reading[codes] for reading in times.readings], times.kind)
+    return times and times._replace(readings=[reading[codes] for reading in times.readings])
 
 
 def numbers_in(cells: np.ndarray, decimal: str | None) -> Times | None:
@@ -68,7 +70,10 @@ def _dates(texts: np.ndarray) -> Times | None:
     days = days.str.replace(r"[-/.,\s]+|(?<=\d)(?=[qmw]\d)", " ", regex=True).str.strip()
     alone = ((days == "") & clock[0].notna()).to_numpy()
     if 2 * alone.sum() > filled:
-        return Times([np.where(alone, of_day, np.nan)], "cycle")
+        return Times([np.where(alone, of_day, np.nan)], "cycle", 12 * 3600)
+    weekday = cells.str[:3].map({day: i for i, day in enumerate(_WEEK)}).where(days == "")
+    if weekday.notna().sum() == filled and weekday.nunique() > 2:
+        return Times([weekday.to_numpy(float)], "cycle")
     codes, distinct = pd.factorize(days)
     distinct = pd.Series(distinct, dtype=object)
     for kind, forms, year in (("date", _DATES, ""), ("cycle", _IN_ANY_YEAR, " 2000")):

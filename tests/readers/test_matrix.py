@@ -42,6 +42,11 @@ FORMS = {
         "",
     ),
     "to and from": (FRAME.T.rename("To_{}".format).add_prefix("From_").to_csv(), NAMES, ""),
+    "labels last": (
+        FRAME.add_prefix("to\xa0").assign(state=[f"from {x}" for x in NAMES]).to_csv(index=False),
+        NAMES,
+        "",
+    ),
     "next": (FRAME.add_prefix("next_").assign(Total=1).to_csv(), NAMES, "'Total'"),
     "suffixes": (FRAME.rename("{} (t)".format).add_suffix(" (t+1)").to_csv(), NAMES, ""),
     "R numbers": (pd.DataFrame(P)[[2, 0, 1]].add_prefix("X").to_csv(quoting=2), COUNTED, ""),

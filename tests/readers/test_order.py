@@ -52,6 +52,7 @@ HALF_DAYS = pd.date_range("2020-01-20 08:00", periods=40, freq="12h")
     [
         cycling(clock=HOURS.strftime("%H:%M")),
         cycling(hour=HOURS.hour),
+        cycling(weekday=DAYS.day_name()),
         cycling(year=DAYS.year, month=DAYS.month, day=DAYS.day),
         cycling(date=HALF_DAYS.date, time=HALF_DAYS.time),
         cycling(date=DAYS, born=DAYS[::-1], time=np.arange(45) % 7),
@@ -72,6 +73,8 @@ def test_equal_times_keep_the_order_of_the_file_within_each_episode(read):
     ("text", "time", "cause"),
     [
         ("run,Step,state 1,9,a 1,10,b 2,9,a 2,10,b", None, "'Step' fall in 1 of 3.*episode="),
+        ("step,day,state 0,3,a 1,2,b 2,1,a", None, "'day' fall"),
+        ("on,state Wed,a Tue,b Mon,a", None, "'on' fall"),
         ("t,state,done 1,y,1 0,x,0 1,y,1 0,x,0", None, "'t' fall"),
         ("t,state,done 1,y,1 0,x,0 0,x,0 1,y,1", "t", "episode="),
         ("on,state 01/02/2020,a 02/01/2020,b 03/03/2020,a", "on", "day or the month first"),
@@ -82,3 +85,8 @@ def test_equal_times_keep_the_order_of_the_file_within_each_episode(read):
 def test_an_order_that_cannot_be_settled_is_refused(read, text, time, cause):
     with pytest.raises(ValueError, match=cause):
         read(read_log, text.replace(" ", "\n"), time=time)
+
+
+def test_episodes_that_are_done_on_their_first_row_run_backwards(read):
+    with pytest.raises(ValueError, match=r"newest first.*time="):
+        read(read_log, "run,state,done\n2,y,1\n2,x,0\n1,y,1\n1,x,0\n", episode="run")
