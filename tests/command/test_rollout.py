@@ -30,7 +30,7 @@ count = 6
 [transforms.exact]
 kind = "affine"
 """
-# A policy that reaches the goal often, so that V* is far from 0, and strays enough to go everywhere.
+# It often reaches the goal, so that V* is far from 0, and strays enough to go everywhere.
 POLICY = 0.05 + 0.8 * np.eye(4)[[0, 3, 3, 3, 0, 0, 0, 0, 3, 1, 0, 0, 0, 2, 1, 0]]
 
 
