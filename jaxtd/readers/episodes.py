@@ -163,4 +163,4 @@ def _cut_to_reset(rows: Rows, target: np.ndarray, follows: np.ndarray) -> bool:
         return False
     usual, move = ~rows.ends & ~rows.cut, rows.state * (len(rows.states) + 1) + target
     known = np.append(_count(rows, rows.state[usual]) >= _MANY, False)[rows.state]
-    return np.sum(~np.isin(move[rows.cut & known], move[usual])) >= 3
+    return bool(np.sum(~np.isin(move[rows.cut & known], move[usual])) >= 3)

@@ -13,6 +13,7 @@ from ..processes import inputs
 from . import limits
 
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,17})(?:[.,]0+)?")
+_DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")
 _SAVED_FLOAT = re.compile(r"-?[0-9](\.[0-9]+)?[eE]\+0?[0-9]")
 
 
@@ -28,12 +29,11 @@ def loose(text: str) -> str:
 
 
 def among(cells: np.ndarray | pd.Index, spellings: Collection[str]) -> np.ndarray:
-    """Which cells hold one of `spellings`. A whole number may be written -1 or -1.0."""
-    if not any(spellings):
-        return np.asarray(cells == "") & bool(spellings)
-    codes, texts = pd.factorize(cells)
-    wanted = {_plain(tidy(spelling)) for spelling in spellings}
-    return np.array([_plain(tidy(text)) in wanted for text in texts], bool)[codes]
+    """Which cells hold one of `spellings`. A number may be written -1 or -1.0."""
+    found = pd.Index(cells, object).isin([spelling.strip() for spelling in spellings])
+    if numeric := [float(text) for text in spellings if _DECIMAL.fullmatch(text)]:
+        found |= np.isin(pd.to_numeric(np.asarray(cells), errors="coerce"), numeric)
+    return found
 
 
 def terminal_names(terminal: object) -> list[Hashable]:
@@ -62,7 +62,10 @@ def typed(texts: Iterable[str]) -> list[Hashable]:
 
 
 def _plain(text: str) -> str:
-    return text if (number := _whole(text)) is None else str(number)
+    """A number without the zeros that end its decimals. Other text is unchanged."""
+    if (number := _whole(text)) is not None:
+        return str(number)
+    return text.rstrip("0") if "." in text and _DECIMAL.fullmatch(text) else text
 
 
 def _whole(text: str) -> int | None:

@@ -36,7 +36,7 @@ def matrix_in(
     if (labelled := _labelled(table)) is None:
         if reward is not None:
             raise ValueError(f"rewards={reward!r} needs a table with labelled rows and columns.")
-        body, states = by_position(table, notes)
+        body, states = by_position(table, notes, counts)
         return Chain(_entries(body, notes, decimal, counts), states)
 
     header, names, body = labelled

@@ -42,15 +42,10 @@ def chain_in(table: Table, notes: list[str], options: LogOptions) -> Estimate:
     flags = read_flags(columns, {} if options.done is False else others, options.missing, notes)
     codes, states = _states(columns, flags, options.missing, notes)
     order, last, in_order = _ordered(columns, others, flags, options, notes)
-    rows = Rows(
-        codes[order, 0],
-        last,
-        *flags.along(order, last),
-        *(mask[order] for mask in _without_reward(columns, flags, options.missing)),
-        "episode" in columns,
-        states,
-        named_terminal(options.terminal, states),
-    )
+    ends, cut = flags.along(order, last)
+    blank, unpaid = (mask[order] for mask in _without_reward(columns, flags, options.missing))
+    labelled, named = "episode" in columns, named_terminal(options.terminal, states)
+    rows = Rows(codes[order, 0], last, ends, cut, blank, unpaid, labelled, states, named)
     weights = _weights(columns, order, options.decimal)
     if "next_state" in columns:
         rows = _with_open_moves(rows, columns, order, flags, options)

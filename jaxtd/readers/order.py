@@ -13,7 +13,8 @@ _CYCLES = "day|week|month|quarter|hour|minute|second"
 _UNITS = f"{_CYCLES}|time|date|step|timestep|timestamp|datetime|year|period|tick|frame|iteration"
 _CLOCK = re.compile(
     "(?:global|env|episode|total|elapsed|wall|unix|sim)?"
-    f"(?:t|ts|(?P<cycle>{_CYCLES})|{_UNITS})s?(?:id|idx|index|no|num|number|count|ms|ns|sec|utc)?"
+    f"(?:t|ts|(?P<cycle>{_CYCLES})|{_UNITS}|timestamps|timesteps|dates)"
+    "(?:id|idx|index|no|num|number|count|ms|ns|sec|utc)?"
 )
 # Names that may be a clock's, such as created_at, and may be a duration's, such as response_time.
 _PERHAPS = re.compile(

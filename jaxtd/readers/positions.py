@@ -10,7 +10,7 @@ from .numbers import is_number, is_text
 from .table import PREAMBLE, Table
 
 
-def by_position(table: Table, notes: list[str]) -> tuple[Table, Sequence[Hashable]]:
+def by_position(table: Table, notes: list[str], counts: bool) -> tuple[Table, Sequence[Hashable]]:
     """The body and states of a table that has labels on one side at most."""
     table = _below_title(table)
     (height, width), cells = table.cells.shape, table.cells
@@ -22,7 +22,7 @@ def by_position(table: Table, notes: list[str]) -> tuple[Table, Sequence[Hashabl
     elif height == width > 2 and (one := _one_side_counts(cells)) is not None:
         notes.append("matched rows to columns by position, since one side is only numbered.")
         return table.part(slice(1, None), slice(1, None)), distinct(typed(one))
-    elif min(height, width) > 1 and is_text(cells[0, -1]) and is_text(cells[-1, 0]):
+    elif min(height, width) > 1 and _has_two_sides(cells, counts):
         raise ValueError(
             f"its rows are labelled {shown(cells[1:, 0])} and its columns {shown(cells[0, 1:])}. "
             "Give both the same labels. For a list of transitions, use read_log."
@@ -58,10 +58,18 @@ def _below_title(table: Table) -> Table:
     return table.part(slice(top, None)).trimmed()
 
 
+def _has_two_sides(cells: np.ndarray, counts: bool) -> bool:
+    """Whether labels run along the top and the side. Counts have no sum to give numbers away."""
+    corner = is_text(cells[0, 0]) or (counts and not cells[0, 0] and np.sum(cells == "") == 1)
+    return (is_text(cells[0, -1]) and is_text(cells[-1, 0])) or bool(
+        corner and not any(map(is_text, cells[1:, 1:].flat))
+    )
+
+
 def _one_side_counts(cells: np.ndarray) -> np.ndarray | None:
     """The text on one side, if the other is only numbered."""
     for names, other in ((cells[0, 1:], cells[1:, 0]), (cells[1:, 0], cells[0, 1:])):
-        if only_counts(other) and all(map(is_text, names)):
+        if only_counts([label.removeprefix("V") for label in other]) and all(map(is_text, names)):
             return names
     return None
 

@@ -53,7 +53,7 @@ def numbers_in(cells: np.ndarray, decimal: str | None) -> Times | None:
 def _dates(texts: np.ndarray) -> Times | None:
     cells = pd.Series(texts, dtype=object)
     filled = np.count_nonzero(texts != "")
-    if 2 * cells[:_SAMPLE].str.match(r"\d{4}-\d\d-\d\d").sum() > min(filled, _SAMPLE):
+    if 2 * cells.head(_SAMPLE).str.match(r"\d{4}-\d\d-\d\d").sum() > min(filled, _SAMPLE):
         seconds = _seconds(cells, "ISO8601")
         if np.isfinite(seconds).sum() == filled:
             return Times([seconds], "date")

@@ -60,6 +60,7 @@ FORMS = {
         ("s2", "s0", "s1"),
         "by position",
     ),
+    "R default columns": (FRAME.set_axis(["V1", "V2", "V3"], axis=1).to_csv(), NAMES, "position"),
     "named index": (LABELLED.replace("\nsun", "\ntoday,,,\nsun"), NAMES, ""),
     "footnote": (LABELLED + "Source: a survey\n", NAMES, "row 5"),
 }
@@ -157,6 +158,13 @@ def test_a_crosstab_lacks_the_column_of_a_state_never_entered(read, margins):
     mrp, notes = read(read_matrix, table.to_csv(), counts=True)
     np.testing.assert_allclose(mrp.transitions, np.array([[0, 6, 0], [0, 2, 4], [0, 3, 3]]) / 6)
     assert "never entered" in notes
+
+
+@pytest.mark.parametrize("corner", ["", "state"])
+def test_numbered_sides_that_differ_are_never_taken_for_counts(read, corner):
+    assert read(read_matrix, corner + ",0.50,1.5\n0.5,7,3\n1.5,2,8", counts=True)[0].moves.size == 2
+    with pytest.raises(ValueError, match="same labels"):
+        read(read_matrix, corner + ",5,6\n0,7,3\n1,2,8", counts=True)
 
 
 def test_rewards_go_from_row_to_column_even_if_the_file_is_transposed(read):

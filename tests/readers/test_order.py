@@ -56,7 +56,7 @@ HALF_DAYS = pd.date_range("2020-01-20 08:00", periods=40, freq="12h")
         cycling(year=DAYS.year, month=DAYS.month, day=DAYS.day),
         cycling(date=HALF_DAYS.date, time=HALF_DAYS.time),
         cycling(date=DAYS, born=DAYS[::-1], time=np.arange(45) % 7),
-        cycling(response_time=np.sin(np.arange(45)), steps_left=-np.arange(45)),
+        cycling(response_time=np.sin(np.arange(45)), steps_left=-np.arange(45), hours=DAYS.day % 4),
     ],
 )
 def test_clocks_that_come_round_and_other_numbers_are_no_disorder(read, table):
