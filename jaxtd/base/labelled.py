@@ -27,6 +27,11 @@ def row_labels(value: Any) -> tuple[Hashable, ...] | None:
     return tuple(value) if isinstance(value, Mapping) else None
 
 
+def unlabelled(value: Any) -> tuple[Any, Labels | None]:
+    """The array and the index of a Series or DataFrame, or other data as it is and None."""
+    return (entries(value), row_labels(value)) if is_pandas(value) else (value, None)
+
+
 def by_label(name: str, value: Any, states: Labels, absent: float | None = None) -> Any:
     """`value` with a row for each of `states`, in order. Data without labels is left as it is.
 
@@ -75,11 +80,17 @@ def square_labels(name: str, value: Any) -> Labels | None:
 
 
 def places(
-    name: str, labels: Labels, states: Labels, whole: bool = True, counts: bool = True
+    name: str,
+    labels: Labels,
+    states: Labels,
+    whole: bool = True,
+    counts: bool = True,
+    spare: bool = False,
 ) -> np.ndarray:
     """Where each of `states` is among `labels`, or −1 if it is absent and they need not be `whole`.
 
     If it `counts`, pandas' default index 0, 1, 2, … is no labelling of states that have names.
+    Labels of no state are refused, unless they may be `spare` and are more than a numbering.
     """
     if counts and len(labels) == len(states) and _counting(labels) and not _any_number(states):
         return np.arange(len(states))
@@ -90,7 +101,9 @@ def places(
     if len(index) < len(given):
         label, uses = Counter(given).most_common(1)[0]
         raise ValueError(f"{name} has the label {label!r} {uses} times: give each once.")
-    if unknown := [x for x, label in zip(labels, given, strict=True) if label not in known]:
+    unknown = [x for x, label in zip(labels, given, strict=True) if label not in known]
+    spare = spare and len(unknown) < len(labels) and not (_counting(labels) and _counting(states))
+    if unknown and not spare:
         raise ValueError(
             f"{name} names {shown(unknown)}, but its labels must be among {shown(states)}. "
             "Give it those labels, or pass a plain array to go by position."

@@ -17,6 +17,7 @@ from ..processes.algorithm import Algorithm
 from ..processes.inputs import fraction
 from ..processes.operator import Operator
 from ..processes.process import Process
+from ..values.rows import WithFeatures
 from ..values.value import Value
 from .bracket import Field
 from .fields import Fields
@@ -66,6 +67,9 @@ class TD(Jittable):
                 f"value must be Tabular, Linear, Formula or Network, not {type(value).__name__}. "
                 "Wrap a model as Network(model, features)."
             )
+        if isinstance(value, WithFeatures) and value.labelled:
+            numbered = range(len(process.true_values))
+            value = value.for_states(getattr(process.chain or process, "states", numbered))
         if value.state_count != len(process.true_values):
             raise ValueError(
                 f"The value function gives values for {value.state_count} states, but the process "

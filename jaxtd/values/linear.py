@@ -8,6 +8,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..base.checks import count, real_array
+from ..base.labelled import Labels, unlabelled
+from .rows import WithFeatures
 from .value import Value, of_any_theta
 
 
@@ -26,15 +28,17 @@ class Tabular(Value):
         return theta
 
 
-class Linear(Value):
+class Linear(WithFeatures):
     """V(θ) = Φθ, where row s of `features` (Φ) describes state s."""
 
     features: Float[Array, "n m"]
     size: int = eqx.field(static=True)
     state_count: int = eqx.field(static=True)
+    _rows: Labels | None = eqx.field(static=True, repr=False)
     smoothness: int = eqx.field(default=3, static=True)
 
     def __init__(self, features: Any) -> None:
+        features, self._rows = unlabelled(features)
         self.features = real_array("features", features)
         if self.features.ndim != 2 or self.features.size == 0:
             raise ValueError(

@@ -15,17 +15,19 @@ from jaxtyping import Array, Float, PyTree
 
 from ..base.checks import is_traced, require_float64
 from ..base.frozen import Recording
+from ..base.labelled import Labels, unlabelled
 from ..base.lapack import jaxpr_calls_lapack
 from ..base.wrapped import Wrapped
 from .faults import refuse_faults
 from .one_state import recorded, state_value
 from .operations import Varying, known
+from .rows import WithFeatures
 from .smoothness import smoothness_of
 from .trainable import Filter, chosen_leaves, learning_leaves, places
-from .value import Value, of_any_theta, require_one_theta
+from .value import of_any_theta, require_one_theta
 
 
-class Network(Value):
+class Network(WithFeatures):
     """V(θ)[s] = model(features[s]), with the arrays that learn read from θ.
 
     θ lists them in the order of `jax.flatten_util.ravel_pytree`. By default they are the model's
@@ -56,6 +58,7 @@ class Network(Value):
     smoothness: int = eqx.field(static=True)
     # For each leaf of the template, the number of the piece of θ that fills it.
     _places: tuple[int | None, ...] = eqx.field(static=True, repr=False)
+    _rows: Labels | None = eqx.field(static=True, repr=False)
     _factorises: bool = eqx.field(static=True, repr=False)
     _recording: Recording | None = eqx.field(static=True, repr=False)
 
@@ -71,6 +74,7 @@ class Network(Value):
         apply, model = model if isinstance(model, _Functional) else (operator.call, model)
         _require_model(apply, model)
         self._apply, self.template = Wrapped(apply), Wrapped(jax.tree.map(_in_float64, model))
+        features, self._rows = unlabelled(features)
         self.features, recording = recorded(self._apply, self.template, features)
         self._recording = recording if recording.lasts else None
         self.state_count = len(self.features)

@@ -44,6 +44,23 @@ def test_a_raw_process_is_matched_by_label(labels):
     assert_allclose(raw.true_values, PAID[0])
 
 
+@LABELS
+@pytest.mark.parametrize("kind", ["linear", "network"])
+def test_features_are_matched_by_label(labels, kind):
+    def value(features):
+        if kind == "linear":
+            return jaxtd.Linear(features)
+        return jaxtd.Network.from_function(lambda w, x: (w @ x) ** 2, np.ones(4), features)
+
+    table = pd.DataFrame(np.vstack([PAID, WEIGHTS]), [*labels, 99]).iloc[::-1]
+    chain = jaxtd.MRP(P, PAID, 0.8, states=labels)
+    raw = jaxtd.RawProcess(pd.DataFrame(P, labels, labels), PAID[0])
+    for process in (chain, raw):
+        assert_allclose(*(jaxtd.TD(process, value(x)).field(P[0]) for x in (table, PAID)))
+    with pytest.raises(ValueError, match="features has nothing for"):
+        jaxtd.TD(chain, value(table[:4]))
+
+
 def test_a_crosstab_may_lack_a_column_or_a_terminal_row():
     table = pd.crosstab(np.array(["a", "b", "b"]), np.array(["b", "b", "end"]), normalize="index")
     mrp = jaxtd.MRP(table, {"a": 1, "b": 1, "end": 0}, 1, terminal="end")
