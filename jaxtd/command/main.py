@@ -1,20 +1,22 @@
 """Choosing a subcommand, and turning whatever goes wrong into one message and an exit code."""
 
 import argparse
-import importlib.metadata
 import io
 import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from . import init, inspect, reproduce, run
-
-_INTERRUPTED = 130  # 128 + SIGINT, as shells report it
+from . import stopping
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run the command, and return its exit code."""
+    """Run the command, and return its exit code.
+
+    Without `arguments` it is the process's own program, which a signal ends at once.
+    """
+    if arguments is None:
+        stopping.stop_on_signals()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A log in a legacy encoding has no θ.
@@ -25,15 +27,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return options.action(options)
         except KeyboardInterrupt as interrupt:
             _say("interrupted.", interrupt)
-            return _INTERRUPTED
+            return stopping.INTERRUPTED
         except Exception as error:
             if options.debug:
                 raise
             _say(f"error: {str(error) or type(error).__name__}", error)
+            if arguments is None and isinstance(error, ConnectionError):
+                stopping.leave(1)
             return 1
 
 
 def _parser() -> argparse.ArgumentParser:
+    import importlib.metadata  # These come late, so that signals are handled from the start.
+
+    from . import init, inspect, reproduce, run
+
     parser = argparse.ArgumentParser(
         prog="jaxtd",
         description="Study temporal-difference learning as a transformed gradient flow.",

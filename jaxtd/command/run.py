@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from ..experiments.bundled import bundled_names
 from .startup import join_processes, start_jax
+from .stopping import parting
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,9 +30,12 @@ def execute(options: argparse.Namespace) -> int:
     require_room(experiment)
     start_jax()
     if several:
+        # JAX aborts a process whose coordinator has gone, so process 0 is the last to leave.
+        parting.seconds = 0 if options.process_id else 0.5
         join_processes(options.coordinator, options.processes, options.process_id)
-    from ..experiments.running import run_experiment
+    from ..experiments.running import resuming_note, run_experiment
 
+    parting.note = "" if options.process_id else resuming_note(options.out)
     with _showing_progress(not (options.quiet or options.process_id)):
         results = run_experiment(
             experiment,

@@ -43,6 +43,7 @@ def join_processes(coordinator: str, count: int, index: int) -> None:
     """Start `jax.distributed`, listening at `coordinator` alone and not on every interface."""
     import jax
 
+    jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
     jax.distributed.initialize(
         coordinator,
         count,

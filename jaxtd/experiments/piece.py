@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ..base.team import together
 from ..dynamics.bracket import Field
 from ..dynamics.regions import Box, Trajectories
 from ..dynamics.td import TD
@@ -19,7 +20,6 @@ from . import schema as s
 from .experiment import Experiment, Piece
 from .setting import Setting, draw_starts, experiment_setting, stream
 from .sizes import require_room
-from .team import together
 from .user_code import bound
 
 _AXES = ("start", "time", "parameter")

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import xarray as xr
 
+from ..base import team
 from ..base.checks import require_float64
 from ..base.files import replacing
 from ..base.progress import progress_bar
-from . import team
 from .experiment import Experiment, Piece
 from .figures import draw
 from .folder import Folder
@@ -63,12 +63,17 @@ def run_experiment(
         return load_results(folder.results) if team.is_writer() else None
 
 
+def resuming_note(out: str | os.PathLike[str]) -> str:
+    """What to tell a user whose run was stopped."""
+    return f"Finished pieces are kept in {out}. Run this again to carry on."
+
+
 @contextlib.contextmanager
 def _resumable(folder: Folder) -> Iterator[None]:
     try:
         yield
     except (KeyboardInterrupt, OSError) as stop:
-        stop.add_note(f"Finished pieces are kept in {folder.path}. Run this again to carry on.")
+        stop.add_note(resuming_note(folder.path))
         raise
 
 

@@ -30,75 +30,114 @@ class Job(eqx.Module):
     sampler: Sampler | Problem
     value: Value
     schedule: Schedule
-    saves: Int[Array, " time"]
     key: UInt32[Array, " words"]
     radius: Float[Array, ""] | None
     average: bool = eqx.field(static=True)
 
 
 class Sampled(NamedTuple):
-    """One run. See `SampledRun`."""
+    """Some runs. See `SampledRun`."""
 
-    theta: Float[Array, "time m"]
-    average: Float[Array, "time m"] | None
-    outcome: Int[Array, ""]
-    stop_step: Int[Array, ""]
+    theta: Float[Array | np.ndarray, "*run time m"]
+    average: Float[Array | np.ndarray, "*run time m"] | None
+    outcome: Int[Array | np.ndarray, "*run"]
+    stop_step: Int[Array | np.ndarray, "*run"]
 
 
-class _State(NamedTuple):
+class Saved(NamedTuple):
+    """θ and its running mean at some saved steps."""
+
+    theta: Float[Array | np.ndarray, "*run time m"]
+    average: Float[Array | np.ndarray, "*run time m"] | None
+
+
+class Leg(NamedTuple):
+    """The steps from `first` to `last`, and the next counts of steps at which to save."""
+
+    first: np.int64
+    last: np.int64
+    saves: Int[np.ndarray, " time"]
+
+
+class State(NamedTuple):
+    """Where a run is. Between legs its three vectors are flat, and within one as in `Pointwise`."""
+
     parameters: PyTree
-    memory: PyTree
+    eligibility: PyTree
     total: PyTree
-    size: Array  # The last |δ| or max|θ|, or the first that was too large or NaN.
-    sound: Array  # The steps taken before that.
+    row: Any
+    size: Any  # The last |δ| or max|θ|, or the first that was too large or NaN.
+    sound: Any  # The steps taken before that.
 
 
-def run_one(job: Job, member: tuple[Int[Array, ""], Float[Array, " m"]]) -> Sampled:
-    """The run with the given number, from the given start."""
-    number, start = member
+def at_start(job: Job, starts: Float[Array | np.ndarray, "run m"]) -> State:
+    """The state of each run before its first step."""
+    traces = isinstance(job.sampler, Sampler) and job.sampler.trace is not None
+    vectors = (np.zeros(starts.shape) if kept else None for kept in (traces, job.average))
+    numbers = (np.zeros(len(starts), kind) for kind in (np.int32, np.float64, np.int64))
+    return State(starts, *vectors, *numbers)
+
+
+def advance(shared: tuple[Job, Leg], member: tuple[Int[Array, ""], State]) -> tuple[State, Saved]:
+    """One leg of the run with the given number. Saves past the leg's end mean nothing."""
+    (job, leg), (number, state) = shared, member
+    start = state.parameters
     if isinstance(job.sampler, Problem):
-        parameters, memory, update = start, None, _mean_update(job.sampler.td_flow())
+        update = _mean_update(job.sampler.td_flow())
     else:
         seeds = seeds_of(job.key, number)
-        parameters, memory, update = _sampled_update(job.sampler, job.value, start, seeds)
+        update = _sampled_update(job.sampler, job.value, start, seeds)
+        row = jnp.where(leg.first == 0, job.sampler.begin(seeds, 0), state.row)
+        state = _reshaped(state._replace(row=row), lambda x: pointwise(job.value, x).parameters)
 
-    def step(count: Array, state: _State) -> _State:
+    def step(count: Array, state: State) -> State:
         total = _added(state.total, 1.0, state.parameters) if job.average else None
-        theta, memory, size = update(count, job.schedule(count), state.parameters, state.memory)
+        memory = state.row, state.eligibility
+        theta, (row, trace), size = update(count, job.schedule(count), state.parameters, memory)
         if job.radius is not None:
             square = sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(theta))
             theta = _scaled(job.radius / jnp.maximum(jnp.sqrt(square), job.radius), theta)
         size = jnp.where(state.size <= HUGE, size, state.size)
-        return _State(theta, memory, total, size, state.sound + (size <= HUGE))
+        return State(theta, trace, total, row, size, state.sound + (size <= HUGE))
 
-    def until_saved(state: _State, span: tuple[Array, Array]) -> tuple[_State, Any]:
-        state = jax.lax.fori_loop(*span, step, state)
+    def until_saved(state: State, span: tuple[Array, Array]) -> tuple[State, Saved]:
+        first, save = span
+        state = jax.lax.fori_loop(first, jnp.minimum(save, leg.last), step, state)
         theta, mean = flat(state.parameters, start.size), None
-        size = jnp.where(state.size <= HUGE, _largest(theta), state.size)
+        size = jnp.where((state.size <= HUGE) & (save <= leg.last), _largest(theta), state.size)
         if job.average:
-            mean = jnp.where(span[1] > 0, flat(state.total, start.size) / span[1], start)
-        saved = jax.tree.map(lambda x: jnp.where(size <= HUGE, x, np.nan), (theta, mean))
+            mean = jnp.where(save > 0, flat(state.total, start.size) / save, start)
+        saved = jax.tree.map(lambda x: jnp.where(size <= HUGE, x, np.nan), Saved(theta, mean))
         return state._replace(size=size), saved
 
-    total = jax.tree.map(jnp.zeros_like, parameters) if job.average else None
-    state = _State(parameters, memory, total, jnp.float64(0), jnp.int64(0))
-    state, saved = jax.lax.scan(until_saved, state, (jnp.append(0, job.saves[:-1]), job.saves))
-    failure = jnp.where(state.size > HUGE, Outcome.DIVERGED, Outcome.NOT_FINITE)
-    outcome = jnp.where(state.size <= HUGE, Outcome.FINISHED, failure)
-    return Sampled(saved[0], saved[1], outcome.astype(np.int32), state.sound)
+    spans = jnp.append(leg.first, leg.saves[:-1]), leg.saves
+    state, saved = jax.lax.scan(until_saved, state, spans)
+    state = state._replace(row=state.row.astype(np.int32))
+    return _reshaped(state, lambda x: flat(x, start.size)), saved
+
+
+def finished(state: State, saved: Saved) -> Sampled:
+    """The runs that ended in `state`."""
+    diverged, sound = state.size > HUGE, state.size <= HUGE
+    kinds = {Outcome.FINISHED: sound, Outcome.DIVERGED: diverged}
+    kinds[Outcome.NOT_FINITE] = ~(diverged | sound)
+    outcome: Any = sum(np.int32(kind) * holds for kind, holds in kinds.items())
+    return Sampled(saved.theta, saved.average, outcome, state.sound)
+
+
+def _reshaped(state: State, reshape: Callable[[PyTree], PyTree]) -> State:
+    return State(*(x if x is None else reshape(x) for x in state[:3]), *state[3:])
 
 
 def _mean_update(flow: Flow) -> Update:
-    def update(count: Array, step_size: Array, theta: Array, memory: None) -> Any:
+    def update(count: Array, step_size: Array, theta: Array, memory: PyTree) -> Any:
         return theta + step_size * flow(theta), memory, _largest(theta)
 
     return update
 
 
-def _sampled_update(
-    sampler: Sampler, value: Value, start: Array, seeds: Seeds
-) -> tuple[PyTree, PyTree, Update]:
-    parameters, error_of = pointwise(value, start)
+def _sampled_update(sampler: Sampler, value: Value, start: Array, seeds: Seeds) -> Update:
+    error_of = pointwise(value, start).error
 
     def update(count: Array, step_size: Array, theta: PyTree, memory: PyTree) -> Any:
         row, eligibility = memory
@@ -116,8 +155,7 @@ def _sampled_update(
             theta = _added(theta, change * share, direction)
         return theta, (sampler.after(seeds, count, row), eligibility), jnp.abs(error)
 
-    eligibility = None if sampler.trace is None else jax.tree.map(jnp.zeros_like, parameters)
-    return parameters, (sampler.begin(seeds, 0), eligibility), update
+    return update
 
 
 def _largest(theta: Array) -> Array:

@@ -1,14 +1,13 @@
-"""`sample`: check the input, set up the draws, and spread the runs over the cores."""
+"""`sample`: check the input, set up the draws, and label the result."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from ..base import checks
+from ..base import checks, interrupts
 from ..base.machine import require_memory
 from ..base.randomness import key_words
 from ..dynamics.td import TD
@@ -16,14 +15,16 @@ from ..simulation.blocks import layout
 from ..simulation.problems import checked_problems, checked_starts
 from .choose import choose_sampler
 from .log import Transitions
-from .loop import Job, Sampled, run_one
+from .loop import Job
 from .run import SampledRun
 from .schedule import Schedule, saved_steps
+from .spread import run_all
 
 _CACHE_BYTES = 2**19  # The parameters of the runs that advance together should fit in this.
 _LANES = 128
 
 
+@interrupts.watching()
 def sample(
     td: TD | Sequence[TD],
     starts: Any,
@@ -80,12 +81,14 @@ def sample(
     words = np.zeros(2, np.uint32) if in_order or sampling == "mean" else key_words(key)
     ts = schedule.times(saves)
     jobs = [
-        Job(sampler, problem.value, schedule, saves, words, radius, bool(average))  # pyright: ignore[reportArgumentType]
+        Job(sampler, problem.value, schedule, words, radius, bool(average))  # pyright: ignore[reportArgumentType]
         for sampler, problem in zip(samplers, problems, strict=True)
     ]
+    lanes = min(_LANES, 2 ** max((_CACHE_BYTES // (8 * size)).bit_length() - 1, 0))
+    cut = layout((jobs, starts), count, lanes, 2 * run_bytes + 64 * size)
     sampled = jax.tree.map(
         lambda x: jax.device_put(x.reshape(*axes, *x.shape[1:])),
-        _run_all(jobs, starts, run_bytes, progress),
+        run_all(cut, jobs, starts, saves, progress),
     )
     return SampledRun(jax.device_put(saves), ts, *sampled)
 
@@ -98,26 +101,3 @@ def mean_path(
     It takes `sample`'s `save`, `average`, `radius` and `progress`, and any process.
     """
     return sample(td, starts, steps, step_size, sampling="mean", **options)
-
-
-def _run_all(jobs: list[Job], starts: Any, run_bytes: int, progress: bool | None) -> Sampled:
-    """Every run, as [problem, start, ...]. A block holds one problem, so its tables are shared."""
-    count, size = starts.shape[1:]
-    if count == 0:
-        one = jax.eval_shape(run_one, jobs[0], (0, np.zeros(size)))
-        return jax.tree.map(lambda x: np.zeros((len(jobs), 0, *x.shape), x.dtype), one)
-    lanes = min(_LANES, 2 ** max((_CACHE_BYTES // (8 * size)).bit_length() - 1, 0))
-    cut = layout((jobs, starts), count, lanes, 2 * run_bytes + 64 * size)
-    if cut.traced:
-        each = [
-            cut.apply(run_one, job, (np.arange(count), starts[i])) for i, job in enumerate(jobs)
-        ]
-        return jax.tree.map(lambda *parts: jnp.stack(parts), *each)
-
-    def work(block: tuple[np.ndarray, np.ndarray]) -> Sampled:
-        problem, numbers = block[0][0], np.minimum(block[1], count - 1)
-        return cut.apply(run_one, jobs[problem], (numbers, starts[problem, numbers]))
-
-    padded = count + -count % cut.block
-    joined = cut.run(work, np.divmod(np.arange(len(jobs) * padded), padded), "Sampling", progress)
-    return jax.tree.map(lambda x: x.reshape(len(jobs), padded, *x.shape[1:])[:, :count], joined)

@@ -10,8 +10,10 @@ from jaxtyping import Array, Float, Int
 
 from ..base import checks
 from ..base.lifted import Lifted
+from .pace import Pace
 
 _MOST_STEPS = 10**15
+_FIRST_SUMS = 2**14
 
 
 class Schedule(eqx.Module):
@@ -37,13 +39,24 @@ class Schedule(eqx.Module):
         """α₀ + … + αₖ₋₁ for each k in `saves`. Refuses an α that is negative or not finite."""
         if not isinstance(self.rule, Lifted):
             return jax.device_put(saves * self.rule)
-        times, bad = _accumulate(self, saves)
+        times, bad = self._sums(saves)
         if not checks.is_traced(bad) and int(bad) >= 0:
             raise ValueError(
                 f"step_size({int(bad)}) is {float(self(bad))}, but every step size must be finite "
                 "and not negative. The count starts at 0."
             )
         return times
+
+    def _sums(self, saves: Int[np.ndarray, " time"]) -> tuple[Array, Array]:
+        """The times, and the first step whose α is refused, or −1."""
+        sums, steps = (np.zeros(len(saves)), np.int64(-1)), int(saves[-1])
+        first, pace = 0, Pace(_FIRST_SUMS)
+        traced = checks.is_traced((self, jnp.negative(0.0)))  # Under `jit` even constants are.
+        while not traced and (last := first + pace.steps) < steps and sums[1] < 0:
+            with pace.timing(pace.steps):
+                sums = jax.block_until_ready(_accumulate(self, saves, sums, first, last))
+            first = last
+        return _accumulate(self, saves, sums, first, steps if traced or sums[1] < 0 else first)
 
 
 def saved_steps(steps: int, save: Any) -> Int[np.ndarray, " time"]:
@@ -66,7 +79,11 @@ def saved_steps(steps: int, save: Any) -> Int[np.ndarray, " time"]:
 
 
 @jax.jit
-def _accumulate(schedule: Schedule, saves: Array) -> tuple[Array, Array]:
+def _accumulate(
+    schedule: Schedule, saves: Array, sums: tuple[Array, Array], first: Array, last: Array
+) -> tuple[Array, Array]:
+    """`sums` carried on from step `first` to `last`. Later saves hold the sum so far."""
+
     def add(count: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         (time, bad), size = carry, schedule(count)
         return time + size, jnp.where((bad >= 0) | ((size >= 0) & (size < np.inf)), bad, count)
@@ -75,5 +92,7 @@ def _accumulate(schedule: Schedule, saves: Array) -> tuple[Array, Array]:
         carry = jax.lax.fori_loop(*span, add, carry)
         return carry, carry[0]
 
-    (_, bad), times = jax.lax.scan(until_saved, (0.0, -1), (jnp.append(0, saves[:-1]), saves))
-    return times, bad
+    (earlier, bad), ends = sums, jnp.clip(saves, first, last)
+    spans = jnp.append(first, ends[:-1]), ends
+    (_, bad), times = jax.lax.scan(until_saved, (earlier[-1], bad), spans)
+    return jnp.where(saves <= first, earlier, times), bad

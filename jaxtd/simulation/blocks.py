@@ -161,7 +161,7 @@ def _mapper(threads: int) -> Iterator[Callable[..., Iterator[Any]]]:
     try:
         yield pool.map if threads > 1 else map
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 @functools.cache

@@ -1,0 +1,100 @@
+"""Keeping the processes of a `jax.distributed` run in step.
+
+A solve spans every device, so all processes make the same calls in the same order. They must all
+hear of a failure that only one of them met, and any number that decides what is called next must
+come from one of them. Alone, a process is a team of one, and nothing here costs anything.
+"""
+
+import io
+import json
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental.multihost_utils import broadcast_one_to_all, process_allgather
+
+_T = TypeVar("_T")
+
+
+class ProcessLost(ConnectionError):
+    """Another process no longer answers, so no further work can be shared."""
+
+
+def is_writer() -> bool:
+    """Whether this is process 0, which alone touches a results folder."""
+    return jax.process_index() == 0
+
+
+def gather(value: _T) -> list[_T]:
+    """Each process's `value`, which JSON must be able to hold."""
+    if jax.process_count() == 1:
+        return [value]
+    text = json.dumps(value).encode()
+    longest = int(np.max(_exchanged(process_allgather, np.int64(len(text)))))
+    rows = _exchanged(process_allgather, np.frombuffer(text.ljust(longest), np.uint8))
+    return [json.loads(row.tobytes()) for row in rows]
+
+
+def agreed(tree: _T) -> _T:
+    """`tree` with the arrays and numbers that process 0 has in it, whatever their shapes."""
+    if jax.process_count() == 1:
+        return tree
+    leaves, structure = jax.tree.flatten(tree)
+    places = [i for i, leaf in enumerate(leaves) if _is_numeric(leaf)]
+    packed = io.BytesIO()
+    np.savez(packed, *(leaves[i] for i in places))
+    sizes, counts = zip(*gather((packed.tell(), len(places))), strict=True)
+    if len(set(counts)) > 1:
+        raise ValueError(
+            f"The processes must share one result, but theirs hold {list(counts)} arrays. Give "
+            "each the same arguments."
+        )
+    own = np.frombuffer(packed.getvalue(), np.uint8)
+    sent = _exchanged(broadcast_one_to_all, own if is_writer() else np.zeros(sizes[0], np.uint8))
+    with np.load(io.BytesIO(sent.astype(np.uint8).tobytes())) as arrays:
+        for i, name in zip(places, arrays, strict=True):
+            leaves[i] = _like(leaves[i], arrays[name])
+    return jax.tree.unflatten(structure, leaves)
+
+
+def together(action: Callable[..., _T], *arguments: Any) -> _T:
+    """`action(*arguments)`, which raises in every process if it does in any."""
+    try:
+        result = action(*arguments)
+    except ProcessLost:
+        raise
+    except Exception as error:
+        gather(str(error) or type(error).__name__)
+        raise
+    for index, failure in enumerate(gather(None)):
+        if failure is not None:
+            raise RuntimeError(f"Process {index} stopped: {failure}")
+    return result
+
+
+def by_writer(action: Callable[..., Any], *arguments: Any) -> Any:
+    """`action(*arguments)` in the writer alone. Every process gets its result, or its failure."""
+    return gather(together(action if is_writer() else lambda *_: None, *arguments))[0]
+
+
+def _exchanged(collective: Callable[[Any], Any], array: np.ndarray | np.generic) -> np.ndarray:
+    try:
+        return np.asarray(collective(array))
+    except (RuntimeError, ValueError) as error:  # XLA's failures arrive as either.
+        raise ProcessLost(f"Another process has stopped, or can't be reached: {error}") from error
+
+
+def _is_numeric(leaf: object) -> bool:
+    if isinstance(leaf, jax.Array | np.ndarray | np.generic):
+        return any(jax.dtypes.issubdtype(leaf.dtype, kind) for kind in (np.number, np.bool_))
+    return isinstance(leaf, int | float)
+
+
+def _like(leaf: object, array: np.ndarray) -> object:
+    """`array` as the same kind of object as `leaf`."""
+    if isinstance(leaf, jax.Array):
+        return jax.device_put(array)
+    if isinstance(leaf, np.ndarray):
+        return array
+    return array[()] if isinstance(leaf, np.generic) else array.item()

@@ -1,0 +1,29 @@
+"""Cutting a long compiled loop into short calls, since Python sees Ctrl-C only between calls."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ..base import team
+
+_SECONDS = 0.25  # the aim for one call
+FIRST_STEPS = 1024  # the most that are taken before any has been timed
+
+
+class Pace:
+    """How many steps the next call should take. The cuts change no result."""
+
+    def __init__(self, steps: int = FIRST_STEPS) -> None:
+        self.steps, self._compiled = steps, False
+
+    @contextmanager
+    def timing(self, steps: int) -> Iterator[None]:
+        """Around a call that takes `steps` steps and waits for their result."""
+        began = time.perf_counter()
+        yield
+        # Several processes must make the same calls, so they go by the slowest.
+        seconds = max(team.gather(time.perf_counter() - began))
+        fitting = max(1, int(steps * _SECONDS / max(seconds, 1e-5)))
+        # A first call includes compiling, and a short one is mostly overhead.
+        too_slow = self._compiled and seconds > _SECONDS
+        self.steps, self._compiled = fitting if too_slow else max(self.steps, fitting), True
