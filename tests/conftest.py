@@ -1,3 +1,14 @@
+import signal
+
 import jax
+import pytest
 
 jax.config.update("jax_enable_x64", True)
+
+
+@pytest.fixture
+def ctrl_c():
+    """SIGINT acts here and in child processes, even if the tests were started with it ignored."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)

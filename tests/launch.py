@@ -6,6 +6,17 @@ import subprocess
 import sys
 from pathlib import Path
 
+# JAX has no setting for the address of its CPU collectives, which is otherwise the host's.
+ON_LOOPBACK = """
+import functools, sys
+import jax
+from jaxlib import _jax
+_jax.make_gloo_tcp_collectives = functools.partial(
+    _jax.make_gloo_tcp_collectives, hostname="127.0.0.1"
+)
+"""
+COMMAND_ON_LOOPBACK = ON_LOOPBACK + "from jaxtd.command import main; sys.exit(main())"
+
 
 def start(folder, *arguments, **variables):
     """Run Python with `arguments` in `folder`, which is also its home."""
@@ -33,6 +44,16 @@ def finish(*processes):
     finally:
         for process in processes:
             process.kill()
+
+
+def wait_for(process, text):
+    """Read the output of `process` up to a line that has `text`."""
+    seen = []
+    for line in process.stdout:
+        if text in line:
+            return
+        seen.append(line)
+    raise AssertionError(f"It ended without printing {text!r}:\n{''.join(seen)}")
 
 
 def free_address():

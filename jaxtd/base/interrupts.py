@@ -10,6 +10,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from types import FrameType
 
@@ -58,6 +59,16 @@ def watching() -> Iterator[None]:
 def pressed() -> bool:
     """Whether Ctrl-C has reached the call being watched, even if something then caught it."""
     return any(_pressed) and _in_main_thread()
+
+
+@contextmanager
+def threads(count: int) -> Iterator[ThreadPoolExecutor]:
+    """A pool that a caller who is interrupted leaves at once, dropping its queue."""
+    pool = ThreadPoolExecutor(count)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _in_main_thread() -> bool:

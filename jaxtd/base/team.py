@@ -7,7 +7,8 @@ come from one of them. Alone, a process is a team of one, and nothing here costs
 
 import io
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import jax
@@ -15,6 +16,7 @@ import numpy as np
 from jax.experimental.multihost_utils import broadcast_one_to_all, process_allgather
 
 _T = TypeVar("_T")
+_FAILED, _KNOWN = "failing", "known_to_all_processes"
 
 
 class ProcessLost(ConnectionError):
@@ -26,14 +28,22 @@ def is_writer() -> bool:
     return jax.process_index() == 0
 
 
-def gather(value: _T) -> list[_T]:
-    """Each process's `value`, which JSON must be able to hold."""
+def gather(value: _T, purpose: str) -> list[_T]:
+    """Each process's `value`, which JSON must be able to hold.
+
+    It raises in all of them if one has failed instead of coming here, or came for another
+    `purpose`. So a call of this before other shared work keeps that work from hanging.
+    """
     if jax.process_count() == 1:
         return [value]
-    text = json.dumps(value).encode()
-    longest = int(np.max(_exchanged(process_allgather, np.int64(len(text)))))
-    rows = _exchanged(process_allgather, np.frombuffer(text.ljust(longest), np.uint8))
-    return [json.loads(row.tobytes()) for row in rows]
+    purposes, values = zip(*_messages(purpose, value), strict=True)
+    if _FAILED in purposes:
+        index = purposes.index(_FAILED)
+        raise _known_to_all(RuntimeError(f"Process {index} stopped: {values[index]}"))
+    if len(set(purposes)) > 1:
+        doing = ", ".join(f"process {i} is {what}" for i, what in enumerate(purposes))
+        raise _known_to_all(RuntimeError(f"Every process must make the same calls, but {doing}."))
+    return list(values)
 
 
 def agreed(tree: _T) -> _T:
@@ -44,12 +54,7 @@ def agreed(tree: _T) -> _T:
     places = [i for i, leaf in enumerate(leaves) if _is_numeric(leaf)]
     packed = io.BytesIO()
     np.savez(packed, *(leaves[i] for i in places))
-    sizes, counts = zip(*gather((packed.tell(), len(places))), strict=True)
-    if len(set(counts)) > 1:
-        raise ValueError(
-            f"The processes must share one result, but theirs hold {list(counts)} arrays. Give "
-            "each the same arguments."
-        )
+    sizes = gather(len(packed.getvalue()), f"sharing {len(places)} arrays")
     own = np.frombuffer(packed.getvalue(), np.uint8)
     sent = _exchanged(broadcast_one_to_all, own if is_writer() else np.zeros(sizes[0], np.uint8))
     with np.load(io.BytesIO(sent.astype(np.uint8).tobytes())) as arrays:
@@ -58,24 +63,37 @@ def agreed(tree: _T) -> _T:
     return jax.tree.unflatten(structure, leaves)
 
 
-def together(action: Callable[..., _T], *arguments: Any) -> _T:
-    """`action(*arguments)`, which raises in every process if it does in any."""
+@contextmanager
+def together() -> Iterator[None]:
+    """A block that raises in every process if it does in any."""
     try:
-        result = action(*arguments)
-    except ProcessLost:
-        raise
+        yield
     except Exception as error:
-        gather(str(error) or type(error).__name__)
+        alone = jax.process_count() == 1 or isinstance(error, ProcessLost)
+        if not (alone or _KNOWN in vars(error)):
+            _messages(_FAILED, str(_known_to_all(error)) or type(error).__name__)
         raise
-    for index, failure in enumerate(gather(None)):
-        if failure is not None:
-            raise RuntimeError(f"Process {index} stopped: {failure}")
-    return result
+    gather(None, "ending a task")
 
 
 def by_writer(action: Callable[..., Any], *arguments: Any) -> Any:
     """`action(*arguments)` in the writer alone. Every process gets its result, or its failure."""
-    return gather(together(action if is_writer() else lambda *_: None, *arguments))[0]
+    with together():
+        result = action(*arguments) if is_writer() else None
+    return gather(result, "hearing from process 0")[0]
+
+
+def _messages(purpose: str, value: object) -> list[Any]:
+    text = json.dumps([purpose, value]).encode()
+    longest = int(np.max(_exchanged(process_allgather, np.int32(len(text)))))
+    rows = _exchanged(process_allgather, np.frombuffer(text.ljust(longest), np.uint8))
+    return [json.loads(row.tobytes()) for row in rows]
+
+
+def _known_to_all(error: Exception) -> Exception:
+    """`error`, marked so that no enclosing `together` tells the others of it again."""
+    vars(error)[_KNOWN] = True
+    return error
 
 
 def _exchanged(collective: Callable[[Any], Any], array: np.ndarray | np.generic) -> np.ndarray:

@@ -36,6 +36,14 @@ class Piece(NamedTuple):
         return {"transform": self.transform, **self.point}
 
 
+class Input(NamedTuple):
+    """A data file or module, as it was when it was read."""
+
+    path: Path
+    contents: bytes
+    digest: str
+
+
 class Experiment(Table):
     """The checked contents of an experiment file, as `read_experiment` gives them."""
 
@@ -50,11 +58,23 @@ class Experiment(Table):
     keep: s.Keep = Field(default_factory=s.Keep)
     sweep: s.Sweep = Field(default_factory=s.Sweep)
     _home: Path = PrivateAttr()
+    _inputs: dict[str, Input] | None = PrivateAttr(None)
 
     @property
     def home(self) -> Path:
         """The folder in which the experiment's files and modules are looked for."""
         return self._home
+
+    @property
+    def inputs(self) -> dict[str, Input] | None:
+        """The files that the experiment names, by those names, if they have been read."""
+        return self._inputs
+
+    def holding(self, inputs: dict[str, Input]) -> Self:
+        """The experiment with these versions of its files, whatever later happens on the disk."""
+        copy = self.model_copy()
+        copy._inputs = inputs
+        return copy
 
     def axes(self) -> dict[str, list[Any]]:
         """The first axes of the results, with their labels."""

@@ -16,7 +16,7 @@ from ..transforms.transform import load_transform
 from .experiment import Experiment, Piece, file_name
 from .folder import Folder
 from .schema import Learned
-from .setting import experiment_setting
+from .setting import setting_of
 
 _CURVES = 4  # The most values of a swept key that one figure can tell apart.
 
@@ -44,7 +44,7 @@ def draw(experiment: Experiment, dataset: xr.Dataset, folder: Folder) -> None:
 def _at_point(
     experiment: Experiment, dataset: xr.Dataset, folder: Folder, point: dict[str, Any]
 ) -> Drawings:
-    td = experiment_setting(experiment, **point).td
+    td = setting_of(experiment.at(**point)).td
     here = dataset.sel(point).isel(parameter=slice(td.value.size), missing_dims="ignore")
     each = {name: one for name, one in _by_transform(here).items() if not one.failure.item()}
     yield "distance", functools.partial(plots.distance, each)

@@ -4,26 +4,60 @@ import hashlib
 import json
 import platform
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import jax
 
 from .experiment import Experiment
-from .user_code import source_file
+from .inputs import read_inputs
+from .schema import Table
 
 _PACKAGES = ("jaxtd", "jax", "jaxlib", "diffrax", "equinox", "optax", "numpy", "gymnasium")
+# The defaults that a folder may hold from an earlier release, by the last part of their key.
+_EARLIER_DEFAULTS: dict[str, list[object]] = {
+    "rtol": [1e-8],
+    "atol": [1e-10],
+    "method": ["auto"],
+    "max_steps": [200_000],
+    "state": ["state"],
+    "counts": [False],
+    "scale": [0.1],
+    "training": [1024],
+    "effort": [1.0],
+}
 
 
 def identity(experiment: Experiment) -> dict[str, Any]:
     """The experiment with its defaults filled in, and the SHA-256 of each file that it names."""
-    files = {c.function: source_file(c.function, experiment.home) for c in experiment.calls()}
-    if path := getattr(experiment.process, "path", None):
-        files[path] = experiment.home / path
     return {
         "experiment": experiment.model_dump(mode="json", exclude_none=True),
-        "inputs": {name: file_digest(path) for name, path in files.items()},
+        "inputs": {name: file.digest for name, file in read_inputs(experiment).items()},
     }
+
+
+def as_recorded(table: Table, recorded: object) -> dict[str, Any]:
+    """The keys of `table`, as the release that wrote `recorded` would have filled them in.
+
+    A key at its default is left out if that release did not know it, and one that the user has
+    not set keeps that release's default, so that all pieces of a sweep are made in one way.
+    """
+    old = recorded if isinstance(recorded, dict) else {}
+    keys = table.model_dump(mode="json", exclude_none=True)
+    for key, field in type(table).model_fields.items():
+        value = getattr(table, key)
+        if isinstance(value, Table):
+            keys[key] = as_recorded(value, old.get(key))
+            if key not in old and not keys[key]:
+                del keys[key]
+        elif key == "transforms":
+            each = old[key] if isinstance(old.get(key), dict) else {}
+            keys[key] = {name: as_recorded(one, each.get(name)) for name, one in value.items()}
+        elif key not in old:
+            if value == field.get_default(call_default_factory=True):
+                keys.pop(key, None)
+        elif key not in table.model_fields_set and old[key] in _EARLIER_DEFAULTS.get(key, ()):
+            keys[key] = old[key]
+    return keys
 
 
 def fingerprint(identity: dict[str, Any]) -> str:
@@ -44,8 +78,3 @@ def provenance() -> dict[str, str]:
     versions = [f"python {platform.python_version()}", *(f"{p} {version(p)}" for p in _PACKAGES)]
     device = f"{jax.device_count()} × {jax.devices()[0].device_kind} on {platform.machine()}"
     return {"versions": ", ".join(versions), "device": device}
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -3,10 +3,12 @@
 import dataclasses
 from typing import Any
 
+import jax
 import numpy as np
 import xarray as xr
+from jaxtyping import ArrayLike
 
-from ..base.team import together
+from ..base import interrupts, team
 from ..dynamics.bracket import Field
 from ..dynamics.regions import Box, Trajectories
 from ..dynamics.td import TD
@@ -18,40 +20,43 @@ from ..transforms.report import Report
 from ..transforms.transform import Transform
 from . import schema as s
 from .experiment import Experiment, Piece
-from .setting import Setting, draw_starts, experiment_setting, stream
+from .inputs import function_of
+from .setting import Setting, draw_starts, setting_of, stream
 from .sizes import require_room
-from .user_code import bound
 
 _AXES = ("start", "time", "parameter")
-_FIGURES = ("residual", "smallest_stretch", "largest_stretch", "separation")
+FIGURES = ("residual", "smallest_stretch", "largest_stretch", "separation")
 
 
+@team.together()
 def compute(
     experiment: Experiment, piece: Piece, progress: bool | None
 ) -> tuple[xr.Dataset, Transform | None]:
     """The results of `piece`, and its T if that is one that can be saved."""
     one = experiment.at(**piece.point)
-    # Processes agree after each stage, so that none enters a solve that another has given up.
-    setting = together(experiment_setting, one)
-    together(require_room, experiment, setting.td.value.size)
-    transform = together(_transform, one, piece.transform, setting.td, progress)
-    made_here = transform if isinstance(transform, Transform) else None
-    if made_here and made_here.report.interrupted:
+    td, starts, ts = setting = setting_of(one)
+    require_room(experiment, td.value.size)
+    transform = _transform(one, piece.transform, td, progress)
+    interrupted = isinstance(transform, Transform) and transform.report.interrupted
+    if interrupted or interrupts.pressed():  # `learn_transform` answers Ctrl-C by returning.
         raise KeyboardInterrupt
+    transform = team.agreed(transform)
+    if jax.process_count() > 1:
+        _require_agreement(setting, transform)
+    made_here = transform if isinstance(transform, Transform) else None
     remainder = one.keep.trajectories and one.keep.remainder
     options = one.solver.arguments() | {"remainder": remainder, "progress": progress}
-    td, starts, ts = setting
-    result = together(lambda: compare(td, transform, starts, ts, **options))
+    result = compare(td, transform, starts, ts, **options)
     variables = _comparison(result) | _problem(setting)
     variables |= _report(made_here.report if made_here else Report("given"), bool(made_here))
-    dataset = xr.Dataset(variables, {"ts": ("time", ts), "state": _labels(td)})
+    dataset = xr.Dataset(variables, {"ts": ("time", ts), "state": state_labels(td)})
     return dataset if one.keep.trajectories else dataset.drop_dims("parameter"), made_here
 
 
 def _transform(one: Experiment, name: str, td: TD, progress: bool | None) -> Field:
     table = one.transforms[name]
     if isinstance(table, s.Function):
-        return bound(table, one.home)(td)
+        return function_of(one, table)(td)
     if isinstance(table, s.Affine):
         return affine_transform(td, table.least_squares)
     if table.box:
@@ -60,6 +65,25 @@ def _transform(one: Experiment, name: str, td: TD, progress: bool | None) -> Fie
         region = Trajectories(draw_starts(one, td.value, training=True), one.times.horizon)
     key = stream(one.seed, "learning")
     return learn_transform(td, region, key=key, progress=progress, **table.arguments("box"))
+
+
+def _require_agreement(setting: Setting, transform: Field) -> None:
+    """Refuse what differs from process 0's, since each process solves some of the starts."""
+    td, starts, _ = setting
+    shifts = jax.vmap(td.checked_transform(transform))(starts)
+    for name, own in {"problem": td.field(starts), "T": shifts}.items():
+        if not nearly_equal(own, team.agreed(own)):
+            raise ValueError(
+                f"Its {name} is not that of process 0. Your functions must give the same in every "
+                "process, except that a T that is an equinox module gets process 0's arrays."
+            )
+
+
+def nearly_equal(one: ArrayLike, other: ArrayLike) -> bool:
+    """Whether two arrays differ by no more than the rounding of another machine."""
+    one, other = np.asarray(one), np.asarray(other)
+    size = np.abs(one[np.isfinite(one)]).max(initial=0)
+    return one.shape == other.shape and np.allclose(one, other, 0, 1e-9 * size, equal_nan=True)
 
 
 def _comparison(result: Comparison) -> dict[str, Any]:
@@ -86,14 +110,15 @@ def _problem(setting: Setting) -> dict[str, Any]:
 def _report(report: Report, known: bool) -> dict[str, Any]:
     useless = report.held_out and not report.helps
     singular = report.invertible is False or report.folds
-    return {name: float(getattr(report, name)) for name in _FIGURES} | {
+    return {name: float(getattr(report, name)) for name in FIGURES} | {
         "objective": report.objective,
         "report": str(report) if known else "",
         "warning": report.verdict if useless or singular or report.obstruction else "",
     }
 
 
-def _labels(td: TD) -> np.ndarray:
+def state_labels(td: TD) -> np.ndarray:
+    """The labels of the states, as netCDF can hold them."""
     chain = td.process.chain
     labels = chain.states if chain else range(td.value.state_count)
     numbered = all(isinstance(label, int) and abs(label) < 2**63 for label in labels)

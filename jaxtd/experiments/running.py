@@ -9,17 +9,18 @@ from pathlib import Path
 
 import xarray as xr
 
-from ..base import team
+from ..base import interrupts, team
 from ..base.checks import require_float64
 from ..base.files import replacing
 from ..base.progress import progress_bar
 from .experiment import Experiment, Piece
 from .figures import draw
 from .folder import Folder
-from .identity import identity
+from .inputs import read_inputs
 from .piece import compute
 from .reading import Source, read_experiment
 from .results import Results, grouped, load_results
+from .resuming import finished_pieces
 from .sizes import require_room
 from .storage import join, write_dataset
 from .user_code import describe
@@ -27,6 +28,7 @@ from .user_code import describe
 _log = logging.getLogger(__name__)
 
 
+@interrupts.watching()
 def run_experiment(
     experiment: Source,
     out: str | os.PathLike[str],
@@ -48,12 +50,15 @@ def run_experiment(
     """
     experiment = read_experiment(experiment)
     require_float64()
-    team.together(require_room, experiment)
-    folder = Folder(Path(out), team.together(identity, experiment))
-    if len(set(team.gather(folder.fingerprint))) > 1:
+    with team.together():
+        require_room(experiment)
+        inputs = read_inputs(experiment)
+    folder = Folder(Path(out), experiment.holding(inputs))
+    if len(set(team.gather(folder.fingerprint, "starting an experiment"))) > 1:
         raise ValueError("The processes were given different experiments, or different files.")
     with contextlib.ExitStack() as stack:
-        team.by_writer(stack.enter_context, folder.claimed())
+        tables = team.by_writer(stack.enter_context, folder.claimed())
+        experiment = Experiment.model_validate(tables, context=experiment.home).holding(inputs)
         stack.enter_context(_resumable(folder))
         progress = progress if team.is_writer() else False
         failures = _compute_missing(experiment, folder, keep_going, progress)
@@ -81,7 +86,7 @@ def _compute_missing(
     experiment: Experiment, folder: Folder, keep_going: bool, progress: bool | None
 ) -> dict[str, str]:
     pieces, failures = experiment.pieces(), {}
-    finished = team.by_writer(lambda: [folder.load(piece) is not None for piece in pieces])
+    finished = team.by_writer(finished_pieces, experiment, folder)
     missing = [piece for piece, done in zip(pieces, finished, strict=True) if not done]
     if any(finished):
         _log.info("Resuming: %d of %d pieces are already saved", sum(finished), len(pieces))
@@ -91,7 +96,9 @@ def _compute_missing(
             try:
                 computed = compute(experiment, piece, progress)
             except Exception as error:
-                if not keep_going:
+                if interrupts.pressed():  # Some libraries turn Ctrl-C into an error of their own.
+                    raise KeyboardInterrupt from error
+                if not keep_going or isinstance(error, team.ProcessLost):
                     raise
                 failures[piece.name] = describe(error)
             else:
@@ -122,6 +129,6 @@ def _write_results(
 
 
 def _saved(folder: Folder, piece: Piece) -> xr.Dataset:
-    if (dataset := folder.load(piece)) is None:
+    if (saved := folder.load(piece)) is None:
         raise RuntimeError(f"The piece {piece.name} has gone from {folder.path}. Run it again.")
-    return dataset
+    return saved.dataset

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -30,11 +29,10 @@ from ..values.network import Network
 from ..values.starts import fresh_starts, nearby_starts
 from ..values.value import Value
 from . import schema as s
-from .experiment import Experiment
-from .identity import file_digest
+from .experiment import Experiment, Input
+from .inputs import copied, function_of, read_inputs
 from .reading import Source, read_experiment
 from .sizes import require_room_for_features
-from .user_code import bound
 
 _DIRECT = {"ring": chains.ring, "random-walk": chains.random_walk, "chain": MRP, "raw": RawProcess}
 # Stored results depend on this order: add new streams at the end.
@@ -52,7 +50,12 @@ class Setting(NamedTuple):
 def experiment_setting(experiment: Source, **point: Any) -> Setting:
     """The problem, starts and times at one point of the sweep, such as `h=0.1, seed=2`."""
     require_float64()
-    one = read_experiment(experiment).at(**point)
+    checked = read_experiment(experiment)
+    return setting_of(checked.holding(read_inputs(checked)).at(**point))
+
+
+def setting_of(one: Experiment) -> Setting:
+    """The setting of an experiment that is checked already, and at one point of its sweep."""
     process = _process(one)
     require_room_for_features(one, len(process.true_values))
     td = TD(process, _value(one, process), **one.td.arguments("h"))
@@ -99,10 +102,9 @@ def _process(one: Experiment) -> Process:
             key = stream(one.seed if table.seed is None else table.seed, "process")
             return chains.garnet(**table.arguments("seed"), key=key)
         case s.File():
-            path = one.home / table.path
-            return _read(_Reading(table.model_dump_json(), file_digest(path), path, table))
+            return _read(_Reading(table.model_dump_json(), read_inputs(one)[table.path], table))
         case s.OwnProcess():
-            process = bound(table, one.home)(**table.arguments("function", "options"))
+            process = function_of(one, table)(**table.arguments("function", "options"))
             if not isinstance(process, Process):
                 raise TypeError(
                     f"{table.function} must return an MRP or RawProcess, not "
@@ -117,15 +119,15 @@ class _Reading:
     """Equal to another that reads the same bytes in the same way."""
 
     options: str
-    digest: str
-    path: Path
+    file: Input
     table: s.File = dataclasses.field(compare=False)
 
 
 @functools.lru_cache(maxsize=1)  # The pieces of a sweep, and its figures, share one reading.
 def _read(reading: _Reading) -> MRP:
     read = read_log if isinstance(reading.table, s.LogFile) else read_matrix
-    return read(reading.path, **reading.table.arguments("path"))
+    with copied(reading.file) as path:
+        return read(path, **reading.table.arguments("path"))
 
 
 @functools.lru_cache(maxsize=1)  # The process and its features come from one build.
@@ -138,7 +140,7 @@ def _value(one: Experiment, process: Process) -> Value:
         case s.Tabular():
             return Tabular(len(process.true_values))
         case s.Formula():
-            function, smoothness = bound(one.value, one.home), one.value.smoothness
+            function, smoothness = function_of(one, one.value), one.value.smoothness
             return Formula(function, one.value.size, smoothness=smoothness)
         case s.Linear():
             return Linear(_features(one, one.value.features, process))
@@ -166,7 +168,7 @@ def _maker(one: Experiment, features: Any) -> Callable[[PRNGKeyArray], Any]:
     table = one.value
     if isinstance(table, s.Network):
         width = {} if table.width is None else {"width": table.width}
-        return functools.partial(bound(table, one.home), **width)
+        return functools.partial(function_of(one, table), **width)
     assert isinstance(table, s.Mlp)
     inputs = np.shape(features)[-1]
     activation = getattr(jax.nn, table.activation)
@@ -181,7 +183,7 @@ def _features(one: Experiment, table: s.Features, process: Process) -> Any:
         case s.Given():
             return np.array(table.rows)
         case s.Function():
-            return bound(table, one.home)(process)
+            return function_of(one, table)(process)
         case s.Grid():
             if math.prod(table.shape) != n:
                 raise ValueError(

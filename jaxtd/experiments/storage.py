@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, BinaryIO
 
 import h5py
 import numpy as np
@@ -13,6 +13,7 @@ from ..base.files import replacing
 from ..base.machine import require_memory
 from ..solvers.outcome import Outcome
 from .experiment import Experiment
+from .seals import require_chunks, seal, verify
 
 FORMAT, VERSION = "jaxtd results", 1
 _MISSING = {"f": np.nan, "i": -1, "b": False}  # by dtype kind; missing text is empty
@@ -23,22 +24,30 @@ Path = str | os.PathLike[str]
 def write_dataset(path: Path, dataset: xr.Dataset) -> None:
     """Store `dataset` as netCDF-4, marked with the format and its version."""
     marked = dataset.assign_attrs(format=FORMAT, format_version=VERSION, float_type="float64")
-    # Without a checksum, a damaged number reads as any other.
+    # These checksums serve other programs, which know nothing of the seal.
     summed = [key for key, x in dataset.variables.items() if x.ndim and x.dtype.kind in _MISSING]
     # HDF5 can crash when a write fails, so it writes to memory and Python meets the full disk.
     contents = marked.to_netcdf(
         engine="h5netcdf", encoding={key: {"fletcher32": True} for key in summed}
     )
-    with replacing(path) as temporary:
-        temporary.write_bytes(contents)
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        file.writelines([contents, seal(contents)])
 
 
 def read_dataset(path: Path) -> xr.Dataset:
     """The dataset that `write_dataset` stored, in memory."""
     if not os.path.isfile(path):
         raise FileNotFoundError(f"There is no file {path}.")
+    # One handle, so that the bytes that are checked are the bytes that are read.
+    with open(path, "rb") as handle:
+        return _read(path, handle)
+
+
+def _read(path: Path, handle: BinaryIO) -> xr.Dataset:
+    with _damage_named(path):
+        sealed = verify(handle)
     # xarray loads text and coordinates as it opens a file, whatever size is declared for them.
-    with _damage_named(path), h5py.File(path) as file:
+    with _damage_named(path), h5py.File(handle) as file:
         kind = str(np.asarray(file.attrs.get("format", ""), str))  # Other writers store bytes.
         version = np.asarray(file.attrs.get("format_version")).item()
         size = sum(getattr(variable, "nbytes", 0) for variable in file.values())
@@ -51,7 +60,10 @@ def read_dataset(path: Path) -> xr.Dataset:
         )
     require_memory(str(path), size, "Read it in parts with xarray.open_dataset.")
     with _damage_named(path):
-        return xr.load_dataset(path, engine="h5netcdf")
+        if not sealed:
+            require_chunks(handle)
+        handle.seek(0)
+        return xr.load_dataset(handle, engine="h5netcdf")
 
 
 @contextmanager

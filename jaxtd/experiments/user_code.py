@@ -13,9 +13,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import psutil
+
+from .experiment import Input
 from .schema import Call, suggestion
 
 _PREFIX = "jaxtd_experiment_"
+_CLOCK_SLACK = 2  # seconds, by which the times of files and processes may be off
 
 
 def require_function(reference: str, home: Path) -> None:
@@ -48,9 +52,9 @@ def source_file(reference: str, home: Path) -> Path:
     return Path(str(spec.origin))
 
 
-def bound(call: Call, home: Path) -> Callable[..., Any]:
-    """The function that `call` names, with its options filled in. This runs its module."""
-    function = _resolve(call.function, home)
+def bound(call: Call, module: Input, home: Path) -> Callable[..., Any]:
+    """The function that `call` names, with its options filled in. This runs its `module`."""
+    function = _resolve(call.function, module, home)
     return _with_options(function, json.dumps(call.options)) if call.options else function
 
 
@@ -75,12 +79,10 @@ def _with_options(function: Callable[..., Any], options: str) -> Callable[..., A
     return functools.partial(function, **json.loads(options))
 
 
-def _resolve(reference: str, home: Path) -> Callable[..., Any]:
-    name, _, attribute = reference.partition(":")
-    path = source_file(reference, home)
+def _resolve(reference: str, source: Input, home: Path) -> Callable[..., Any]:
+    (name, _, attribute), path = reference.partition(":"), source.path
     with _searching(home):
-        beside = path == home / f"{name}.py"
-        module = _run(path, path.read_bytes()) if beside else importlib.import_module(name)
+        module = _module(name, source, beside=path == home / f"{name}.py")
     if not callable(function := getattr(module, attribute, None)):
         others = [key for key in dir(module) if key[0] != "_" and callable(getattr(module, key))]
         raise ImportError(f"{path} has no function {attribute!r}. {suggestion(attribute, others)}")
@@ -97,13 +99,23 @@ def _searching(home: Path) -> Iterator[None]:
 
 
 @functools.cache
-def _run(path: Path, source: bytes) -> types.ModuleType:
+def _module(name: str, source: Input, beside: bool) -> types.ModuleType:
     """Run each version of a file once.
 
     `import` would give the old code after an edit, or another folder's module of the same name.
+    So it serves only for an installed module that has not changed since this process began.
     """
-    module = types.ModuleType(f"{_PREFIX}{abs(hash((path, source)))}")
+    path = source.path
+    if not beside and (path.suffix != ".py" or _older_than_this_process(path)):
+        return importlib.import_module(name)
+    module = types.ModuleType(f"{_PREFIX}{abs(hash(source))}")
     module.__file__ = str(path)
+    module.__package__ = name if path.stem == "__init__" else name.rpartition(".")[0]
     sys.modules[module.__name__] = module  # Dataclasses, so equinox modules, look themselves up.
-    exec(compile(source, path, "exec"), vars(module))
+    exec(compile(source.contents, path, "exec"), vars(module))
     return module
+
+
+def _older_than_this_process(path: Path) -> bool:
+    began = psutil.Process().create_time() - _CLOCK_SLACK
+    return path.exists() and max(path.stat().st_mtime, path.stat().st_ctime) < began

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ import threadpoolctl
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
+from ..base import interrupts, team
 from ..base.checks import is_traced
 from ..base.lapack import map_rows
 from ..base.machine import cores
@@ -35,6 +35,8 @@ class Layout(NamedTuple):
 
     def apply(self, function: Callable[[Any, Any], Any], shared: PyTree, members: PyTree) -> Any:
         """`function(shared, member)` for each member of one block."""
+        if self.mesh is not None:
+            team.gather(None, "solving")
         results = _apply(function, self.lanes, self.mesh, shared, members)
         if self.mesh is None or jax.process_count() == 1:
             return results
@@ -157,11 +159,8 @@ def _gather(whole: NamedSharding) -> Callable[[Any], Any]:
 @contextmanager
 def _mapper(threads: int) -> Iterator[Callable[..., Iterator[Any]]]:
     """A `map` on that many threads, which drops its queue if the caller is interrupted."""
-    pool = ThreadPoolExecutor(threads)
-    try:
+    with interrupts.threads(threads) as pool:
         yield pool.map if threads > 1 else map
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
 
 
 @functools.cache

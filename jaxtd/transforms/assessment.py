@@ -1,6 +1,5 @@
 """Judging a T on starts that were used neither to train nor to select it."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -12,6 +11,7 @@ from scipy.spatial.distance import pdist
 from ..analysis.diagnose import diagnose
 from ..analysis.invertibility import Stretching, most_suspect, stretching
 from ..analysis.roots import finite
+from ..base import interrupts
 from ..base.padded import in_blocks
 from ..base.wrapped import Wrapped
 from ..dynamics.bracket import Field
@@ -42,7 +42,7 @@ def assess(
             return _at_points(td, transform, points) | {"obstruction": _obstruction(td, region)}
 
     # Most of the time goes on compiling, which two threads can share.
-    with one_blas_thread(), ThreadPoolExecutor(1) as worker:
+    with one_blas_thread(), interrupts.threads(1) as worker:
         examined = worker.submit(examine)
         if jax.process_count() > 1:  # Both threads solve, and processes must solve in one order.
             examined.result()

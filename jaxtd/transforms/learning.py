@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from ..base import checks
+from ..base import checks, interrupts, team
 from ..dynamics.regions import Trajectories
 from ..dynamics.td import TD
 from ..simulation.problems import Problem, Stack, checked_problems
@@ -23,6 +23,8 @@ from .transform import Transform
 OBJECTIVES = ("residual", "pde", "trajectories")
 
 
+@interrupts.watching()
+@team.together()
 def learn_transform(
     td: TD | Sequence[TD],
     region: Any,
@@ -35,6 +37,9 @@ def learn_transform(
     progress: bool | None = None,
 ) -> Any:
     """Learn T on a region, and report how it does on held-out starts.
+
+    Once training has begun, Ctrl-C returns the best T so far, unjudged. Under `jax.distributed`
+    every process makes this call, and all get the T of process 0.
 
     Args:
         td: the problem. A list of problems of one shape gives a list of transformations.
@@ -62,24 +67,36 @@ def learn_transform(
     if optimizer is not None and not hasattr(optimizer, "update"):
         raise TypeError(f"optimizer must be an optax one, such as optax.adam(1e-3): {optimizer!r}.")
     tasks = []
-    for problem, seed in zip(problems, seeds, strict=True):
+    for problem, seed in zip(problems, team.agreed(seeds), strict=True):
         random = np.random.default_rng(seed)
-        starts = split_region(problem, region, random)
+        starts = team.agreed(split_region(problem, region, random))
         tasks.append(Task(problem, region, starts, objective, effort, random))
 
     own = network is not None or optimizer is not None
-    direct = [solved_directly(task, own) for task in tasks]
+    direct = [team.agreed(solved_directly(task, own)) for task in tasks]
     waiting = [task for task, found in zip(tasks, direct, strict=True) if found is None]
     others = trained(waiting, network, optimizer, progress)
-    results = [found or next(others) for found in direct]
-    transforms = [_reported(*pair, progress) for pair in zip(tasks, results, strict=True)]
+    transforms = [
+        _reported(task, found or next(others), bool(waiting), progress)
+        for task, found in zip(tasks, direct, strict=True)
+    ]
     return transforms if batched else transforms[0]
 
 
-def _reported(task: Task, found: Found, progress: bool | None) -> Transform:
+def _reported(task: Task, found: Found, costly: bool, progress: bool | None) -> Transform:
+    """T with its report. Ctrl-C only cuts the report short if `costly` training would be lost."""
     fields = {"objective": task.objective, "h": task.td.h} | found.fields
-    if found.begun:
-        fields |= assess(task.td, found.function, task.region, task.starts, progress)
+    try:
+        if interrupts.pressed():
+            raise KeyboardInterrupt
+        if found.begun:
+            fields |= team.agreed(
+                assess(task.td, found.function, task.region, task.starts, progress)
+            )
+    except KeyboardInterrupt:
+        if not costly:
+            raise
+        fields["interrupted"] = True
     return Transform.made_for(task.td, found.function, Report(**fields), task.starts.signature)
 
 

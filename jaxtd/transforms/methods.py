@@ -8,6 +8,7 @@ import numpy as np
 
 from ..analysis.diagnose import MAX_LINEAR
 from ..analysis.linear import is_linear
+from ..base import interrupts, team
 from ..dynamics.bracket import Field
 from ..dynamics.regions import Box
 from ..dynamics.td import TD
@@ -54,10 +55,11 @@ def solved_directly(task: Task, must_train: bool) -> Found | None:
         return Found(Zero(), {"objective": "exact"})
     if must_train or objective == "trajectories":
         return None
-    if is_linear(td) and td.value.size <= MAX_LINEAR:  # Beyond that, no obstruction is reported.
+    # Beyond that size, no obstruction is reported.
+    if team.agreed(is_linear(td)) and td.value.size <= MAX_LINEAR:
         affine = affine_transform(td, least_squares=True)
         # Without an affine solution, a polynomial one may still exist away from the minimum.
-        if affine.report.obstruction is None or td.value.size not in DEGREES:
+        if team.agreed(affine.report.obstruction is None) or td.value.size not in DEGREES:
             fields = {name: getattr(affine.report, name) for name in ("slope", "h_limit")}
             return Found(affine.function.unwrap(), fields)
     if td.value.size not in DEGREES:
@@ -83,6 +85,7 @@ def trained(
             task._replace(starts=task.starts._replace(intervals=lead.starts.intervals))
             for task in tasks[first : first + together]
         ]
+        interrupted |= interrupts.pressed()
         try:
             pupils = [] if interrupted else [_pupil(task, network, plan) for task in group]
         except KeyboardInterrupt:
@@ -96,10 +99,14 @@ def trained(
         interrupted = train(pupils, optimizer, plan, progress)
         for task, pupil, zero in zip(group, pupils, untrained, strict=True):
             function = _in_float64(task, pupil.best)
-            if network is None and _harms(task, function, pupil.best_error):
-                function = _in_float64(task, zero)
+            try:
+                if network is None and _harms(task, function, pupil.best_error):
+                    function = _in_float64(task, zero)
+            except KeyboardInterrupt:
+                interrupted = True
             course = {"history": History.of(pupil.rows), "met_nan": pupil.met_nan}
-            yield Found(function, course | {"interrupted": interrupted})
+            begun = bool(pupil.rows)
+            yield Found(function if begun else Zero(), course | {"interrupted": interrupted}, begun)
 
 
 def side_by_side() -> int:
@@ -118,8 +125,10 @@ def _harms(task: Task, function: Field, error: float) -> bool:
     """Whether T is worse than none. Training's own checks are too coarse to settle a near thing."""
     if task.objective != "trajectories" or error < _CLEARLY_BETTER:
         return False
+    if interrupts.pressed():  # There is no time left to settle it.
+        return error > 1
     found = gains(task.td, function, task.starts.validation, task.starts)
-    return found["gain"] < 1 or found["gain_in_theta"] < 1
+    return team.agreed(bool(found["gain"] < 1 or found["gain_in_theta"] < 1))
 
 
 def _pupil(task: Task, network: Any, plan: Plan) -> Pupil:
@@ -134,4 +143,4 @@ def _pupil(task: Task, network: Any, plan: Plan) -> Pupil:
         lessons.append(Equation(td, starts, plan, random, _EQUATION_WEIGHT if lessons else 1))
     if network is None:
         network = initial_network(td.value, plan.by_neuron, *lessons[0].sample(), random)
-    return Pupil(cast(network, plan.dtype), lessons, int(random.integers(2**31)))
+    return Pupil(team.agreed(cast(network, plan.dtype)), lessons, int(random.integers(2**31)))

@@ -134,7 +134,11 @@ class Report(eqx.Module):
 
     @property
     def _untrained(self) -> bool:
-        # `with_h` clears the held-out count of a trained T too, but keeps its residual.
+        return self._unjudged and bool(np.isnan(self.history.step).all())
+
+    @property
+    def _unjudged(self) -> bool:
+        # `with_h` clears the held-out count of a judged T too, but keeps its residual.
         return bool(self.interrupted and not self.held_out and np.isnan(self.residual))
 
     @property
@@ -155,6 +159,8 @@ class Report(eqx.Module):
             return " ".join(found)
         if self._untrained:
             return "Training was interrupted before it began on this T, which is 0."
+        if self._unjudged:
+            return "Learning was interrupted before T was judged. Judge it with compare."
         if self.helps:
             measured = self.held_out - self.failed - self.unresolved
             few = f", on the {measured} of {self.held_out} starts that give a gain"

@@ -87,14 +87,14 @@ def read(path: Path, value: Value, like: Any) -> dict[str, Any]:
             value = value._with_every_array()
         parts = {name: build(header["parts"][name]) for name in _PARTS} | {"value": value}
         _require_whole(parts)
-    except _MisfitError:
+    except MisfitError:
         raise
     except _DAMAGE as error:
         raise ValueError(f"{path} is damaged: {error!r}") from error
     return parts
 
 
-class _MisfitError(ValueError):
+class MisfitError(ValueError):
     """The file is whole, but `like` does not fit it."""
 
 
@@ -124,6 +124,9 @@ def _contents(path: Path) -> tuple[dict[str, Any], dict[str, jax.Array]]:
         with np.load(path, allow_pickle=False) as archive:
             if archive.zip.getinfo("description.npy").file_size > _MAX_DESCRIPTION:
                 raise ValueError("its description is longer than 1 MiB")
+            # NumPy may stop reading a damaged array before its end, where the checksum is tested.
+            if (name := archive.zip.testzip()) is not None:
+                raise ValueError(f"{name} fails its checksum")
             header = json.loads(archive["description"].tobytes())
             kind, version = header["format"], header["version"]
             arrays = {name: jax.device_put(archive[name]) for name in archive}
@@ -141,9 +144,9 @@ def _contents(path: Path) -> tuple[dict[str, Any], dict[str, jax.Array]]:
 
 def _filled(path: Path, like: Any, leaves: tuple[jax.Array, ...]) -> Any:
     if like is None:
-        raise _MisfitError(f"{path} holds your own network's weights. Pass one like it as like=.")
+        raise MisfitError(f"{path} holds your own network's weights. Pass one like it as like=.")
     template, rest = eqx.partition(like, _is_numeric)
     found, stored = ([leaf.shape for leaf in jax.tree.leaves(tree)] for tree in (template, leaves))
     if found != stored:
-        raise _MisfitError(f"like has arrays of shapes {found}, but {path} holds {stored}.")
+        raise MisfitError(f"like has arrays of shapes {found}, but {path} holds {stored}.")
     return eqx.combine(jax.tree.unflatten(jax.tree.structure(template), leaves), rest)

@@ -6,7 +6,6 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -17,6 +16,7 @@ import optax
 from jaxtyping import Array, PyTree
 
 from ..analysis.roots import finite
+from ..base import interrupts, team
 from ..base.progress import progress_bar
 from ..base.wrapped import Wrapped
 from ..processes.operator import padded_alike
@@ -53,6 +53,7 @@ class Pupil:
     def validate(self, network: Any, step: int, training: float) -> bool:
         """Record a checkpoint. False if `network` is far worse than it has been."""
         errors = np.sum([lesson.errors(Wrapped(network)) for lesson in self.lessons], axis=0)
+        errors = team.agreed(errors)
         self.rows.append((step, training, errors[0]))
         if errors.max() < self.best_error:
             self.best, self.best_error = network, errors.max()
@@ -94,7 +95,7 @@ def train(pupils: Sequence[Pupil], optimizer: Any, plan: Plan, progress: bool | 
             return jax.block_until_ready(_advance(optimizer, *arguments, plan.steps))
 
     bar = progress_bar("Learning T", plan.steps, progress)
-    with bar, ThreadPoolExecutor(1) as worker, one_blas_thread():
+    with bar, interrupts.threads(1) as worker, one_blas_thread():
         try:
             losses = new_losses(trained=False)
             for stage, (first, last) in enumerate(itertools.pairwise(bounds)):
@@ -109,6 +110,9 @@ def train(pupils: Sequence[Pupil], optimizer: Any, plan: Plan, progress: bool | 
                 if last < plan.steps:
                     losses = new_losses(trained=stage > 0)
                 state, means = stepping.result()
+                # Processes may round differently, so process 0's network is the one that counts.
+                means, average = team.agreed((means, state.average))
+                state = state._replace(average=average)
                 clean = _finite((state.average, means))
                 state = _chosen(clean & sound, state, saved)
                 averages, means = jax.device_get((state.average, means))

@@ -9,20 +9,9 @@ import xarray as xr
 import jaxtd
 from tests.experiments.mistakes import MISTAKES
 from tests.experiments.tiny import TOML, contents, tiny, write_tiny
-from tests.launch import finish, free_address, start
+from tests.launch import COMMAND_ON_LOOPBACK, finish, free_address, start
 
 RUN = ["run", "tiny.toml", "--no-figures", "--out"]
-# JAX has no setting for the address of its CPU collectives, which is otherwise the host's.
-ON_LOOPBACK = """
-import functools, sys
-import jax
-from jaxlib import _jax
-from jaxtd.command import main
-_jax.make_gloo_tcp_collectives = functools.partial(
-    _jax.make_gloo_tcp_collectives, hostname="127.0.0.1"
-)
-sys.exit(main())
-"""
 QUICK_ANSWERS = """
 import contextlib, json, sys
 import jaxtd
@@ -85,7 +74,18 @@ def test_two_processes_give_the_same_numbers_and_one_writes(tmp_path, unbroken):
     team = ["--coordinator", free_address(), "--processes", "2"]
     own = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "own")}
     writer, other = (
-        start(tmp_path, "-c", ON_LOOPBACK, *RUN, f"out{i}", *team, "--process-id", i, **own, **more)
+        start(
+            tmp_path,
+            "-c",
+            COMMAND_ON_LOOPBACK,
+            *RUN,
+            f"out{i}",
+            *team,
+            "--process-id",
+            i,
+            **own,
+            **more,
+        )
         for i, more in {"0": {}, "1": {"TROUBLE": "raise"}}.items()
     )
     (output, code), (other_output, _) = finish(writer, other)

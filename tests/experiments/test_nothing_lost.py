@@ -2,11 +2,12 @@ import errno
 import os
 import shutil
 
+import numpy as np
 import pytest
 import xarray as xr
 
 import jaxtd
-from tests.experiments.tiny import MODULE, TOML, contents, tiny, write_tiny
+from tests.experiments.tiny import MODULE, TOML, contents, flip, tiny, write_tiny
 
 
 def run(experiment, out, **options):
@@ -37,7 +38,8 @@ def assert_resumes(file, out, unbroken, saved):
     assert before.items() <= contents(out).items()
 
 
-@pytest.mark.parametrize("trouble", ["SIGINT", "cut short"])
+@pytest.mark.parametrize("trouble", ["SIGINT", "cut short", "caught"])
+@pytest.mark.usefixtures("ctrl_c")
 def test_an_interrupted_piece_is_not_stored(file, out, unbroken, monkeypatch, trouble):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setenv("TROUBLE", trouble)
@@ -75,13 +77,42 @@ def test_a_failed_piece_stops_no_other_and_is_tried_again(file, out, unbroken, m
     assert_resumes(file, out, unbroken, saved=2)
 
 
-def test_a_piece_with_one_wrong_bit_is_computed_again(file, out, unbroken):
+@pytest.mark.parametrize(
+    "name", ["pieces/own,h=0.01.nc", "transforms/own,h=0.01.npz", "results.nc", "experiment.json"]
+)
+def test_one_wrong_bit_anywhere_is_repaired(file, out, unbroken, name):
     shutil.copytree(unbroken, out)
-    piece = out / "pieces" / "own,h=0.01.nc"
-    stored = bytearray(piece.read_bytes())
-    stored[stored.index(xr.load_dataset(piece).gain.values.tobytes()) + 6] ^= 1
-    piece.write_bytes(stored)
-    xr.testing.assert_identical(run(file, out).dataset, jaxtd.load_results(unbroken).dataset)
+    whole, expected = (out / name).read_bytes(), jaxtd.load_results(unbroken).dataset
+    for at in np.random.default_rng(0).integers(len(whole), size=3):
+        flip(out / name, at, bit=4)
+        damaged = (out / name).read_bytes()
+        xr.testing.assert_identical(run(file, out).dataset, expected)
+        assert (out / name).read_bytes() != damaged
+
+
+def test_any_damage_to_the_results_is_refused(unbroken, tmp_path):
+    whole, path = (unbroken / "results.nc").read_bytes(), tmp_path / "results.nc"
+    places = [*np.random.default_rng(0).integers(len(whole), size=200), *range(-50, 50)]
+    flipped = (whole[:at] + bytes([whole[at] ^ 1]) + whole[at:][1:] for at in places)
+    for damaged in [*flipped, whole[:-1], whole[:-4096] + bytes(4096), whole + b"\0", b""]:
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match="damaged"):
+            jaxtd.load_results(path)
+
+
+def test_results_that_xarray_saved_again_still_open(unbroken, tmp_path):
+    xr.load_dataset(unbroken / "results.nc").isel(h=[0]).to_netcdf(tmp_path / "results.nc")
+    assert len(jaxtd.load_results(tmp_path).table) == 1
+
+
+@pytest.mark.parametrize("number", [errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_file_system_without_locks_is_named(file, out, monkeypatch, number):
+    def flock(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", flock)
+    with pytest.raises(OSError, match="has no file locks"):
+        run(file, out)
 
 
 def test_damaged_pieces_are_computed_again_and_scraps_removed(file, out, unbroken):

@@ -52,7 +52,7 @@ function = "own:transform"
 h = [0.02, 0.01, 0.005]
 """
 MODULE = """
-import dataclasses, os, signal
+import contextlib, dataclasses, os, signal
 import jaxtd
 
 def transform(td):
@@ -62,7 +62,10 @@ def transform(td):
         raise ArithmeticError("no luck")
     if trouble == "cut short":
         return dataclasses.replace(made, report=dataclasses.replace(made.report, interrupted=True))
-    if trouble:
+    if trouble == "caught":
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+    elif trouble:
         signal.raise_signal(getattr(signal, trouble))
     return made
 """
@@ -95,3 +98,10 @@ def linear_flow(h, start, ts):
     rate = features.T @ a @ features
     rest = np.linalg.solve(rate, features.T @ a @ values)
     return np.array([rest + scipy.linalg.expm(-t * rate) @ (start - rest) for t in ts])
+
+
+def flip(path, at, bit=0):
+    """Change one bit of a file."""
+    stored = bytearray(path.read_bytes())
+    stored[at] ^= 1 << bit
+    path.write_bytes(stored)

@@ -89,6 +89,14 @@ def test_a_changed_byte_is_refused_or_harmless(tmp_path):
     assert all("damaged" in refusal for refusal in refusals)
 
 
+def test_a_damaged_array_that_numpy_would_read_only_in_part_is_refused(tmp_path):
+    path, td = tmp_path / "T.npz", problems.example()
+    np.savez(path, **np.load(STORED / "polynomial-1.npz"), long=np.ones(9000))
+    path.write_bytes(path.read_bytes().replace(b"(9000,)", b"(1000,)"))
+    with pytest.raises(ValueError, match="fails its checksum"):
+        jaxtd.load_transform(path, td)
+
+
 def test_two_tiny_values_of_h_are_told_apart(tmp_path):
     td = problems.example()
     jaxtd.load_transform(STORED / "polynomial-1.npz", td).with_h(1e-12).save(tmp_path / "T")

@@ -1,0 +1,126 @@
+"""Which saved pieces a run can keep, and the refusal to add to those of another problem.
+
+The same tables and files can stand for another problem than when a folder was begun: a later
+release may read a log as another chain, or a module that the user's own imports may have changed.
+So the saved numbers are compared with the problem as it is now.
+"""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+import xarray as xr
+
+from ..simulation.simulate import simulate
+from ..transforms import storage
+from ..transforms.report import Report
+from ..transforms.transform import load_transform
+from .experiment import Experiment, Piece
+from .folder import Folder
+from .identity import provenance
+from .piece import FIGURES, nearly_equal, state_labels
+from .setting import Setting, setting_of
+
+_STARTS = 8  # that are solved from again
+_NOISE = 1000  # tolerances, by which two solves of one problem may differ
+_KINK_TOLERANCE = 1e-5
+
+
+class _OtherProblem(Exception):
+    """A piece is whole, but was computed for another problem."""
+
+
+def finished_pieces(experiment: Experiment, folder: Folder) -> list[bool]:
+    """For each piece, whether it is saved whole. One piece that is `checked` speaks for all."""
+    finished, compared, solved = [], False, False
+    for piece in experiment.pieces():
+        saved = folder.load(piece)
+        if saved is None or (saved.checked and compared):
+            finished.append(saved is not None)
+            continue
+        data, one = saved.dataset, experiment.at(**piece.point)
+        setting = setting_of(one)
+        try:
+            _compare_arrays(data, setting)
+            whole, report = _stored_report(data, folder.transform_file(piece), setting)
+            # Without a T, only the flows show the stationary distribution, at the cost of a solve.
+            upgraded = not saved.checked or data.versions != provenance()["versions"]
+            if whole and report is None and upgraded and not solved:
+                solved = _compare_flows(data, one, setting)
+        except _OtherProblem as difference:
+            raise FileExistsError(_refusal(folder, piece, str(difference))) from None
+        finished.append(whole and (saved.checked or _scalars_agree(data, setting, report)))
+        compared |= saved.checked
+    return finished
+
+
+def _refusal(folder: Folder, piece: Piece, difference: str) -> str:
+    opens = " load_results still opens it." if folder.results.exists() else ""
+    return (
+        f"{folder.path} holds results for another problem than this experiment now gives, so "
+        f"nothing was written. In the piece {piece.name}, {difference} Either this release of "
+        "jaxtd reads the data or model differently, as its changelog says, or something that your "
+        f"functions use has changed. Choose another folder.{opens}"
+    )
+
+
+def _compare_arrays(data: xr.Dataset, setting: Setting) -> None:
+    td, starts, _ = setting
+    if (size := data.sizes.get("parameter", int(data.parameter_count))) != td.value.size:
+        raise _OtherProblem(f"θ has {size:,} parameters, and now it has {td.value.size:,}.")
+    if not nearly_equal(data.true_values.values, td.process.true_values):
+        raise _OtherProblem("the process has other states or true values than it has now.")
+    if "starts" in data and not nearly_equal(data.starts.values, starts):
+        raise _OtherProblem("the starts are not those that are drawn now.")
+
+
+def _stored_report(data: xr.Dataset, path: Path, setting: Setting) -> tuple[bool, Report | None]:
+    """Whether the piece's T is whole, and its report if it has one that can be loaded."""
+    if not data.report.item():
+        return True, None
+    try:
+        storage.read(path, setting.td.value, None)
+    except storage.MisfitError:  # It holds the weights of the user's own network.
+        return True, None
+    except (FileNotFoundError, ValueError):
+        return False, None
+    try:
+        return True, load_transform(path, setting.td).report
+    except ValueError as error:
+        raise _OtherProblem(f"T does not fit the problem: {error}") from None
+
+
+def _compare_flows(data: xr.Dataset, one: Experiment, setting: Setting) -> bool:
+    """Solve again from a few starts. False if none had finished, so that nothing was compared."""
+    td, starts, ts = setting
+    if not (chosen := np.flatnonzero(data.ok.values)[:_STARTS]).size:
+        return False
+    old, options = data.isel(start=chosen), one.solver.arguments()
+
+    @jax.jit  # A traced solve stays in this process, which alone has the folder.
+    def solve(starts: jax.Array) -> list[jax.Array | None]:
+        return [simulate(td, starts, ts, flow, **options).theta for flow in ("td", "gradient")]
+
+    theta, gradient = map(np.asarray, solve(starts[chosen]))
+    misses = np.abs(np.linalg.norm(theta - gradient, axis=-1) - old.distance.values)
+    if "gradient" in old:
+        misses = np.maximum(misses, np.linalg.norm(gradient - old.gradient.values, axis=-1))
+    tolerance = max(one.solver.rtol, _KINK_TOLERANCE * ("error" in old or not td.value.smoothness))
+    noise = tolerance * np.linalg.norm(theta, axis=-1).max(axis=1) + options.get("atol", 0)
+    if np.median(misses.max(axis=1) - _NOISE * noise) > 0:
+        raise _OtherProblem("the flows are not those that the process and value function give now.")
+    return True
+
+
+def _scalars_agree(data: xr.Dataset, setting: Setting, report: Report | None) -> bool:
+    """Whether what no checksum covers in a piece without a seal is as it must be."""
+    td, known = setting.td, report or Report("given")
+    expected = {"parameter_count": td.value.size, "state": state_labels(td)}
+    if report or not data.report.item():
+        expected |= {name: getattr(known, name) for name in (*FIGURES, "objective")}
+    same = all(data[name].variable.equals(_like(data[name], x)) for name, x in expected.items())
+    return same and nearly_equal(data.h.values, td.h)
+
+
+def _like(variable: xr.DataArray, values: object) -> xr.Variable:
+    return xr.Variable(variable.dims, np.asarray(values))
