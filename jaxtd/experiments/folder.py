@@ -15,7 +15,7 @@ import xarray as xr
 from ..base.files import replacing
 from ..transforms.transform import Transform
 from .experiment import Experiment, Piece
-from .identity import as_recorded, differences, fingerprint, identity, provenance
+from .identity import as_recorded, differences, fingerprint, identity, only_restores, provenance
 from .storage import read_dataset, write_dataset
 
 _FORMAT = {"format": "jaxtd experiment", "format_version": 1}
@@ -119,7 +119,10 @@ class Folder:
             )
         if old is not None and taken:
             tables = as_recorded(self._experiment, old["experiment"])
-            changed = differences(old["experiment"], tables) or [
+            keys = differences(old["experiment"], tables)
+            if keys and self._has_unchecked_pieces():
+                keys = [key for key in keys if not only_restores(key, old["experiment"])]
+            changed = keys or [
                 f"the contents of {name}"
                 for name in differences(old["inputs"], self.identity["inputs"])
             ]
@@ -136,9 +139,15 @@ class Folder:
 
     def _has_own_pieces(self) -> bool:
         """Whether the pieces say that this is their experiment, so the record must be damaged."""
-        found = (x for x in map(_readable, self._files(self.pieces)) if x is not None)
-        own = (dataset.attrs.get("fingerprint") == self.fingerprint for dataset in found)
+        own = (each.get("fingerprint") == self.fingerprint for each in self._attributes())
         return next(own, False) and all(own)
+
+    def _has_unchecked_pieces(self) -> bool:
+        return any("transform_sha256" not in each for each in self._attributes())
+
+    def _attributes(self) -> Iterator[dict[str, Any]]:
+        """Those of each piece that can be read."""
+        return (x.attrs for x in map(_readable, self._files(self.pieces)) if x is not None)
 
     @staticmethod
     def _files(*folders: Path) -> list[Path]:

@@ -25,6 +25,10 @@ _EARLIER_DEFAULTS: dict[str, list[object]] = {
     "training": [1024],
     "effort": [1.0],
 }
+_RESTORING = {
+    "process": ("done", "truncated", "time", "missing", "reward_on", "start", "terminal"),
+    "value": ("trainable",),
+}
 
 
 def identity(experiment: Experiment) -> dict[str, Any]:
@@ -58,6 +62,15 @@ def as_recorded(table: Table, recorded: object) -> dict[str, Any]:
         elif key not in table.model_fields_set and old[key] in _EARLIER_DEFAULTS.get(key, ()):
             keys[key] = old[key]
     return keys
+
+
+def only_restores(key: str, recorded: dict[str, Any]) -> bool:
+    """Whether the dotted `key` was added to a first release's tables to keep their old meaning.
+
+    Whether it does keep it shows when the saved pieces are compared with the problem.
+    """
+    table, _, name = key.partition(".")
+    return name in _RESTORING.get(table, ()) and name not in recorded.get(table, ())
 
 
 def fingerprint(identity: dict[str, Any]) -> str:

@@ -60,7 +60,8 @@ def _refusal(folder: Folder, piece: Piece, difference: str) -> str:
         f"{folder.path} holds results for another problem than this experiment now gives, so "
         f"nothing was written. In the piece {piece.name}, {difference} Either this release of "
         "jaxtd reads the data or model differently, as its changelog says, or something that your "
-        f"functions use has changed. Choose another folder.{opens}"
+        "functions use has changed. Choose another folder, or give the old problem back with keys "
+        f"such as value.trainable or process.done.{opens}"
     )
 
 

@@ -112,6 +112,16 @@ def test_a_folder_is_never_completed_with_another_problem(name, cause):
     assert_refused(name, cause)
 
 
+@pytest.mark.parametrize(
+    ("name", "table", "key"),
+    [("scaled", "[value]", "trainable = true"), ("plain", "[process]", 'reward_on = "arriving"')],
+)
+def test_a_key_that_gives_the_old_problem_back_lets_the_folder_resume(name, table, key):
+    file, before = Path(f"{name}.toml"), contents(Path(name, "pieces"))
+    file.write_text(file.read_text().replace(table, f"{table}\n{key}"))
+    assert run(name).ok.all() and before.items() <= contents(Path(name)).items()
+
+
 @pytest.mark.parametrize(("name", "cause"), [("plain", "T does not fit"), ("given", "the flows")])
 def test_other_weights_with_the_same_true_values_are_another_problem(monkeypatch, name, cause):
     monkeypatch.setattr(setting, "TD", lambda *parts: jaxtd.TD(*parts, weights=[0.3, 0.3, 0.4]))
