@@ -11,12 +11,14 @@ from jaxtyping import Array, Float
 
 from ..base.checks import count, is_traced, output_shapes, real_array, require_float64
 from ..base.frozen import frozen, is_frozen
+from ..base.labelled import Labels, by_label, is_pandas, label_key
 from ..base.lapack import map_points
 from ..base.wrapped import Jittable, Wrapped
 from ..processes.algorithm import Algorithm
 from ..processes.inputs import fraction
 from ..processes.operator import Operator
 from ..processes.process import Process
+from ..values.linear import Tabular
 from ..values.rows import WithFeatures
 from ..values.value import Value
 from .bracket import Field
@@ -68,8 +70,7 @@ class TD(Jittable):
                 "Wrap a model as Network(model, features)."
             )
         if isinstance(value, WithFeatures) and value.labelled:
-            numbered = range(len(process.true_values))
-            value = value.for_states(getattr(process.chain or process, "states", numbered))
+            value = value.for_states(_states(process))
         if value.state_count != len(process.true_values):
             raise ValueError(
                 f"The value function gives values for {value.state_count} states, but the process "
@@ -166,9 +167,22 @@ class TD(Jittable):
 
     def _at_each(self, formula: Callable[..., Array], theta: Any, *transform: Field) -> Array:
         self.require_accuracy(_ROUGHEST)
-        points = self.value.checked("theta", theta)
+        points = self.value.checked("theta", in_state_order(self, "theta", theta))
         held = (x if is_frozen(x) else self.checked_transform(x) for x in transform)
         return _vectorised(formula, self._fields(), points, *map(Wrapped, held))
+
+
+def in_state_order(td: TD, name: str, theta: Any) -> Any:
+    """A tabular θ has an entry for each state, so a Series or a DataFrame's columns go by label."""
+    if isinstance(td.value, Tabular) and is_pandas(theta):
+        states = _states(td.process)
+        if set(map(label_key, theta.T.index)) & set(map(label_key, states)):
+            return by_label(name, theta.T, states).T
+    return theta
+
+
+def _states(process: Process) -> Labels:
+    return getattr(process.chain or process, "states", range(len(process.true_values)))
 
 
 def checked_flow(name: str) -> str:

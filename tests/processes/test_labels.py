@@ -61,6 +61,13 @@ def test_features_are_matched_by_label(labels, kind):
         jaxtd.TD(chain, value(table[:4]))
 
 
+def test_a_tabular_theta_is_matched_by_label():
+    td = jaxtd.TD(jaxtd.MRP(P, PAID, 0.8, states=list("dcab")), jaxtd.Tabular(4))
+    assert_allclose(td.field(mixed(P[0], list("dcab"))), td.field(P[0]))
+    starts = pd.DataFrame(P, columns=list("dcab")).iloc[:, ::-1]
+    assert_allclose(jaxtd.simulate(td, starts, [0.0]).theta[:, 0], P)
+
+
 def test_a_crosstab_may_lack_a_column_or_a_terminal_row():
     table = pd.crosstab(np.array(["a", "b", "b"]), np.array(["b", "b", "end"]), normalize="index")
     mrp = jaxtd.MRP(table, {"a": 1, "b": 1, "end": 0}, 1, terminal="end")
