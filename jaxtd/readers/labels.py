@@ -32,7 +32,7 @@ def among(cells: np.ndarray | pd.Index, spellings: Collection[str]) -> np.ndarra
     """Which cells hold one of `spellings`. A number may be written -1 or -1.0."""
     found = pd.Index(cells, object).isin([spelling.strip() for spelling in spellings])
     if numeric := [float(text) for text in spellings if _DECIMAL.fullmatch(text)]:
-        found |= np.isin(pd.to_numeric(np.asarray(cells), errors="coerce"), numeric)
+        found |= np.isin(np.asarray(pd.to_numeric(cells, errors="coerce")), numeric)
     return found
 
 
