@@ -5,6 +5,7 @@ nothing. The determinant would miss a pair of them. Large Jacobians are never fo
 Arnoldi's methods need only their products with vectors.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -117,26 +118,13 @@ def _estimated(transform: Wrapped, points: np.ndarray) -> Stretching:
 def _hessenbergs(transform: Wrapped, points: np.ndarray, steps: int) -> np.ndarray:
     """I + DT on a Krylov space at each point, as [point, steps + 1, steps], by Arnoldi's method."""
     size = points.shape[1]
-    guess = np.random.default_rng(0).normal(size=size)
+    # Above 512 parameters both lengths are needed, and then share one compilation.
+    room = _FULL_STEPS if size > DENSE_SIZE else steps
 
     def arnoldi(block: np.ndarray) -> np.ndarray:
-        basis = np.zeros((len(block), steps + 1, size))
-        hessenberg = np.zeros((len(block), steps + 1, steps))
-        basis[:, 0] = guess / np.linalg.norm(guess)
-        for k in range(steps):
-            vectors = np.array(_products(transform, block, basis[:, k]))
-            before = np.linalg.norm(vectors, axis=1)
-            for _ in range(2):  # One pass of Gram-Schmidt leaves rounding that grows.
-                along = basis[:, : k + 1] @ vectors[..., None]
-                vectors -= (along.swapaxes(1, 2) @ basis[:, : k + 1])[:, 0]
-                hessenberg[:, : k + 1, k] += along[..., 0]
-            hessenberg[:, k + 1, k] = length = np.linalg.norm(vectors, axis=1)
-            # Once the space is invariant, zero vectors add only the eigenvalue 0 of DT.
-            basis[:, k + 1] = vectors / np.where(length > 1e-12 * before, length, np.inf)[:, None]
-        return hessenberg + np.eye(steps + 1, steps)
+        return np.asarray(_arnoldi(transform, block, steps, room))[:, : steps + 1, :steps]
 
-    with np.errstate(invalid="ignore", over="ignore"):
-        return in_blocks(arnoldi, points, int(np.clip(2**13 // size, 8, 128)))
+    return in_blocks(arnoldi, points, int(np.clip(2**13 // size, 8, 128)))
 
 
 def _extreme_singular_values(transform: Wrapped, point: np.ndarray) -> np.ndarray:
@@ -158,11 +146,29 @@ def _jacobians(transform: Wrapped, points: Array) -> Float[Array, "point m m"]:
     return jnp.eye(points.shape[1]) + derivatives
 
 
-@jax.jit
-def _products(transform: Wrapped, points: Array, vectors: Array) -> Float[Array, "point m"]:
-    """DT·vector at each point."""
-    function = transform.unwrap()
-    return map_rows(lambda pair: jax.jvp(function, pair[:1], pair[1:])[1], (points, vectors))
+@functools.partial(jax.jit, static_argnames="room")
+def _arnoldi(transform: Wrapped, points: Array, steps: int, room: int) -> Array:
+    guess = np.random.default_rng(0).normal(size=points.shape[1])
+
+    def at(point: Array) -> Array:
+        _, push = jax.linearize(transform.unwrap(), point)
+
+        def extend(k: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            basis, hessenberg = state
+            vector, column = push(basis[k]), jnp.zeros(room + 1)
+            before = jnp.linalg.norm(vector)
+            for _ in range(2):  # One pass of Gram-Schmidt leaves rounding that grows.
+                along = basis @ vector
+                vector, column = vector - along @ basis, column + along
+            length = jnp.linalg.norm(vector)
+            # Once the space is invariant, zero vectors add only the eigenvalue 0 of DT.
+            unit = vector / jnp.where(length > 1e-12 * before, length, jnp.inf)
+            return basis.at[k + 1].set(unit), hessenberg.at[:, k].add(column.at[k + 1].set(length))
+
+        basis = jnp.zeros((room + 1, guess.size)).at[0].set(guess / np.linalg.norm(guess))
+        return jax.lax.fori_loop(0, steps, extend, (basis, jnp.eye(room + 1, room)))[1]
+
+    return map_rows(at, points)
 
 
 @jax.jit
