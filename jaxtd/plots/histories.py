@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ..analysis.definiteness import definite
+from ..analysis.roots import finite
 from ..base.padded import in_blocks
 from ..dynamics.td import TD
 from . import marks
@@ -81,7 +82,7 @@ def _energies(td: TD, paths: np.ndarray) -> np.ndarray:
     """E on `paths`, in blocks of one shape, since each point needs the values of all states."""
     points = paths.reshape(-1, paths.shape[-1])
     size = min(len(points), 2**16 // td.value.state_count + 1)
-    reached = np.isfinite(points).all(axis=1)
+    reached = finite(points)
     energies = in_blocks(td.energy, np.where(reached[:, None], points, 0), size)
     return np.where(reached & np.isfinite(energies), energies, np.nan).reshape(paths.shape[:-1])
 

@@ -62,7 +62,7 @@ def _evaluation(
     discount, epsilon = fraction("discount", discount), fraction("epsilon", epsilon)
     policy = epsilon_greedy(optimal_action_values(table, discount), epsilon)
     chain = _on_visited_states(moves_under(table, policy), table, discount)
-    value = Linear(features[list(chain.states)])
+    value = Linear(features[np.array(chain.states)])
     return Problem(TD(_standardised(chain), value), np.zeros(value.size))
 
 

@@ -27,8 +27,9 @@ def from_gymnasium(env: gymnasium.Env | str, discount: float = 0.99, policy: Any
     """
     if isinstance(env, str):
         with gymnasium.make(env) as made:
-            return from_gymnasium(made, discount, policy)
-    table = decision_table(env)
+            table = decision_table(made)
+    else:
+        table = decision_table(env)
     moves = moves_under(table, _policy_table(policy, *table.shape))
     # A policy that only bumps into a wall has not finished: the table says which states have.
     active = (table.source != table.target) | (table.reward != 0) | ~table.ends
