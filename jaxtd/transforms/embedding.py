@@ -26,7 +26,8 @@ class Embedding(eqx.Module):
         """`changes` are 𝒮, 𝒜 and T at an arbitrary θ of `whole`."""
         assert isinstance(value, Network)
         assert isinstance(whole, Network)
-        zeros, ones = (whole.flatten(value.unflatten(np.full(value.size, x))) for x in (0.0, 1.0))
+        constants = jax.device_put([np.zeros(value.size), np.ones(value.size)])
+        zeros, ones = (whole.flatten(value.unflatten(x)) for x in constants)
         fixed, sizes = np.equal(zeros, ones), np.abs(np.asarray(changes))
         self.longer, self.places = zeros, jax.device_put(np.flatnonzero(~fixed))
         alone = (sizes[:, fixed] <= 1e-9 * sizes.max(axis=1, keepdims=True)).all()

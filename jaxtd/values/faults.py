@@ -9,6 +9,7 @@ import numpy as np
 from ..base.primitives import uses
 from .operations import Operation, operations
 
+IN_FLAX = "In flax, pass dtype=jnp.float64 to a layer that fixes its type, as nnx.Embed does."
 _SCATTERS = ("scatter", "scatter-add", "scatter-sub", "scatter-mul", "scatter-min", "scatter-max")
 
 
@@ -35,7 +36,7 @@ def refuse_faults(name: str, traced: Any, advice: str) -> None:
                 raise ValueError(
                     f"{name} rounds numbers that depend on θ to {new}, which hides the O(h²) "
                     "effect that jaxtd measures. Make it compute in float64 throughout "
-                    "(jax.nn.dot_product_attention, for one, does not)."
+                    "(jax.nn.dot_product_attention, for one, does not). " + IN_FLAX
                 )
 
 

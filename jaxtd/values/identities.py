@@ -31,7 +31,7 @@ def simplified(found: Iterable[Operation]) -> tuple[list[Operation], list[Varyin
         inputs[:] = [same.get(x, x) if isinstance(x, Varying) else x for x in inputs]
         equal = _equal_operand(operation, [is_not_negative(x) for x in inputs if name in _SIGNED])
         if not operation.varies and equal is None:
-            same |= dict.fromkeys(operation.outputs)  # pyright: ignore[reportArgumentType]
+            same |= {x: None for x in operation.outputs if isinstance(x, Varying)}
             continue
         if equal is None and name in _REPEATABLE:
             equal = first.setdefault((inputs[0], name, str(operation.equation.params)), output)
@@ -40,7 +40,7 @@ def simplified(found: Iterable[Operation]) -> tuple[list[Operation], list[Varyin
             kept.append(operation._replace(inputs=[]))
             continue
         kept.append(operation)
-        if (
+        if operation.equation.outvars[0].aval.dtype == np.float64 and (
             name == "exp"
             or is_square(output)
             or _is_variance(output)

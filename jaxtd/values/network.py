@@ -2,7 +2,6 @@
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -71,7 +70,8 @@ class Network(WithFeatures):
         smoothness: int | None = None,
     ) -> None:
         require_float64()
-        apply, model = model if isinstance(model, _Functional) else (operator.call, model)
+        apply, model = model if isinstance(model, _Functional) else (_called, model)
+        model = _with_arrays(apply, model)
         _require_model(apply, model)
         self._apply, self.template = Wrapped(apply), Wrapped(jax.tree.map(_in_float64, model))
         features, self._rows = unlabelled(features)
@@ -123,6 +123,7 @@ class Network(WithFeatures):
 
     def flatten(self, model: PyTree) -> Float[Array, " m"]:
         """The θ of a model shaped like this one. Its arrays that don't learn are ignored."""
+        model = _with_arrays(self._apply.unwrap(), model)
         found, expected = _shapes(model), _shapes(self.template.unwrap())
         if found != expected:
             raise ValueError(f"model has arrays of shapes {found}, but this one needs {expected}.")
@@ -144,7 +145,7 @@ class Network(WithFeatures):
         """The model, if it is called as it is and all its floating-point arrays learn."""
         model = self.template.unwrap()
         whole = len(self._shapes()) == len(_shapes(model))
-        return model if whole and self._apply.unwrap() is operator.call else None
+        return model if whole and self._apply.unwrap() is _called else None
 
     def _pieces(self, model: PyTree) -> list[Array]:
         """The arrays that learn, of a model shaped like this one."""
@@ -192,15 +193,31 @@ class _Functional(tuple[Callable[[PyTree, Array], Array], PyTree]):
     """The `apply` and `params` of `from_function`, on their way to the constructor."""
 
 
+def _called(model: PyTree, features: Array) -> Array:
+    """The `apply` of a model that is its own function."""
+    return model(features)
+
+
+def _with_arrays(apply: Callable[[PyTree, Array], Array], model: PyTree) -> PyTree:
+    """A Python float in `params` learns, as under `jax.grad`. In a module it is a setting."""
+    if apply is _called:
+        return model
+    return jax.tree.map(
+        lambda leaf: np.asarray(leaf) if isinstance(leaf, float) else leaf,
+        model,
+        is_leaf=lambda node: isinstance(node, eqx.Module),
+    )
+
+
 def _require_model(apply: Callable[[PyTree, Array], Array], model: PyTree) -> None:
-    if apply is not operator.call and not callable(apply):
+    if apply is not _called and not callable(apply):
         raise TypeError(
             f"apply must be a function of params and one state's features, not "
             f"{type(apply).__name__}."
         )
-    if apply is not operator.call and not _inexact(model):
+    if apply is not _called and not _inexact(model):
         raise TypeError("params must be a pytree with floating-point arrays.")
-    if apply is operator.call and not (callable(model) and _inexact(model)):
+    if apply is _called and not (callable(model) and _inexact(model)):
         raise TypeError(
             "model must be a callable equinox module or flax nnx module with floating-point "
             "arrays. For flax linen or haiku, use Network.from_function(apply, params, features)."

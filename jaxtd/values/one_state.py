@@ -11,6 +11,7 @@ from jaxtyping import Array, PyTree
 from ..base.checks import complaining, is_traced, real_array
 from ..base.frozen import Recording
 from ..base.wrapped import Wrapped
+from .faults import IN_FLAX
 
 
 def state_value(params: Wrapped, features: Array, apply: Wrapped) -> Array:
@@ -63,7 +64,9 @@ def _checked(apply: Wrapped, params: Wrapped, features: Array) -> Recording:
             'output, of shape () or (1,). For an MLP, use out_size="scalar".'
         )
     if output.dtype != np.float64:
-        raise ValueError(f"model returns {output.dtype}, but must compute and return float64.")
+        raise ValueError(
+            f"model returns {output.dtype}, but must compute and return float64. {IN_FLAX}"
+        )
     return recording
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.core
+import jax.numpy as jnp
 import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, PyTree
@@ -77,7 +78,7 @@ def _reached(traced: Any) -> list[bool]:
     if not uses(traced.jaxpr, _WITHOUT_GRADIENT):
         return _used(traced)
     inputs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in traced.in_avals]
-    real = [i for i, x in enumerate(inputs) if jax.dtypes.issubdtype(x.dtype, np.inexact)]
+    real = [i for i, x in enumerate(inputs) if jnp.issubdtype(x.dtype, np.inexact)]
 
     def slope(inputs: list[Array], tangents: dict[int, Array]) -> list[Array]:
         def value(varied: dict[int, Array]) -> list[Array]:

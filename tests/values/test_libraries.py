@@ -104,6 +104,13 @@ def test_a_frozen_dict_of_variables_is_as_a_dict():
     assert Network.from_function(Linen().apply, variables, FEATURES).size == SIZE
 
 
+def test_an_embedding_that_rounds_is_refused_with_the_way_out():
+    with pytest.raises(ValueError, match=r"dtype=jnp\.float64"):
+        Network(nnx.Embed(3, 1, rngs=nnx.Rngs(0)), [2, 0])
+    value = Network(nnx.Embed(3, 1, dtype=jnp.float64, rngs=nnx.Rngs(0)), [2, 0])
+    assert_array_equal(value([0.1, 0.2, 0.3]), [0.3, 0.1])
+
+
 def test_layer_norms_are_smooth():
     module = linen.Sequential([linen.Dense(4), linen.LayerNorm(), linen.softplus, linen.Dense(1)])
     shapes = jax.eval_shape(module.init, KEY, FEATURES[0])

@@ -60,6 +60,13 @@ def test_an_array_is_in_theta_if_it_gets_a_gradient(apply, theta):
     assert_allclose(value(theta), [np.sum(apply(exact, np.array([x]))) for x in (1.0, 4.0)], 1e-13)
 
 
+def test_a_python_float_in_params_learns():
+    params = [np.ones(1), 2.0]
+    value = Network.from_function(lambda p, x: p[0] @ x + p[1], params, FEATURES)
+    assert_array_equal(value.flatten(params), [1, 2])
+    assert_allclose(value([2.0, -180.0]), [0, 30, 40])
+
+
 def test_the_residual_has_the_true_derivative_of_a_field_with_stop_gradient():
     td = TD(chain(), Formula(lambda t: FEATURES[:, 0] / 100 * t[0] * stop_gradient(t[0] + t[1]), 2))
     theta, shift = np.array([0.7, 0.4]), np.array([1.0, -2.0])
