@@ -1,5 +1,6 @@
 """A Gymnasium environment and a policy, as a Markov reward process."""
 
+import contextlib
 from typing import Any
 
 import gymnasium
@@ -26,10 +27,9 @@ def from_gymnasium(env: gymnasium.Env | str, discount: float = 0.99, policy: Any
     0.012356
     """
     if isinstance(env, str):
-        with gymnasium.make(env) as made:
-            table = decision_table(made)
-    else:
-        table = decision_table(env)
+        with contextlib.closing(gymnasium.make(env)) as made:
+            return from_gymnasium(made, discount, policy)
+    table = decision_table(env)
     moves = moves_under(table, _policy_table(policy, *table.shape))
     # A policy that only bumps into a wall has not finished: the table says which states have.
     active = (table.source != table.target) | (table.reward != 0) | ~table.ends
