@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental.multihost_utils import broadcast_one_to_all, process_allgather
 
@@ -105,7 +106,7 @@ def _exchanged(collective: Callable[[Any], Any], array: np.ndarray | np.generic)
 
 def _is_numeric(leaf: object) -> bool:
     if isinstance(leaf, jax.Array | np.ndarray | np.generic):
-        return any(jax.dtypes.issubdtype(leaf.dtype, kind) for kind in (np.number, np.bool_))
+        return any(jnp.issubdtype(leaf.dtype, kind) for kind in (np.number, np.bool_))
     return isinstance(leaf, int | float)
 
 

@@ -70,7 +70,7 @@ def _transform(one: Experiment, name: str, td: TD, progress: bool | None) -> Fie
 def _require_agreement(setting: Setting, transform: Field) -> None:
     """Refuse what differs from process 0's, since each process solves some of the starts."""
     td, starts, _ = setting
-    shifts = jax.vmap(td.checked_transform(transform))(starts)
+    shifts = jax.vmap(td.checked_transform(transform))(jax.device_put(starts))
     for name, own in {"problem": td.field(starts), "T": shifts}.items():
         if not nearly_equal(own, team.agreed(own)):
             raise ValueError(

@@ -110,7 +110,7 @@ def advance(shared: tuple[Job, Leg], member: tuple[Int[Array, ""], State]) -> tu
         saved = jax.tree.map(lambda x: jnp.where(size <= HUGE, x, np.nan), Saved(theta, mean))
         return state._replace(size=size), saved
 
-    spans = jnp.append(leg.first, leg.saves[:-1]), leg.saves
+    spans = jnp.append(leg.first, leg.saves[:-1]), jnp.asarray(leg.saves)
     state, saved = jax.lax.scan(until_saved, state, spans)
     state = state._replace(row=state.row.astype(np.int32))
     return _reshaped(state, lambda x: flat(x, start.size)), saved
@@ -126,7 +126,8 @@ def finished(state: State, saved: Saved) -> Sampled:
 
 
 def _reshaped(state: State, reshape: Callable[[PyTree], PyTree]) -> State:
-    return State(*(x if x is None else reshape(x) for x in state[:3]), *state[3:])
+    parameters, eligibility, total = (x if x is None else reshape(x) for x in state[:3])
+    return state._replace(parameters=parameters, eligibility=eligibility, total=total)
 
 
 def _mean_update(flow: Flow) -> Update:

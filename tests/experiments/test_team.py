@@ -2,6 +2,7 @@
 
 import signal
 
+import jax
 import numpy as np
 import pytest
 
@@ -41,6 +42,9 @@ import jaxtd
 jax.config.update("jax_enable_x64", True)
 jax.distributed.initialize(sys.argv[1], 2, int(sys.argv[2]), coordinator_bind_address=sys.argv[1])
 jaxtd.run_experiment("tiny.toml", "out", figures=False)
+td, starts, _ = jaxtd.experiment_setting("tiny.toml")
+run = jaxtd.sample(td, starts, 5000, 0.01, key=jax.random.key(0))
+jax.numpy.save(f"sampled{sys.argv[2]}.npy", run.theta)
 jaxtd.run_experiment("last.toml", "last", figures=False)
 """
 
@@ -77,6 +81,12 @@ def test_what_cannot_be_shared_fails_its_piece_and_hangs_no_one(ran):
     failures = ran[1].failures
     assert "Its T is not that of process 0" in failures["closure,h=0.02"]
     assert "process 1 is solving" in failures["alone,h=0.02"]
+
+
+def test_sampling_in_short_calls_gives_the_runs_of_one_process(ran):
+    td, starts, _ = jaxtd.experiment_setting(ran[0] / "tiny.toml")
+    alone = jaxtd.sample(td, starts, 5000, 0.01, key=jax.random.key(0)).theta
+    np.testing.assert_allclose(np.load(ran[0] / "sampled1.npy"), alone, rtol=1e-10)
 
 
 def test_sigterm_is_not_swallowed_under_a_users_own_jax_distributed(ran):
