@@ -16,6 +16,8 @@ import xarray as xr
 
 import jaxtd
 from jaxtd.experiments import setting
+from jaxtd.experiments.identity import as_recorded
+from jaxtd.experiments.schema import Table
 from tests.experiments.tiny import contents, flip
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxtd.ReadingNote")
@@ -57,6 +59,18 @@ def test_a_folder_without_a_saved_transformation_resumes():
     before = contents(Path("given/pieces"))
     np.testing.assert_allclose(run("given").gain, np.ones((1, 2, 2)), rtol=1e-6)
     assert before.items() < contents(Path("given/pieces")).items()
+
+
+def test_changed_defaults_and_new_keys_make_no_other_experiment():
+    class Later(Table):
+        rtol: float = 1e-9
+        atol: float | None = None
+        novelty: int = 3
+
+    old = {"rtol": 1e-8, "atol": 1e-10}
+    assert as_recorded(Later(), old) == old
+    assert as_recorded(Later(rtol=1e-9, novelty=4), old) == old | {"rtol": 1e-9, "novelty": 4}
+    assert as_recorded(Later(), old | {"rtol": 1e-5})["rtol"] == 1e-9
 
 
 def test_a_tolerance_that_the_user_sets_is_not_taken_for_an_old_default():
