@@ -27,8 +27,8 @@ class Costs(NamedTuple):
         if n * (n + m) <= 4096:
             return cls(32, 16, 1.4 + rank**2 / 1000)
         field = 6 * n * m + 50_000
-        linear_algebra = rank**3 + 16 * rank * m + rank**2 * m / 8
-        return cls(1, 1, (2.5 * field + linear_algebra) / (6 * field))
+        linear_algebra = rank**3 if rank == m else 0
+        return cls(1, 1, (3 * field + linear_algebra) / (6 * field))
 
 
 def member_bytes(value: Value, times: int, entries: int) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from ..solvers.bdf import BDFState, LowRankBDF
-from ..solvers.explicit import STABILITY_LIMIT, UnrolledTsit5, stiffness
+from ..solvers.explicit import STABILITY_LIMIT, Stages, UnrolledTsit5, stiffness
 from ..solvers.loop import RUNNING, UNSUITED, Position, integrate
 from .blocks import Layout
 from .costs import Costs
@@ -114,17 +114,20 @@ def _explicit(job: Job, member: tuple[Array, Position]) -> tuple[Array, Position
     # Where its steps are cheap, BDF wins well before Tsit5 meets the edge of its stability.
     limit, worth = min(1.2 * cost, 2), cost * _implicit_steps(job)
 
-    def doubt(_: Position, at: Position, dense: dict[str, Any], slope: Array) -> Float[Array, ""]:
-        held_back = (stiffness(dense) > limit) & (job.ts[-1] - at.t > worth * at.dt)
+    def doubt(before: Position, at: Position, stages: Stages) -> Float[Array, ""]:
+        held_back = (stiffness(stages.k) > limit) & (job.ts[-1] - at.t > worth * at.dt)
+        if cost < 1:  # BDF is no slower at any step, so it begins as soon as it will be needed.
+            needed = stiffness(stages.k) * (job.ts[-1] - at.t) / (at.t - before.t)
+            held_back = _STIFF_STEPS * (needed > STABILITY_LIMIT * worth) * (at.t > before.t)
         # If BDF has given up before, the wait keeps further attempts a small part of the work.
         waited = at.steps >= _RETRY * start.steps
-        return ((job.method == _AUTO) & held_back & waited) / _STIFF_STEPS
+        return ((job.method == _AUTO) & waited) * held_back / _STIFF_STEPS
 
     going = jnp.where(job.method == _IMPLICIT, UNSUITED, RUNNING).astype(jnp.int32)
     start = start._replace(outcome=jnp.where(start.outcome < 0, going, start.outcome))
     atol = job.atol * problem.unit(start.y)
     controller = diffrax.PIDController(job.rtol, atol, norm=_root_mean_square)
-    term = flow_term(problem.td_flow())
+    term = diffrax.ODETerm(lambda t, theta, args: problem.field(theta))
     return integrate(term, UnrolledTsit5(), controller, start, job.ts, None, job.max_steps, doubt)
 
 
@@ -132,12 +135,12 @@ def _implicit(job: Job, member: tuple[Array, Position]) -> tuple[Array, Position
     problem, start = job.problems[member[0]], member[1]
     flow, cost = problem.td_flow(), Costs.of(problem.value).implicit_step
 
-    def doubt(before: Position, at: Position, _: Any, state: BDFState) -> Float[Array, ""]:
+    def doubt(before: Position, at: Position, state: BDFState) -> Float[Array, ""]:
         # Tsit5 would cover this much time for the cost of one step. Where the approximate Jacobian
         # misses the stiffness, BDF falls behind that pace, and hands the solve back.
-        pace = cost * jnp.fmin(start.dt, STABILITY_LIMIT / state.chord.radius)
+        pace = cost * jnp.fmin(start.dt, STABILITY_LIMIT / state.corrector.radius)
         lost = (1 - (at.t - before.t) / pace) / _implicit_steps(job)
-        lost = jnp.where(swamped(flow, start, at, job.ts[-1], state.chord.radius), jnp.inf, lost)
+        lost = jnp.where(swamped(flow, start, at, job.ts[-1], state.corrector.radius), jnp.inf, lost)
         return jnp.where(job.method == _AUTO, lost, 0)
 
     rtol: Any = jnp.maximum(_BDF_TIGHTENING * job.rtol, 1e-13)

@@ -1,20 +1,21 @@
 """A flow as a diffrax term, with the approximate Jacobian that suits its size."""
 
-from collections.abc import Callable
-
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from ..dynamics.flow import Flow
 from ..dynamics.td import TD
+from ..processes.operator import Operator
+from ..solvers.gauss_newton import GaussNewtonTerm
 from ..solvers.low_rank import LowRank, LowRankTerm
+from ..values.linearisation import lineariser
+from ..values.network import Network
 from ..values.value import Value
 
-_MAX_STATES = 384  # above this, factoring an n×n matrix at each step costs more than it saves
-_KRYLOV_RANK = 48
 
 
 def ode_term(td: TD, flow: str = "td") -> LowRankTerm:
@@ -23,21 +24,46 @@ def ode_term(td: TD, flow: str = "td") -> LowRankTerm:
 
 
 def flow_term(flow: Flow) -> LowRankTerm:
-    """`flow` with its exact Jacobian if θ is short, else the Gauss-Newton or a Krylov one."""
-    jacobian, _ = _approximation(flow.value)
-    return LowRankTerm(Partial(_field, flow), Partial(jacobian, flow))
+    """`flow` with its exact Jacobian if θ is short, and else in Gauss-Newton form."""
+    value, field = flow.value, Partial(_field, flow)
+    if _is_short(value):
+        return LowRankTerm(field, Partial(_exact, flow))
+    linear, rank = lineariser(value), jacobian_rank(value)
+    n, m = value.state_count, value.size
+    algebra = rank**2 * (3 + rank / n) / (6 * m)
+    return GaussNewtonTerm(
+        field,
+        Partial(_gauss_newton, flow),
+        linear.at,
+        flow.operator.__matmul__,
+        flow.true_values,
+        _landmarks(flow.operator, n, rank),
+        2 + rank * linear.column_cost + algebra,
+    )
 
 
 def jacobian_rank(value: Value) -> int:
-    """The rank of the Jacobian that `flow_term` offers."""
-    return _approximation(value)[1]
-
-
-def _approximation(value: Value) -> tuple[Callable[..., LowRank], int]:
+    """The size of the matrix that BDF factors."""
     n, m = value.state_count, value.size
-    if m <= max(32, min(n, 128)):
-        return _exact, m
-    return (_gauss_newton, n) if n <= _MAX_STATES else (_krylov, _KRYLOV_RANK)
+    if _is_short(value):
+        return m
+    rank = min(m, max(48, round(2.5 * m**0.5)))
+    # The kernel's eigenvalues fall the faster, the fewer inputs a network has.
+    if isinstance(value, Network) and jnp.issubdtype(value.features.dtype, jnp.floating):
+        rank = min(rank, 48 * value.features.size // n)
+    return n if n <= 1.3 * rank else rank
+
+
+def _is_short(value: Value) -> bool:
+    return value.size <= max(32, min(value.state_count, 128))
+
+
+def _landmarks(operator: Operator, n: int, rank: int) -> Int[Array, " rank"]:
+    """States drawn without replacement, in proportion to the root of their weight in M."""
+    if rank == n:
+        return jnp.arange(n)
+    weights = eqx.tree_at(lambda each: each.entries, operator, replace_fn=jnp.abs) @ jnp.ones(n)
+    return jax.lax.top_k(jnp.log(weights) / 2 + np.random.default_rng(0).gumbel(size=n), rank)[1]
 
 
 def _field(flow: Flow, t: Array, theta: Float[Array, " m"], args: None) -> Float[Array, " m"]:
@@ -53,28 +79,3 @@ def _gauss_newton(flow: Flow, t: Array, theta: Float[Array, " m"], args: None) -
     n = flow.value.state_count
     matrix = jax.vmap(flow.operator.__matmul__, out_axes=1)(jnp.eye(n))
     return LowRank(flow.value.jacobian(theta), -matrix, max(4, n / 8))
-
-
-def _krylov(flow: Flow, t: Array, theta: Float[Array, " m"], args: None) -> LowRank:
-    """The Jacobian on a Krylov subspace, by Arnoldi's method, which finds the fastest modes first.
-
-    Each row costs one Jacobian-vector product, and ∇V is never formed.
-    """
-    rank = jacobian_rank(flow.value)
-    _, derivative = jax.linearize(flow, theta)
-    probe = np.random.default_rng(0).normal(size=theta.size)
-
-    def extend(state: tuple[Array, Array], row: Array) -> tuple[tuple[Array, Array], Array]:
-        basis, vector = state
-        length = jnp.linalg.norm(vector)
-        for _ in range(2):  # Once leaves rounding that grows from row to row.
-            vector = vector - (basis @ vector) @ basis
-        # Once the subspace holds the Jacobian's whole range, the remaining rows stay 0.
-        left = jnp.linalg.norm(vector)
-        vector = jnp.where(left > 1e-12 * length, vector / left, 0)
-        image = derivative(vector)
-        return (basis.at[row].set(vector), image), image
-
-    start = jnp.zeros((rank, theta.size)), derivative(probe)
-    (basis, _), images = jax.lax.scan(extend, start, jnp.arange(rank))
-    return LowRank(basis, basis @ images.T, rank / 2)

@@ -1,12 +1,14 @@
 """Tsit5 with its stages written out, and a test for stiffness."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import diffrax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
+
+from .stepper import Stepper, Time, Vector, choose
 
 STABILITY_LIMIT = 3.5
 _TABLEAU = diffrax.Tsit5.tableau
@@ -16,7 +18,15 @@ def _interpolation(*, t0: Any, t1: Any, y0: Array, k: Sequence[Array]) -> Any:
     return diffrax.Tsit5.interpolation_cls(t0=t0, t1=t1, y0=y0, y1=None, k=jnp.stack(k))
 
 
-class UnrolledTsit5(diffrax.AbstractAdaptiveSolver):
+class Stages(NamedTuple):
+    """The slope at which the next step begins, and the last step's start and stages."""
+
+    slope: Vector
+    y0: Vector
+    k: list[Vector]
+
+
+class UnrolledTsit5(diffrax.AbstractAdaptiveSolver, Stepper[Stages]):
     """diffrax's Tsit5 tableau and interpolation, for an ODE on one array, without jumps.
 
     diffrax loops over the stages through a buffer. Written out, they fuse with the vector field.
@@ -26,6 +36,9 @@ class UnrolledTsit5(diffrax.AbstractAdaptiveSolver):
     interpolation_cls: ClassVar[Callable[..., Any]] = staticmethod(_interpolation)
 
     def order(self, terms: Any) -> int:
+        return 5
+
+    def error_order(self, terms: Any) -> int:
         return 5
 
     def func(self, terms: Any, t0: Any, y0: Array, args: Any) -> Array:
@@ -48,13 +61,27 @@ class UnrolledTsit5(diffrax.AbstractAdaptiveSolver):
         error = _combination(_TABLEAU.b_error, k)
         return y1, error, {"y0": y0, "k": k}, slope, diffrax.RESULTS.successful
 
+    def begin(self, term: Any, t: Time, dt: Time, y: Vector, args: Any) -> Stages:
+        return Stages(term.vf(t, y, args), y, [jnp.zeros_like(y)] * len(_TABLEAU.b_error))
 
-def stiffness(dense_info: dict[str, Any]) -> Float[Array, ""]:
+    def attempt(
+        self, term: Any, t0: Time, t1: Time, y0: Vector, args: Any, state: Stages
+    ) -> tuple[Vector, Vector, Stages]:
+        y1, error, dense, slope, _ = self.step(term, t0, t1, y0, args, state.slope, False)
+        return y1, error, Stages(slope, **dense)
+
+    def settled(self, keep: Bool[Array, ""], new: Stages, old: Stages) -> Stages:
+        return new._replace(slope=choose(keep, new.slope, old.slope))
+
+    def interpolated(self, state: Stages, t0: Time, t1: Time, y1: Vector, t: Time) -> Vector:
+        return _interpolation(t0=t0, t1=t1, y0=state.y0, k=state.k).evaluate(t)
+
+
+def stiffness(k: Sequence[Array]) -> Float[Array, ""]:
     """Step × the Jacobian's largest eigenvalue, from the two stages at the step's end.
 
     Values near `STABILITY_LIMIT` mean that stability is what limits the step.
     """
-    k = dense_info["k"]
     apart = _combination(_TABLEAU.a_lower[-1] - np.append(_TABLEAU.a_lower[-2], 0), k[:-1])
     change = _combination([1, -1], [k[-1], k[-2]])
     return jnp.sqrt(jnp.sum(change**2) / jnp.sum(apart**2))

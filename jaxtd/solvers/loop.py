@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from .bdf import BDFState, choose
 from .outcome import Outcome
+from .stepper import Stepper
 
 RUNNING, UNSUITED = -1, -2  # the two states of a solve that has no outcome yet
 _STALLED = -3
@@ -30,7 +30,7 @@ class Position(NamedTuple):
     dt: Any = None
 
 
-Doubt = Callable[[Position, Position, dict[str, Any], Any], Any]
+Doubt = Callable[[Position, Position, Any], Any]
 
 
 class _State(NamedTuple):
@@ -38,13 +38,12 @@ class _State(NamedTuple):
     t_before: Float[Array, ""]
     solver: Any
     controller: Any
-    dense: dict[str, Any]
     doubt: Float[Array, ""]
 
 
 def integrate(
     term: diffrax.AbstractTerm,
-    solver: Any,
+    solver: Stepper[Any],
     controller: Any,
     start: Position,
     ts: Float[Array, " time"],
@@ -54,7 +53,7 @@ def integrate(
 ) -> tuple[Float[Array, "time m"], Position]:
     """Solve from `start` to the last of `ts`. Returns y at `ts` (NaN if unreached) and the end.
 
-    `doubt(before, after, dense_info, solver_state)` weighs each step as evidence that another
+    `doubt(before, after, solver_state)` weighs each step as evidence that another
     solver would be faster. The solve stops as UNSUITED once the sum reaches 1. The sum never falls
     below −3, so that a good stretch excuses only a short bad one. Infinite doubt says that no
     solver would do, and ends the solve as STEP_LIMIT.
@@ -64,9 +63,7 @@ def integrate(
     def step(state: _State) -> _State:
         t, y, steps, _, dt = state.at
         target = jnp.minimum(t + dt, end)
-        y1, error, dense, solver_state, _ = solver.step(
-            term, t, target, y, args, state.solver, False
-        )
+        y1, error, solver_state = solver.attempt(term, t, target, y, args, state.solver)
         # A step that overflows is only too long. The controller would divide infinity by infinity.
         sound = jnp.isfinite(y1 + error)
         error, scale = jnp.where(sound, error, jnp.inf), jnp.where(sound, y1, y)
@@ -74,7 +71,7 @@ def integrate(
             t, target, y, scale, args, error, order, state.controller
         )
         at = Position(t1, jnp.where(keep, y1, y), steps + 1, state.at.outcome, t_next - t1)
-        doubted = jnp.maximum(state.doubt + doubt(state.at, at, dense, solver_state), -3)
+        doubted = jnp.maximum(state.doubt + doubt(state.at, at, solver_state), -3)
         size, stalled = _size(y1), ~(at.dt > 1e-15 * t1)
         outcome = _first(
             (keep & (size > HUGE), Outcome.DIVERGED),
@@ -84,33 +81,43 @@ def integrate(
             ((at.steps >= max_steps) | (doubted == jnp.inf), Outcome.STEP_LIMIT),
             (keep & (doubted >= 1), UNSUITED),
         )
-        solver_state = _settled(keep, solver_state, state.solver)
+        solver_state = solver.settled(keep, solver_state, state.solver)
         at = at._replace(outcome=outcome)
-        return _State(at, t, solver_state, controller_state, dense, doubted)
+        return _State(at, t, solver_state, controller_state, doubted)
 
     def advance(state: _State, t: Float[Array, ""]) -> tuple[_State, Array]:
-        state = jax.lax.while_loop(lambda s: (s.at.outcome == RUNNING) & (s.at.t < t), step, state)
-        y = solver.interpolation_cls(t0=state.t_before, t1=state.at.t, **state.dense).evaluate(t)
+        def going(state: _State) -> Bool[Array, ""]:
+            return (state.at.outcome == RUNNING) & (state.at.t < t)
+
+        # In a batch, a member that wants a new Jacobian waits here for the others. They then
+        # share one renewal, where each would else make the whole batch pay for its own.
+        def with_one_jacobian(state: _State) -> _State:
+            fresh = solver.renewed(term, state.at.t, state.at.y, args, state.solver)
+            return jax.lax.while_loop(
+                lambda s: going(s) & ~jnp.asarray(solver.stale(s.solver)),
+                step,
+                state._replace(solver=fresh),
+            )
+
+        renews = solver.stale(state.solver) is not None
+        state = jax.lax.while_loop(going, with_one_jacobian if renews else step, state)
+        y = solver.interpolated(state.solver, state.t_before, state.at.t, state.at.y, t)
         y = jnp.where(t == state.at.t, state.at.y, y)
         return state, jnp.where(t <= state.at.t, y, jnp.nan)
 
     slope = _size(term.vf(start.t, start.y, args))
     dt = _first_step(start, slope, end)
-    t1, controller_state = controller.init(
+    _, controller_state = controller.init(
         term, start.t, end, start.y, dt, args, solver.func, order
     )
-    solver_state = solver.init(term, start.t, t1, start.y, args)
-    shapes = jax.eval_shape(
-        lambda: solver.step(term, start.t, t1, start.y, args, solver_state, False)[2]
-    )
-    dense = jax.tree.map(jnp.zeros_like, shapes)
+    solver_state = solver.begin(term, start.t, dt, start.y, args)
     outcome = _first(
         (start.outcome != RUNNING, start.outcome),
         (~jnp.isfinite(slope + _size(start.y)), Outcome.NOT_FINITE),
         (start.t >= end, Outcome.FINISHED),
     )
     at = start._replace(dt=dt, outcome=outcome)
-    state = _State(at, start.t, solver_state, controller_state, dense, jnp.zeros(()))
+    state = _State(at, start.t, solver_state, controller_state, jnp.zeros(()))
     state, ys = jax.lax.scan(advance, state, ts)
     # Steps also vanish without a blow-up, where y is so large that rounding swamps the field.
     blew_up = ~(_size(term.vf(state.at.t, state.at.y, args)) <= slope)
@@ -127,12 +134,6 @@ def _first_step(start: Position, slope: Array, end: Array) -> Float[Array, ""]:
     """A step that moves y by a small fraction of its size. The controller soon corrects it."""
     step = jnp.minimum(1e-3 * (_size(start.y) + 1e-3) / slope, 1e-2 * (end - start.t))
     return jnp.maximum(step, 1e-12 * start.t)
-
-
-def _settled(keep: Bool[Array, ""], new: Any, old: Any) -> Any:
-    if isinstance(new, BDFState):
-        return BDFState(choose(keep, new.history, old.history), new.chord)
-    return choose(keep, new, old)
 
 
 def _first(*cases: tuple[Any, Any]) -> Int[Array, ""]:

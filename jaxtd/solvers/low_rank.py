@@ -1,11 +1,16 @@
-"""ODE terms that offer an approximate Jacobian of low rank."""
+"""The chord method, for ODE terms that offer an approximate Jacobian of low rank."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import diffrax
 import equinox as eqx
-from jaxtyping import Array, Float
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from .linear_systems import LU
+from .newton import Corrector, Equation, spectral_radius
 
 
 class LowRank(eqx.Module):
@@ -28,3 +33,46 @@ class LowRankTerm(diffrax.ODETerm):
     """
 
     jacobian: Callable[[Any, Array, Any], LowRank]
+
+    def begin(self, t: Any, y: Array, args: Any) -> tuple[Corrector, Array, Float[Array, " other"]]:
+        """A corrector that is yet to be renewed, dy/dt, and the corrector's own unknowns."""
+        shapes = jax.eval_shape(lambda: self.jacobian(t, y, args))
+        basis, core, zero = jnp.zeros_like(shapes.basis), jnp.zeros_like(shapes.core), jnp.zeros(())
+        return Chord(basis, core, core, LU.unset(len(core)), zero, zero), self.vf(t, y, args), jnp.zeros(0)
+
+
+class Chord(Corrector):
+    """The Jacobian BᵀCB, with G = BBᵀ.
+
+    By Woodbury's identity, (I − cBᵀCB)⁻¹ = I + Bᵀ(I/c − CG)⁻¹CB, so only a matrix of the rank's
+    size is factored.
+    """
+
+    basis: Float[Array, "rank m"]
+    core: Float[Array, "rank rank"]
+    core_gram: Float[Array, "rank rank"]
+    system: LU
+    radius: Float[Array, ""]
+    credit: Float[Array, ""]
+
+    def renewed(self, term: LowRankTerm, t: Any, y: Array, args: Any) -> Self:
+        jacobian = term.jacobian(t, y, args)
+        basis, core = jacobian.basis, jacobian.core
+        core_gram = core @ (basis @ basis.T)
+        radius, credit = spectral_radius(core_gram), jnp.float64(jacobian.cost)
+        return type(self)(basis, core, core_gram, self.system, radius, credit)
+
+    def factored(self, weight: Float[Array, ""]) -> Self:
+        system = LU.of(jnp.eye(len(self.core)) / weight - self.core_gram)
+        return eqx.tree_at(lambda chord: chord.system, self, system)
+
+    def update(self, equation: Equation, others: Array, unknowns: Array) -> tuple[Array, Array]:
+        slope = equation.term.vf(equation.t, equation.y0 + unknowns, equation.args)
+        residual = equation.base + equation.weight * slope - unknowns
+        within = self.system.solve(self.core @ (self.basis @ residual))
+        return residual + within @ self.basis, jnp.zeros(())
+
+    def waste(self, iterations: Int[Array, ""], contraction: Float[Array, ""]) -> Float[Array, ""]:
+        # One iteration can hide a stale Jacobian, so even that is charged a little. Slow
+        # contraction also holds the step back.
+        return jnp.where(contraction < jnp.inf, 0.5 * iterations - 0.3 + (contraction > 0.4), 8)

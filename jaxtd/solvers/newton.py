@@ -1,93 +1,132 @@
-"""Newton's method for an implicit step, with a low-rank Jacobian kept over many steps."""
+"""Newton's method for the equation of an implicit step, y = base + weight·f(y)."""
 
-import dataclasses
+import abc
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
-
-from ..base.lapack import in_small_batches
-from .low_rank import LowRank
+from jaxtyping import Array, Bool, Float, Int
 
 _ITERATIONS = 4
-_TOLERANCE = 0.3  # of the error that a step is allowed
+TOLERANCE = 0.3  # of the error that a step is allowed
+_TRUSTED_STEPS = 8  # after which the rate of convergence is measured again
 
 
-class Chord(eqx.Module):
-    """The Jacobian BᵀCB in use, with G = BBᵀ, and how well it has served.
+class Equation(NamedTuple):
+    """y − y0 = base + weight·f(t, y), with the unknowns held as their changes over the step.
 
-    It is replaced once the iterations that it has wasted would have paid for a new one.
-    `radius` is (Σλ⁴)^¼ over its eigenvalues, a little above the largest.
+    `size` measures a change of y against the tolerance, and `scale` divides each entry for that.
     """
 
-    basis: Float[Array, "rank m"]
-    core: Float[Array, "rank rank"]
-    core_gram: Float[Array, "rank rank"]
-    radius: Float[Array, ""]
-    credit: Float[Array, ""]
-    rate: Float[Array, ""]
+    term: Any
+    t: Float[Array, ""]
+    y0: Float[Array, " m"]
+    args: Any
+    base: Float[Array, " m"]
+    weight: Float[Array, ""]
+    scale: Float[Array, " m"]
+    size: Callable[[Float[Array, " m"]], Float[Array, ""]]
 
-    @classmethod
-    def of(cls, jacobian: LowRank) -> Self:
-        """A new chord. How fast it converges is not yet known."""
-        basis, core = jacobian.basis, jacobian.core
-        core_gram = core @ (basis @ basis.T)
-        squared = core_gram @ core_gram
-        radius = jnp.abs(jnp.sum(squared * squared.T)) ** 0.25
-        return cls(basis, core, core_gram, radius, jnp.float64(jacobian.cost), jnp.float64(1))
 
-    @classmethod
-    def expired(cls, jacobian: Callable[[], LowRank]) -> Self:
-        """A chord of the right shapes, which is replaced before its first use."""
-        shapes = jax.eval_shape(jacobian)
-        basis, core = jnp.zeros_like(shapes.basis), jnp.zeros_like(shapes.core)
-        return cls(basis, core, core, jnp.float64(0), jnp.float64(0), jnp.float64(1))
+class Corrector(eqx.Module):
+    """An approximate Jacobian that is kept over many steps, and the Newton update that it gives.
 
-    def renewed(self, jacobian: Callable[[], LowRank]) -> Self:
-        """This chord, or a new one if it has expired."""
-        # A loop that runs at most once works in place, where a `cond` would copy the basis.
-        return jax.lax.while_loop(lambda c: c.credit <= 0, lambda _: self.of(jacobian()), self)
+    It may add unknowns of its own after y, which are then extrapolated with y from step to step.
 
-    def solve(
-        self,
-        defect: Callable[[Array], Array],
-        weight: Float[Array, ""],
-        size: Callable[[Array], Float[Array, ""]],
-    ) -> tuple[Float[Array, " m"], Float[Array, ""], Self]:
-        """Find d with defect(d) = 0, where defect's Jacobian is near weight·BᵀCB − I.
+    Attributes:
+        radius: a little above the size of the Jacobian's largest eigenvalue.
+        credit: how many more fields it may waste. By then they would have paid for a new one.
+    """
 
-        By Woodbury's identity, (I − cBᵀCB)⁻¹ = I + Bᵀ(I/c − CG)⁻¹CB, so only a matrix of the
-        rank's size is factored. Returns d, the factor by which the iteration was seen to contract
-        (0 if it needed one step, infinite if it failed), and the chord for the next step.
+    radius: eqx.AbstractVar[Float[Array, ""]]
+    credit: eqx.AbstractVar[Float[Array, ""]]
+
+    @abc.abstractmethod
+    def renewed(self, term: Any, t: Any, y: Float[Array, " m"], args: Any) -> Self:
+        """With the Jacobian at (t, y), and full credit."""
+
+    @abc.abstractmethod
+    def factored(self, weight: Float[Array, ""]) -> Self:
+        """Ready for a step of this weight."""
+
+    @abc.abstractmethod
+    def update(
+        self, equation: Equation, others: Float[Array, " other"], unknowns: Float[Array, " size"]
+    ) -> tuple[Float[Array, " size"], Float[Array, ""]]:
+        """The change of the unknowns, and the fields that a fresh Jacobian would have saved.
+
+        `others` is where its own unknowns stood before the step.
         """
-        matrix = jnp.eye(len(self.core)) / weight - self.core_gram
-        factors = in_small_batches(jax.scipy.linalg.lu_factor)(matrix)
 
-        def iterate(state: tuple[Array, ...]) -> tuple[Array, ...]:
-            correction, count, last, rate, _ = state
-            miss = defect(correction)
-            within = in_small_batches(_substitute)(*factors, self.core @ (self.basis @ miss))
-            change = miss + within @ self.basis
-            length = size(change)
-            rate = jnp.where(count > 0, jnp.maximum(0.3 * rate, length / last), rate)
-            converged = length * jnp.minimum(rate, 1) <= _TOLERANCE
-            return correction + change, count + 1, length, rate, converged
-
-        def unfinished(state: tuple[Array, ...]) -> Bool[Array, ""]:
-            _, count, _, rate, converged = state
-            return ~converged & (count < _ITERATIONS) & ((count < 2) | (rate < 1))
-
-        start: Any = jnp.zeros_like(self.basis[0]), 0, jnp.inf, self.rate, False
-        correction, count, _, rate, converged = jax.lax.while_loop(unfinished, iterate, start)
-        seen = jnp.where(converged, jnp.where(count > 1, rate, 0), jnp.inf)
-        # One iteration can hide a stale Jacobian, so even that is charged a little. Slow
-        # contraction also holds the step back.
-        credit = self.credit - jnp.where(converged, 0.5 * count - 0.3 + (seen > 0.4), 8)
-        return correction, seen, dataclasses.replace(self, credit=credit, rate=rate)
+    @abc.abstractmethod
+    def waste(self, iterations: Int[Array, ""], contraction: Float[Array, ""]) -> Float[Array, ""]:
+        """The fields that a fresh Jacobian would have saved, judged by a whole step."""
 
 
-def _substitute(factors: Array, pivots: Array, vector: Array) -> Array:
-    return jax.scipy.linalg.lu_solve((factors, pivots), vector)
+class Convergence(NamedTuple):
+    """The last measured rate of convergence, the step's weight then, and the steps since."""
+
+    rate: Float[Array, ""]
+    weight: Float[Array, ""]
+    age: Int[Array, ""]
+
+    @classmethod
+    def unknown(cls) -> Self:
+        return cls(jnp.float64(1), jnp.float64(1), jnp.int32(0))
+
+
+def solve(
+    corrector: Corrector,
+    known: Convergence,
+    equation: Equation,
+    others: Float[Array, " other"],
+    guess: Float[Array, " size"],
+) -> tuple[Float[Array, " size"], Float[Array, ""], Corrector, Convergence]:
+    """The unknowns, the iteration's contraction, and the corrector and rate for the next step.
+
+    The contraction is 0 if one update was enough, and infinite if the iteration failed.
+    """
+    corrector, m = corrector.factored(equation.weight), equation.y0.size
+
+    def iterate(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        unknowns, count, last, rate, wasted, _ = state
+        change, waste = corrector.update(equation, others, unknowns)
+        length, floor = equation.size(change[:m]), jnp.minimum(rate, known.rate)
+        rate = jnp.where(count > 0, jnp.maximum(0.3 * floor, length / last), rate)
+        converged = length * jnp.minimum(rate, 1) <= TOLERANCE
+        return unknowns + change, count + 1, length, rate, wasted + waste, converged
+
+    def unfinished(state: tuple[Array, ...]) -> Bool[Array, ""]:
+        _, count, _, rate, _, converged = state
+        return ~converged & (count < _ITERATIONS) & ((count < 2) | (rate < 1))
+
+    # What the Jacobian leaves out slows the iteration in proportion to the step.
+    expected = known.rate * jnp.maximum(1, jnp.abs(equation.weight / known.weight))
+    expected = jnp.where(known.age < _TRUSTED_STEPS, expected, jnp.maximum(expected, 0.3))
+    start: Any = guess, jnp.int32(0), jnp.inf, expected, 0.0, False
+    unknowns, count, _, rate, wasted, converged = jax.lax.while_loop(unfinished, iterate, start)
+    measured = count > 1
+    contraction = jnp.where(converged, jnp.where(measured, rate, 0), jnp.inf)
+    credit = corrector.credit - wasted - corrector.waste(count, contraction)
+    known = Convergence(
+        jnp.where(measured, jnp.fmin(rate, 1), known.rate),
+        jnp.where(measured, equation.weight, known.weight),
+        jnp.where(measured, 0, known.age + 1),
+    )
+    return unknowns, contraction, eqx.tree_at(lambda c: c.credit, corrector, credit), known
+
+
+def spectral_radius(matrix: Float[Array, "rank rank"]) -> Float[Array, ""]:
+    """|Σλ⁴|^¼ over the eigenvalues λ, which is near the largest."""
+    squared = matrix @ matrix
+    return jnp.abs(jnp.sum(squared * squared.T)) ** 0.25
+
+
+def at_most_once(due: Bool[Array, ""], change: Callable[[Any], Any], state: Any) -> Any:
+    """`change(state)` if it is due, and else `state`.
+
+    A loop works in place where `cond` would copy, and `vmap` skips it unless some member is due.
+    """
+    return jax.lax.while_loop(lambda s: s[0], lambda s: (False, change(s[1])), (due, state))[1]
