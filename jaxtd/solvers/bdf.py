@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import diffrax
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -109,14 +108,14 @@ class LowRankBDF(diffrax.AbstractImplicitSolver, diffrax.AbstractAdaptiveSolver,
             return self.root_finder.norm(vector * scale)
 
         equation = newton.Equation(
-            term, direction * t1, y0, args, base, direction * weight, scale, size
+            term, direction * t1, y0, state.others, args, base, direction * weight, scale, size
         )
         increment, contraction, corrector, convergence = newton.solve(
-            state.corrector, state.convergence, equation, state.others, guesses[1]
+            state.corrector, state.convergence, equation, guesses[1]
         )
         # The local error of order k is this share of the distance from the guess of degree k.
         shares = jnp.maximum(gaps[0] / gaps[orders], jnp.where(orders == 1, 0.5, 0))
-        distances = jax.vmap(size)(increment[:m] - guesses[:, :m])
+        distances = jnp.stack([size((increment - guess)[:m]) for guess in guesses])
         errors = shares * distances
         order = self._next_order(state, errors)
         history, y1 = past.extended(t1, increment), y0 + increment[:m]

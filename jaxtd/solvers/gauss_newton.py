@@ -10,6 +10,8 @@ where c is the step's weight and r the residual of y's equation. J is always the
 K only preconditions the second equation, through its Nyström approximation K ≈ FFᵀ.
 """
 
+import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -20,9 +22,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ..base.lapack import in_small_batches
-from .linear_systems import LU
 from .low_rank import LowRankTerm
-from .newton import TOLERANCE, Corrector, Equation, at_most_once, spectral_radius
+from .newton import TOLERANCE, Corrector, Equation, Update, at_most_once, spectral_radius
+from .stepper import choose
 
 _RIDGE = 1e-11  # of each diagonal entry of K, which keeps the landmarks' block definite
 _ITERATIONS = 30
@@ -66,7 +68,7 @@ class GaussNewtonTerm(LowRankTerm):
         here, rank, zero = self.linearised(y), len(self.landmarks), jnp.zeros(())
         signal = self.matrix(self.target - here.values)
         rows, core = jnp.zeros((rank, len(signal))), jnp.zeros((rank, rank))
-        corrector = Nystrom(rows, rows, core, LU.unset(rank), zero, zero, zero)
+        corrector = Nystrom(rows, rows, core, core, zero, zero, zero)
         return corrector, here.gradient(signal), signal
 
 
@@ -81,12 +83,12 @@ class _Pair(NamedTuple):
 
 
 class Nystrom(Corrector):
-    """Fᵀ, (MF)ᵀ and FᵀMF, and the factors of I/c + FᵀMF for one `weight` c."""
+    """Fᵀ, (MF)ᵀ and FᵀMF, and the inverse of I/c + FᵀMF for one `weight` c."""
 
     root: Float[Array, "rank n"]
     image: Float[Array, "rank n"]
     core: Float[Array, "rank rank"]
-    system: LU
+    inverse: Float[Array, "rank rank"]
     weight: Float[Array, ""]
     radius: Float[Array, ""]
     credit: Float[Array, ""]
@@ -99,65 +101,70 @@ class Nystrom(Corrector):
         image = jax.vmap(term.matrix)(root)
         core = root @ image.T
         radius, credit = spectral_radius(core), jnp.float64(term.cost)
-        return type(self)(root, image, core, self.system, jnp.zeros(()), radius, credit)
+        return type(self)(root, image, core, self.inverse, jnp.zeros(()), radius, credit)
 
-    def factored(self, weight: Float[Array, ""]) -> Self:
-        def anew(_: Any) -> tuple[LU, Array]:
-            # Steps mostly grow, so factors for a longer one last longer.
-            return LU.of(jnp.eye(len(self.core)) / (_LEAD * weight) + self.core), _LEAD * weight
+    def prepared(self, equation: Equation) -> tuple[Self, Update]:
+        def anew(_: Any) -> tuple[Array, Array]:
+            # Steps mostly grow, so an inverse for a longer one lasts longer.
+            weight = _LEAD * equation.weight
+            matrix = jnp.eye(len(self.core)) / weight + self.core
+            return in_small_batches(jnp.linalg.inv)(matrix), weight
 
-        ratio = self.weight / weight
+        ratio = self.weight / equation.weight
         due = ~((ratio > 1 / _BAND) & (ratio < _BAND))
-        factors = at_most_once(due, anew, (self.system, self.weight))
-        return eqx.tree_at(lambda each: (each.system, each.weight), self, factors)
-
-    def update(self, equation: Equation, others: Array, unknowns: Array) -> tuple[Array, Array]:
-        term, c, m = equation.term, equation.weight, equation.y0.size
-        here, signal = term.linearised(equation.y0 + unknowns[:m]), others + unknowns[m:]
-        residual = equation.base + here.gradient(c * signal) - unknowns[:m]
-
-        def preconditioned(vector: Array) -> _Pair:
-            solution = vector - self.system.solve(self.root @ vector) @ self.image
-            return _Pair(solution, here.pull(c * solution))
-
-        def product(pair: _Pair) -> _Pair:
-            return preconditioned(pair.u + term.matrix(here.push(pair.y)))
-
-        first = preconditioned(term.matrix(term.target - here.values - here.push(residual)) - signal)
-        change, count = _orthomin(product, first, equation)
-        waste = _ITERATION_COST * jnp.where(count > 1, count - 0.8, 0.2 * count)
-        return jnp.concatenate([residual + change.y, change.u]), waste
+        inverse, weight = at_most_once(due, anew, (self.inverse, self.weight))
+        ready = dataclasses.replace(self, inverse=inverse, weight=weight)
+        return ready, functools.partial(ready._update, equation)
 
     def waste(self, iterations: Int[Array, ""], contraction: Float[Array, ""]) -> Float[Array, ""]:
         return jnp.where(contraction < jnp.inf, 0.0, 8)
 
+    def _update(self, equation: Equation, unknowns: Array) -> tuple[Array, Array]:
+        term, c, m = equation.term, equation.weight, equation.y0.size
+        here = term.linearised(equation.y0 + unknowns[:m])
+        now = equation.others + unknowns[m:]
+        start = _Pair(now, equation.base + here.gradient(c * now) - unknowns[:m])
+
+        def product(pair: _Pair, first: Bool[Array, ""]) -> _Pair:
+            change = here.push(pair.y) + jnp.where(first, here.values - term.target, 0)
+            vector = pair.u + term.matrix(change)
+            solution = vector - (self.inverse @ (self.root @ vector)) @ self.image
+            return _Pair(solution, here.pull(c * solution))
+
+        change, count = _orthomin(product, start, equation)
+        waste = _ITERATION_COST * jnp.where(count > 2, count - 1.8, 0.2 * (count - 1))
+        return jnp.concatenate([change.y, change.u]), waste
+
 
 def _orthomin(
-    product: Callable[[_Pair], _Pair], target: _Pair, equation: Equation
+    product: Callable[[_Pair, Array], _Pair], start: _Pair, equation: Equation
 ) -> tuple[_Pair, Int[Array, ""]]:
-    """Solve product(x) = target by Orthomin(1), where `product` is near the identity.
+    """Newton's change by Orthomin(1), and the number of products that it took.
 
-    The residual is measured by its change of y. It is added to the solution, as a last step that
-    costs nothing. Returns that and the number of products.
+    `product` is the preconditioned matrix, which is near the identity. On its first call it also
+    adds what makes minus its result the first residual, so that it is compiled only once. The
+    residual is measured by its change of y, and is added to the solution as a last, free step.
     """
     weights = equation.scale**2
 
     def iterate(state: tuple[Any, ...]) -> tuple[Any, ...]:
         solution, residual, direction, image, square, count, _ = state
-        new = product(residual)
-        overlap = -(weights * new.y) @ image.y / square
+        first = count == 0
+        new = product(residual, first)
+        overlap = jnp.where(count > 1, -(weights * new.y) @ image.y / square, 0)
         direction, image = residual.plus(overlap, direction), new.plus(overlap, image)
         square = (weights * image.y) @ image.y + np.finfo(float).tiny
-        length = (weights * image.y) @ residual.y / square
-        solution, residual = solution.plus(length, direction), residual.plus(-length, image)
+        length = jnp.where(first, 1, (weights * image.y) @ residual.y / square)
+        residual = choose(first, zero, residual).plus(-length, image)
+        solution = solution.plus(length, direction)
         return solution, residual, direction, image, square, count + 1, equation.size(residual.y)
 
     def unfinished(state: tuple[Any, ...]) -> Bool[Array, ""]:
         return (state[-1] > TOLERANCE) & (state[-2] < _ITERATIONS)
 
-    zero = jax.tree.map(jnp.zeros_like, target)
-    start = zero, target, zero, zero, jnp.ones(()), jnp.int32(0), equation.size(target.y)
-    solution, residual, *_, count, _ = jax.lax.while_loop(unfinished, iterate, start)
+    zero = jax.tree.map(jnp.zeros_like, start)
+    state = zero._replace(u=-start.u), start, zero, zero, jnp.ones(()), jnp.int32(0), jnp.inf
+    solution, residual, *_, count, _ = jax.lax.while_loop(unfinished, iterate, state)
     return solution.plus(1, residual), count
 
 

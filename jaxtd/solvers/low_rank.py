@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from .linear_systems import LU
-from .newton import Corrector, Equation, spectral_radius
+from ..base.lapack import in_small_batches
+from .newton import Corrector, Equation, Update, spectral_radius
 
 
 class LowRank(eqx.Module):
@@ -38,7 +38,7 @@ class LowRankTerm(diffrax.ODETerm):
         """A corrector that is yet to be renewed, dy/dt, and the corrector's own unknowns."""
         shapes = jax.eval_shape(lambda: self.jacobian(t, y, args))
         basis, core, zero = jnp.zeros_like(shapes.basis), jnp.zeros_like(shapes.core), jnp.zeros(())
-        return Chord(basis, core, core, LU.unset(len(core)), zero, zero), self.vf(t, y, args), jnp.zeros(0)
+        return Chord(basis, core, core, zero, zero), self.vf(t, y, args), jnp.zeros(0)
 
 
 class Chord(Corrector):
@@ -51,7 +51,6 @@ class Chord(Corrector):
     basis: Float[Array, "rank m"]
     core: Float[Array, "rank rank"]
     core_gram: Float[Array, "rank rank"]
-    system: LU
     radius: Float[Array, ""]
     credit: Float[Array, ""]
 
@@ -60,19 +59,25 @@ class Chord(Corrector):
         basis, core = jacobian.basis, jacobian.core
         core_gram = core @ (basis @ basis.T)
         radius, credit = spectral_radius(core_gram), jnp.float64(jacobian.cost)
-        return type(self)(basis, core, core_gram, self.system, radius, credit)
+        return type(self)(basis, core, core_gram, radius, credit)
 
-    def factored(self, weight: Float[Array, ""]) -> Self:
-        system = LU.of(jnp.eye(len(self.core)) / weight - self.core_gram)
-        return eqx.tree_at(lambda chord: chord.system, self, system)
+    def prepared(self, equation: Equation) -> tuple[Self, Update]:
+        matrix = jnp.eye(len(self.core)) / equation.weight - self.core_gram
+        factors = in_small_batches(jax.scipy.linalg.lu_factor)(matrix)
 
-    def update(self, equation: Equation, others: Array, unknowns: Array) -> tuple[Array, Array]:
-        slope = equation.term.vf(equation.t, equation.y0 + unknowns, equation.args)
-        residual = equation.base + equation.weight * slope - unknowns
-        within = self.system.solve(self.core @ (self.basis @ residual))
-        return residual + within @ self.basis, jnp.zeros(())
+        def update(unknowns: Array) -> tuple[Array, Array]:
+            slope = equation.term.vf(equation.t, equation.y0 + unknowns, equation.args)
+            residual = equation.base + equation.weight * slope - unknowns
+            within = in_small_batches(_substitute)(*factors, self.core @ (self.basis @ residual))
+            return residual + within @ self.basis, jnp.zeros(())
+
+        return self, update
 
     def waste(self, iterations: Int[Array, ""], contraction: Float[Array, ""]) -> Float[Array, ""]:
         # One iteration can hide a stale Jacobian, so even that is charged a little. Slow
         # contraction also holds the step back.
         return jnp.where(contraction < jnp.inf, 0.5 * iterations - 0.3 + (contraction > 0.4), 8)
+
+
+def _substitute(factors: Array, pivots: Array, vector: Array) -> Array:
+    return jax.scipy.linalg.lu_solve((factors, pivots), vector)

@@ -17,17 +17,23 @@ _TRUSTED_STEPS = 8  # after which the rate of convergence is measured again
 class Equation(NamedTuple):
     """y − y0 = base + weight·f(t, y), with the unknowns held as their changes over the step.
 
+    `others` is where the corrector's own unknowns stood before the step.
     `size` measures a change of y against the tolerance, and `scale` divides each entry for that.
     """
 
     term: Any
     t: Float[Array, ""]
     y0: Float[Array, " m"]
+    others: Float[Array, " other"]
     args: Any
     base: Float[Array, " m"]
     weight: Float[Array, ""]
     scale: Float[Array, " m"]
     size: Callable[[Float[Array, " m"]], Float[Array, ""]]
+
+
+# From the unknowns to their change, and the fields that a fresh Jacobian would have saved.
+Update = Callable[[Float[Array, " size"]], tuple[Float[Array, " size"], Float[Array, ""]]]
 
 
 class Corrector(eqx.Module):
@@ -48,17 +54,8 @@ class Corrector(eqx.Module):
         """With the Jacobian at (t, y), and full credit."""
 
     @abc.abstractmethod
-    def factored(self, weight: Float[Array, ""]) -> Self:
-        """Ready for a step of this weight."""
-
-    @abc.abstractmethod
-    def update(
-        self, equation: Equation, others: Float[Array, " other"], unknowns: Float[Array, " size"]
-    ) -> tuple[Float[Array, " size"], Float[Array, ""]]:
-        """The change of the unknowns, and the fields that a fresh Jacobian would have saved.
-
-        `others` is where its own unknowns stood before the step.
-        """
+    def prepared(self, equation: Equation) -> tuple[Self, Update]:
+        """Itself, ready for this step, and Newton's update."""
 
     @abc.abstractmethod
     def waste(self, iterations: Int[Array, ""], contraction: Float[Array, ""]) -> Float[Array, ""]:
@@ -81,18 +78,17 @@ def solve(
     corrector: Corrector,
     known: Convergence,
     equation: Equation,
-    others: Float[Array, " other"],
     guess: Float[Array, " size"],
 ) -> tuple[Float[Array, " size"], Float[Array, ""], Corrector, Convergence]:
     """The unknowns, the iteration's contraction, and the corrector and rate for the next step.
 
     The contraction is 0 if one update was enough, and infinite if the iteration failed.
     """
-    corrector, m = corrector.factored(equation.weight), equation.y0.size
+    (corrector, update), m = corrector.prepared(equation), equation.y0.size
 
     def iterate(state: tuple[Array, ...]) -> tuple[Array, ...]:
         unknowns, count, last, rate, wasted, _ = state
-        change, waste = corrector.update(equation, others, unknowns)
+        change, waste = update(unknowns)
         length, floor = equation.size(change[:m]), jnp.minimum(rate, known.rate)
         rate = jnp.where(count > 0, jnp.maximum(0.3 * floor, length / last), rate)
         converged = length * jnp.minimum(rate, 1) <= TOLERANCE
