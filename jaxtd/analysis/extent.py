@@ -13,7 +13,7 @@ from ..base.lifted import Lifted
 from ..base.randomness import generator
 from ..dynamics.regions import Box, Trajectories, judged_times
 from ..dynamics.td import TD
-from ..simulation.simulate import scaled_atol, simulate
+from ..simulation.simulate import simulate
 
 _POINTS = 1024  # the most that stand for a region
 _FOLLOWED = 32  # how many trajectories stand for them all
@@ -63,7 +63,7 @@ def extent_of(td: TD, region: Any, key: PRNGKeyArray | None) -> Extent:
     points = cloud[random.permutation(len(cloud))[:_POINTS]]
     if isinstance(region, Trajectories):
         ts = judged_times(region.horizon)
-        run = simulate(td, points[:_FOLLOWED], ts, atol=scaled_atol(cloud))
+        run = simulate(td, points[:_FOLLOWED], ts)
         paths = np.asarray(run.theta).reshape(-1, td.value.size)
         points = random.permutation(paths[np.isfinite(paths).all(axis=1)])
     return Extent(points, cloud, None)

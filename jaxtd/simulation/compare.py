@@ -103,7 +103,7 @@ def _members(runs: Sequence[Run], errors: Any, problem: int, numpy: Any) -> tupl
 def _measure(
     shared: tuple[Problem, Wrapped, Any, Any], member: tuple[Array, ...]
 ) -> dict[str, Any]:
-    problem, wrapped, rtol, atol = shared
+    _, wrapped, rtol, atol = shared
     theta, gradient, gradient_from_z, outcomes, error = member
     transform = wrapped.unwrap()
     z = theta + map_rows(transform, theta)
@@ -113,7 +113,7 @@ def _measure(
     broken = (outcome == Outcome.FINISHED) & ~jnp.isfinite(z).all()
     outcome = jnp.where(broken, jnp.int32(Outcome.NOT_FINITE), outcome)
     size = jnp.linalg.norm(theta, axis=-1).max()
-    floor = atol * problem.unit(theta) * theta.shape[-1] ** 0.5
+    floor = atol * jnp.minimum(jnp.abs(theta).max(), 1) * theta.shape[-1] ** 0.5
     noise = _NOISE * (rtol * size + floor) + error * jnp.maximum(size, 1)
     resolved = (outcome == Outcome.FINISHED) & (before.max() > noise) & (after.max() > noise)
     return {

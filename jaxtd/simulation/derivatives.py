@@ -75,6 +75,7 @@ def _solve_again(job: Job, adjoint: Any, member: Member, finished: Array) -> Flo
     )
     start = jnp.where(finished, member.start, 0)
     ts = jnp.where(finished, job.ts, 0)
+    atol = job.atol * problem.unit(start, ts[-1])
     solution = diffrax.diffeqsolve(
         diffrax.ODETerm(_with_probe),
         UnrolledTsit5(),
@@ -84,7 +85,7 @@ def _solve_again(job: Job, adjoint: Any, member: Member, finished: Array) -> Flo
         jnp.stack([start, np.random.default_rng(0).normal(size=start.shape)]),
         problem.td_flow(),
         saveat=diffrax.SaveAt(ts=ts),
-        stepsize_controller=diffrax.PIDController(*jax.lax.stop_gradient((job.rtol, job.atol))),
+        stepsize_controller=diffrax.PIDController(*jax.lax.stop_gradient((job.rtol, atol))),
         adjoint=adjoint,
         max_steps=_MAX_STEPS,
         throw=False,

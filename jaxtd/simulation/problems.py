@@ -13,7 +13,6 @@ from ..base.checks import is_traced, real_array, real_numpy, require_float64
 from ..dynamics.fields import Fields
 from ..dynamics.td import TD, checked_flow, in_state_order
 from ..processes.operator import padded_alike
-from ..values.linear import Linear, Tabular
 from ..values.value import fitting
 
 
@@ -26,15 +25,21 @@ class Problem(Fields):
         h = td.h if checked_flow(flow) == "td" else np.zeros(())
         return cls(td.value, td.symmetric, td.rotation, h, td.process.true_values)
 
-    def unit(self, theta: Float[Array, "*batch m"]) -> Any:
-        """What `atol` is a share of: 1, or the size of θ and V* if they are less and V is linear.
+    def unit(self, start: Float[Array, " m"], horizon: Float[Array, ""]) -> Float[Array, ""]:
+        """What `atol` is a share of: the size of the start's largest entry, if that is below 1.
 
-        A linear flow looks the same at every scale, so tiny rewards should cost it no digits.
+        It stays above a millionth of the way that θ can be expected to go, and further above it
+        where V and V* nearly cancel. The default `atol` is then never below the field's rounding.
         """
-        if not isinstance(self.value, Linear | Tabular):
-            return 1.0
-        size = jnp.maximum(jnp.abs(theta).max(), jnp.abs(self.true_values).max())
-        return jax.lax.stop_gradient(jnp.clip(size, 1e-100, 1))
+        flow = self.td_flow()
+        values, pull_back = jax.vjp(self.value, start)
+        error = self.true_values - values
+        signal = flow.operator @ error
+        sizes = start, error, signal, pull_back(signal)[0], self.true_values
+        theta, error, signal, speed, target = (jnp.abs(x).max() for x in sizes)
+        way = jnp.minimum(error * signal / speed, horizon * speed)  # ∇V is near speed / signal.
+        unit = jnp.maximum(theta, 1e-6 * way * jnp.maximum(target / error, 1))
+        return jax.lax.stop_gradient(jnp.where(unit > 0, jnp.clip(unit, 1e-150, 1), 1))
 
 
 class Stack(eqx.Module):

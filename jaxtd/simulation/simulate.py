@@ -96,11 +96,6 @@ def simulate(
     return _run(job, solved, error, summary is not None)
 
 
-def scaled_atol(theta: Any) -> float:
-    """The default `atol`, lowered in proportion where every finite entry of `theta` is below 1."""
-    return 1e-10 * min(np.nan_to_num(np.abs(np.asarray(theta))).max() or 1, 1)
-
-
 def _method(
     problems: list[Problem], job: Job, members: Member
 ) -> tuple[Layout, Job, Callable[[Job, Member], Solved]]:

@@ -58,7 +58,7 @@ def step_block(layout: Layout, job: Job, members: Member) -> Solved:
     numpy: Any = jnp if layout.traced else np
     zeros = numpy.zeros(len(members.problem))
     steps = zeros.astype(np.int32)
-    at = Position(zeros, members.start, steps, steps + RUNNING, zeros)
+    at = Position(zeros, members.start, steps, steps + RUNNING, zeros, zeros)
     theta, at, stiff = (_traced if layout.traced else _eager)(layout, job, members.problem, at)
     return Solved(theta, at.t, at.steps, at.outcome, stiff)
 
@@ -124,10 +124,11 @@ def _explicit(job: Job, member: tuple[Array, Position]) -> tuple[Array, Position
         return ((job.method == _AUTO) & waited) * held_back / _STIFF_STEPS
 
     going = jnp.where(job.method == _IMPLICIT, UNSUITED, RUNNING).astype(jnp.int32)
-    start = start._replace(outcome=jnp.where(start.outcome < 0, going, start.outcome))
-    atol = job.atol * problem.unit(start.y)
-    controller = diffrax.PIDController(job.rtol, atol, norm=_root_mean_square)
-    term = diffrax.ODETerm(lambda t, theta, args: problem.field(theta))
+    unit = jnp.where(start.steps > 0, start.unit, problem.unit(start.y, job.ts[-1]))
+    start = start._replace(outcome=jnp.where(start.outcome < 0, going, start.outcome), unit=unit)
+    controller = diffrax.PIDController(job.rtol, job.atol * unit, norm=_root_mean_square)
+    flow = problem.td_flow()
+    term = diffrax.ODETerm(lambda t, theta, args: flow(theta))
     return integrate(term, UnrolledTsit5(), controller, start, job.ts, None, job.max_steps, doubt)
 
 
@@ -140,11 +141,13 @@ def _implicit(job: Job, member: tuple[Array, Position]) -> tuple[Array, Position
         # misses the stiffness, BDF falls behind that pace, and hands the solve back.
         pace = cost * jnp.fmin(start.dt, STABILITY_LIMIT / state.corrector.radius)
         lost = (1 - (at.t - before.t) / pace) / _implicit_steps(job)
-        lost = jnp.where(swamped(flow, start, at, job.ts[-1], state.corrector.radius), jnp.inf, lost)
+        lost = jnp.where(
+            swamped(flow, start, at, job.ts[-1], state.corrector.radius), jnp.inf, lost
+        )
         return jnp.where(job.method == _AUTO, lost, 0)
 
     rtol: Any = jnp.maximum(_BDF_TIGHTENING * job.rtol, 1e-13)
-    atol = _BDF_TIGHTENING * job.atol * problem.unit(start.y)
+    atol = _BDF_TIGHTENING * job.atol * start.unit
     solver = LowRankBDF(diffrax.VeryChord(rtol, atol, norm=_root_mean_square))
     controller = diffrax.PIDController(rtol, atol, norm=_root_mean_square, safety=0.9, factormax=2)
     start = start._replace(outcome=jnp.where(start.outcome < 0, RUNNING, start.outcome))

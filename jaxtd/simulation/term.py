@@ -17,7 +17,6 @@ from ..values.network import Network
 from ..values.value import Value
 
 
-
 def ode_term(td: TD, flow: str = "td") -> LowRankTerm:
     """The flow `"td"` or `"gradient"` as a term for `diffrax.diffeqsolve` with `LowRankBDF`."""
     return flow_term(td.flow(flow))

@@ -89,7 +89,9 @@ class LowRankBDF(diffrax.AbstractImplicitSolver, diffrax.AbstractAdaptiveSolver,
     def renewed(self, term: Any, t: Time, y: Vector, args: Any, state: BDFState) -> BDFState:
         term, direction = _unwrapped(term)
         corrector = newton.at_most_once(
-            self.stale(state), lambda old: old.renewed(term, direction * t, y, args), state.corrector
+            self.stale(state),
+            lambda old: old.renewed(term, direction * t, y, args),
+            state.corrector,
         )
         return dataclasses.replace(state, corrector=corrector)
 

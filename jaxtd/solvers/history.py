@@ -67,7 +67,9 @@ class History(eqx.Module):
         return History(times, self.increments, newest, self.origin)
 
 
-def lagrange(gaps: Float[Array, " point"], degrees: Int[Array, " row"]) -> Float[Array, "row point"]:
+def lagrange(
+    gaps: Float[Array, " point"], degrees: Int[Array, " row"]
+) -> Float[Array, "row point"]:
     """For each degree k, the weights that evaluate the polynomial through the first k + 1 points."""
     points = np.arange(_SLOTS)
     used = points <= degrees[:, None]

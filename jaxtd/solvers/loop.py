@@ -21,13 +21,17 @@ HUGE = 1e100
 
 
 class Position(NamedTuple):
-    """Where a solve stands, its `Outcome` or RUNNING or UNSUITED, and its next step."""
+    """Where a solve stands, its `Outcome` or RUNNING or UNSUITED, and its next step.
+
+    `unit` is the caller's, and passes through unchanged.
+    """
 
     t: Float[Array, ""]
     y: Float[Array, " m"]
     steps: Int[Array, ""]
     outcome: Int[Array, ""]
     dt: Any = None
+    unit: Any = None
 
 
 Doubt = Callable[[Position, Position, Any], Any]
@@ -61,7 +65,7 @@ def integrate(
     end, order = ts[-1], solver.error_order(term)
 
     def step(state: _State) -> _State:
-        t, y, steps, _, dt = state.at
+        t, y, steps, outcome, dt, unit = state.at
         target = jnp.minimum(t + dt, end)
         y1, error, solver_state = solver.attempt(term, t, target, y, args, state.solver)
         # A step that overflows is only too long. The controller would divide infinity by infinity.
@@ -70,7 +74,7 @@ def integrate(
         keep, t1, t_next, _, controller_state, _ = controller.adapt_step_size(
             t, target, y, scale, args, error, order, state.controller
         )
-        at = Position(t1, jnp.where(keep, y1, y), steps + 1, state.at.outcome, t_next - t1)
+        at = Position(t1, jnp.where(keep, y1, y), steps + 1, outcome, t_next - t1, unit)
         doubted = jnp.maximum(state.doubt + doubt(state.at, at, solver_state), -3)
         size, stalled = _size(y1), ~(at.dt > 1e-15 * t1)
         outcome = _first(
@@ -107,9 +111,7 @@ def integrate(
 
     slope = _size(term.vf(start.t, start.y, args))
     dt = _first_step(start, slope, end)
-    _, controller_state = controller.init(
-        term, start.t, end, start.y, dt, args, solver.func, order
-    )
+    _, controller_state = controller.init(term, start.t, end, start.y, dt, args, solver.func, order)
     solver_state = solver.begin(term, start.t, dt, start.y, args)
     outcome = _first(
         (start.outcome != RUNNING, start.outcome),

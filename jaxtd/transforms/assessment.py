@@ -19,7 +19,6 @@ from ..dynamics.regions import Trajectories
 from ..dynamics.td import TD
 from ..simulation.blocks import one_blas_thread
 from ..simulation.compare import compare
-from ..simulation.simulate import scaled_atol
 from .paths import TOLERANCE, solved_paths, step_limit
 from .starts import Starts
 
@@ -54,9 +53,8 @@ def gains(
 ) -> dict[str, Any]:
     """The fields of a `Report` that come from following some of `group` to the horizon."""
     group = group[: _followed_count(td)]
-    limits: Any = {"atol": scaled_atol(group), "max_steps": step_limit(td)}
-    ts = starts.times()
-    result = compare(td, transform, group, ts, remainder=False, progress=progress, **limits)
+    ts, limit = starts.times(), step_limit(td)
+    result = compare(td, transform, group, ts, remainder=False, progress=progress, max_steps=limit)
     return {
         "gain": _median(result.gain),
         "gain_in_theta": _median(result.gain_in_theta),

@@ -40,7 +40,8 @@ def time_grids(starts: Starts, count: int, random: np.random.Generator) -> np.nd
 def solved_paths(td: TD, starts: np.ndarray, grids: np.ndarray, flow: str, tolerance: float) -> Any:
     """Paths [start, time, m]. Start i of N is saved at the times of grid ⌊i·len(grids)/N⌋."""
     groups = np.arange(len(starts)) * len(grids) // len(starts)
-    atol = tolerance * (np.sqrt(np.mean(starts**2)) * 4 or 1)
+    # `simulate` takes atol as a share of θ's largest entry, where that is below 1.
+    atol = tolerance * (4 * np.sqrt(np.mean(starts**2)) / np.abs(starts).max().clip(1e-150, 1) or 1)
     # Shorter grids repeat their last time, so that training and judging share one compiled solver.
     padded = np.pad(grids, ((0, 0), (0, max(_TIMES - grids.shape[1], 0))), "edge")
     solve = partial(simulate, td, flow=flow, rtol=tolerance, atol=atol, max_steps=step_limit(td))

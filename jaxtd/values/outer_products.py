@@ -69,7 +69,9 @@ def _inline(
 
     for equation in jaxpr.eqns:
         if inner := _CALLS.get(equation.primitive.name):
-            outputs = _inline(equation.params[inner], renamed(equation.invars), equations, constants)
+            outputs = _inline(
+                equation.params[inner], renamed(equation.invars), equations, constants
+            )
         else:
             outputs = [Var(output.aval) for output in equation.outvars]
             equations.append(equation.replace(invars=renamed(equation.invars), outvars=outputs))

@@ -73,10 +73,9 @@ def one_step_error(order, dt):
     term = LowRankTerm(lambda t, y, _: y, lambda *_: LowRank(jnp.eye(1), jnp.eye(1)))
     solver = LowRankBDF(diffrax.VeryChord(1e-14, 1e-14))
     state = solver.init(term, 0.0, dt, jnp.ones(1), None)
-    rows = jnp.arange(6)
-    differences = (-jnp.expm1(-dt) / dt) ** rows / jax.scipy.special.factorial(rows)
-    history = type(state.history)(-dt * rows, differences[:, None], order, jnp.array(0))
-    state = eqx.tree_at(lambda state: state.history, state, history)
+    ages = -jnp.arange(6) % 6  # The ring's newest row is its first.
+    increments = (-jnp.exp(-dt * ages) * jnp.expm1(-dt))[:, None]
+    state = eqx.tree_at(lambda x: (x.history.increments, x.order), state, (increments, order))
     y1, _, dense, _, _ = solver.step(term, 0.0, dt, jnp.ones(1), None, state, False)
     middle = solver.interpolation_cls(t0=0.0, t1=dt, **dense).evaluate(dt / 2)
     return jnp.abs(jnp.concatenate([y1 - jnp.exp(dt), middle - jnp.exp(dt / 2)]))
@@ -84,7 +83,7 @@ def one_step_error(order, dt):
 
 @pytest.mark.parametrize("order", [1, 2, 3, 4, 5])
 def test_bdf_and_its_interpolation_have_each_order(order):
-    coarse, fine = (one_step_error(np.asarray(order), np.asarray(dt)) for dt in (0.04, 0.02))
+    coarse, fine = (one_step_error(np.asarray(order, np.int32), np.asarray(dt)) for dt in (0.04, 0.02))
     assert_allclose(np.log2(np.asarray(coarse) / fine), order + 1, atol=0.15)
 
 
@@ -92,7 +91,7 @@ def test_bdf_and_its_interpolation_have_each_order(order):
 def tsit5_step(matrix, dt):
     term, solver, y0 = diffrax.ODETerm(lambda t, y, _: matrix @ y), UnrolledTsit5(), jnp.ones(2)
     y1, _, dense, _, _ = solver.step(term, 0.0, dt, y0, None, matrix @ y0, False)
-    return y1, solver.interpolation_cls(t0=0.0, t1=dt, **dense).evaluate(dt / 2), stiffness(dense)
+    return y1, solver.interpolation_cls(t0=0.0, t1=dt, **dense).evaluate(dt / 2), stiffness(dense["k"])
 
 
 def test_tsit5_has_order_five_and_its_interpolation_four():

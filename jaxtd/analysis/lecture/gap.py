@@ -11,7 +11,7 @@ from ...dynamics.bracket import Field
 from ...dynamics.images import transformed
 from ...dynamics.td import TD
 from ...sampling.sample import sample
-from ...simulation.simulate import scaled_atol, simulate
+from ...simulation.simulate import simulate
 from ..claims import Assumption, Claim, all_met, holds
 from ..equilibria import require_concrete
 from .setting import checked_start
@@ -64,8 +64,7 @@ def sampling_gap(
         for steps, size in zip(counts, sizes, strict=True)
     ]
     paths = [np.asarray(run.theta) for run in sampled]
-    atol = scaled_atol(paths[0])
-    exact = np.asarray(simulate(td, theta, ts, atol=atol).theta)
+    exact = np.asarray(simulate(td, theta, ts).theta)
     failures = np.isnan(paths).any(axis=(2, 3)).sum()
     name = "Sampled TD against its flow"
     assumptions = [
@@ -90,7 +89,7 @@ def sampling_gap(
         fit = np.polyfit(np.log(sizes), np.log(gaps), 1)[0] if gaps.all() else np.nan
         results[f"{prefix}exponent"] = fit
         if transform is not None:
-            descent = np.asarray(simulate(td, exact[0, 0], ts, flow="gradient", atol=atol).theta)
+            descent = np.asarray(simulate(td, exact[0, 0], ts, flow="gradient").theta)
             means = [_gap(path.mean(axis=0, keepdims=True), descent) for path in paths]
             results[f"{prefix}from_gradient"] = np.array(means)
     bound = np.max(results.get("gaps", np.nan) / np.sqrt(sizes))
