@@ -23,7 +23,7 @@ from ..simulation.costs import Costs
 from ..simulation.problems import checked_starts, checked_times
 from ..simulation.run import tally
 from ..solvers.explicit import UnrolledTsit5
-from ..solvers.loop import RUNNING, Position, integrate
+from ..solvers.loop import RUNNING, Loop, Position
 from ..solvers.outcome import Outcome
 from .local import parts
 
@@ -117,9 +117,10 @@ def _solve(shared: tuple[Any, ...], member: tuple[Array, Array]) -> tuple[Array,
     start = Position(jnp.zeros(()), state, jnp.int32(0), jnp.int32(RUNNING))
     term = diffrax.ODETerm(jax.tree_util.Partial(_field, descent, skew, h / unit))
     controller = _ScaledByTheta(tolerance, tolerance * jnp.abs(member[0]).max().clip(1e-280, 1))
-    states, end = integrate(term, UnrolledTsit5(), controller, start, ts, None, max_steps)
+    loop = Loop(term, UnrolledTsit5(), controller, ts, max_steps)
+    states, end = loop.run(loop.begin(start))
     theta, shift = jnp.split(states, 2, axis=-1)
-    return theta, unit * shift, end.outcome
+    return theta, unit * shift, end.at.outcome
 
 
 def _field(descent: Flow, skew: Flow, strength: Array, t: Any, state: Array, args: Any) -> Array:

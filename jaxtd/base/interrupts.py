@@ -10,7 +10,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from types import FrameType
 
@@ -18,6 +18,7 @@ import jax
 
 _AGAIN = 0.01  # seconds, after which a dropped Ctrl-C is sent again
 _pressed: list[bool] = []  # One entry while a call is being watched.
+_thread = threading.local()  # `left` holds an event for each pool that this thread works under.
 
 
 @contextmanager
@@ -64,11 +65,19 @@ def pressed() -> bool:
 @contextmanager
 def threads(count: int) -> Iterator[ThreadPoolExecutor]:
     """A pool that a caller who is interrupted leaves at once, dropping its queue."""
-    pool = ThreadPoolExecutor(count)
+    left = [*getattr(_thread, "left", ()), threading.Event()]
+    pool = ThreadPoolExecutor(count, initializer=setattr, initargs=(_thread, "left", left))
     try:
         yield pool
     finally:
+        left[-1].set()
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def check() -> None:
+    """End this thread's task if the caller of its pool has left."""
+    if any(event.is_set() for event in getattr(_thread, "left", ())):
+        raise CancelledError
 
 
 def _in_main_thread() -> bool:

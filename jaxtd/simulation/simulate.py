@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..base import checks
+from ..base import checks, interrupts
 from ..base.frozen import frozen
 from ..base.machine import require_memory
 from ..base.wrapped import Wrapped
@@ -26,6 +26,7 @@ from .stepping import METHODS, Job, Member, Solved, step_block
 _KINK_TOLERANCE = 1e-6
 
 
+@interrupts.watching()
 def simulate(
     td: TD | Sequence[TD],
     starts: Any,

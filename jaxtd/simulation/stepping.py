@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from ..base import interrupts
 from ..solvers.bdf import BDFState, LowRankBDF
 from ..solvers.explicit import STABILITY_LIMIT, Stages, UnrolledTsit5, stiffness
-from ..solvers.loop import RUNNING, UNSUITED, Position, integrate
+from ..solvers.loop import RUNNING, UNSUITED, Loop, Position, Progress
 from .blocks import Layout
 from .costs import Costs
 from .problems import Stack
@@ -53,106 +54,149 @@ class Solved(NamedTuple):
     stiff: Any
 
 
+class _Place(NamedTuple):
+    """A solve between two calls. `unit` scales atol, and BDF last gave it up at step `returned`."""
+
+    problem: Int[Array, ""]
+    at: Position
+    unit: Float[Array, ""]
+    returned: Int[Array, ""]
+
+
 def step_block(layout: Layout, job: Job, members: Member) -> Solved:
     """Solve one block. Outside a trace, BDF is compiled only if some start needs it."""
     numpy: Any = jnp if layout.traced else np
     zeros = numpy.zeros(len(members.problem))
     steps = zeros.astype(np.int32)
-    at = Position(zeros, members.start, steps, steps + RUNNING, zeros, zeros)
-    theta, at, stiff = (_traced if layout.traced else _eager)(layout, job, members.problem, at)
+    at = Position(zeros, members.start, steps, steps + RUNNING, zeros)
+    solve = _traced if layout.traced else _eager
+    theta, at, stiff = solve(layout, job, _Place(members.problem, at, zeros, steps))
     return Solved(theta, at.t, at.steps, at.outcome, stiff)
 
 
-def _eager(layout: Layout, job: Job, problem: Any, at: Position) -> tuple[Any, Position, Any]:
-    """Each change of solver takes only the starts that need it, so that they hold up no others."""
-    theta, at = layout.apply(_explicit, job, (problem, at))
-    stiff = np.asarray(at.outcome) == UNSUITED
-    if not stiff.any():
-        return theta, at, stiff
-    theta, at = jax.tree.map(np.array, (theta, at))
+def _eager(layout: Layout, job: Job, place: _Place) -> tuple[Any, Position, Any]:
+    """Each change of solver takes only the starts that need it, so that they hold up no others.
+
+    Python sees Ctrl-C only between compiled calls, so each takes a limited number of steps.
+    """
+    costs = Costs.of(job.problems.shared.value)
+    theta, place = layout.apply(_explicit, (job, np.int32(costs.explicit_budget)), place)
+    stiff = np.asarray(place.at.outcome) == UNSUITED
+    if np.asarray(place.at.outcome).min() >= 0:
+        return theta, place.at, stiff
+    theta, place = jax.tree.map(np.array, (theta, place))
+    narrow = layout.narrowed(costs.implicit_lanes)
+
+    def explicit(before: _Place, earlier: np.ndarray) -> tuple[np.ndarray, _Place]:
+        interrupts.check()
+        later, after = layout.apply(_explicit, (job, np.int32(costs.explicit_budget)), before)
+        return _joined(np, job.ts, before.at, earlier, later), after
+
+    def implicit(before: _Place, theta: np.ndarray) -> tuple[np.ndarray, _Place]:
+        state = narrow.apply(_begin_implicit, job, before)
+        while (np.asarray((at := state.at).outcome) == RUNNING).any():
+            interrupts.check()
+            shared = job, np.int32(costs.implicit_budget)
+            later, state = narrow.apply(_implicit, shared, (before, state))
+            theta = _joined(np, job.ts, at, theta, later)
+        return theta, _handed_back(np, before, jax.tree.map(np.asarray, at))
+
+    while place.at.outcome.min() < 0:
+        stiff |= place.at.outcome == UNSUITED
+        for kind, cut, solve in (UNSUITED, narrow, implicit), (RUNNING, layout, explicit):
+            for index, count in cut.cuts(np.flatnonzero(place.at.outcome == kind)):
+                found = solve(*jax.tree.map(lambda x, index=index: x[index], (place, theta)))
+                for whole, part in zip(*map(jax.tree.leaves, ((theta, place), found)), strict=True):
+                    whole[index[:count]] = np.asarray(part)[:count]
+    return theta, place.at, stiff
+
+
+def _traced(layout: Layout, job: Job, place: _Place) -> tuple[Any, Position, Any]:
     narrow = layout.narrowed(Costs.of(job.problems.shared.value).implicit_lanes)
-    turns = [(narrow, _implicit), (layout, _explicit)]
-    while (waiting := np.flatnonzero(at.outcome == UNSUITED)).size:
-        cut, solve = turns[0]
-        for index, count in cut.cuts(waiting):
-            before = jax.tree.map(lambda x, index=index: x[index], at)
-            later, after = jax.tree.map(np.asarray, cut.apply(solve, job, (problem[index], before)))
-            joined = _joined(np, job.ts, before, theta[index], later)
-            for whole, part in zip((theta, *at), (joined, *after), strict=True):
-                whole[index[:count]] = part[:count]
-        turns.reverse()
-    return theta, at, stiff
 
+    def implicit(job: Job, place: _Place) -> tuple[Array, _Place]:
+        later, state = _implicit((job, None), (place, _begin_implicit(job, place)))
+        return later, _handed_back(jnp, place, state.at)
 
-def _traced(layout: Layout, job: Job, problem: Any, at: Position) -> tuple[Any, Position, Any]:
-    narrow = layout.narrowed(Costs.of(job.problems.shared.value).implicit_lanes)
-
-    def both(state: tuple[Array, Position, Array]) -> tuple[Array, Position, Array]:
-        theta, at, stiff = state
-        later, middle = layout.apply(_explicit, job, (problem, at))
-        theta = _joined(jnp, job.ts, at, theta, later)
-        waiting = middle.outcome == UNSUITED
-        later, at = jax.lax.cond(
-            waiting.any(),
-            lambda: narrow.apply(_implicit, job, (problem, middle)),
-            lambda: (theta, middle),
+    def both(state: tuple[Array, _Place, Array]) -> tuple[Array, _Place, Array]:
+        theta, place, stiff = state
+        later, middle = layout.apply(_explicit, (job, None), place)
+        theta = _joined(jnp, job.ts, place.at, theta, later)
+        waiting = middle.at.outcome == UNSUITED
+        later, place = jax.lax.cond(
+            waiting.any(), lambda: narrow.apply(implicit, job, middle), lambda: (theta, middle)
         )
-        return _joined(jnp, job.ts, middle, theta, later), at, stiff | waiting
+        return _joined(jnp, job.ts, middle.at, theta, later), place, stiff | waiting
 
-    theta = jnp.repeat(at.y[:, None], len(job.ts), axis=1)
-    state = theta, at, jnp.zeros(len(problem), bool)
-    return jax.lax.while_loop(lambda state: (state[1].outcome < 0).any(), both, state)
+    theta = jnp.repeat(place.at.y[:, None], len(job.ts), axis=1)
+    state = theta, place, jnp.zeros(len(theta), bool)
+    theta, place, stiff = jax.lax.while_loop(lambda s: (s[1].at.outcome < 0).any(), both, state)
+    return theta, place.at, stiff
 
 
 def _joined(numpy: Any, ts: Any, before: Position, earlier: Any, later: Any) -> Any:
-    return numpy.where((numpy.asarray(ts) <= before.t[:, None])[..., None], earlier, later)
+    passed = numpy.asarray(ts) <= numpy.asarray(before.t)[:, None]
+    return numpy.where(passed[..., None], earlier, later)
 
 
-def _explicit(job: Job, member: tuple[Array, Position]) -> tuple[Array, Position]:
-    problem, start = job.problems[member[0]], member[1]
-    cost = Costs.of(problem.value).implicit_step
+def _handed_back(numpy: Any, before: _Place, at: Position) -> _Place:
+    outcome = numpy.where(at.outcome == UNSUITED, np.int32(RUNNING), at.outcome)
+    return before._replace(at=at._replace(outcome=outcome, dt=0 * at.dt), returned=at.steps)
+
+
+def _explicit(shared: tuple[Job, Any], place: _Place) -> tuple[Array, _Place]:
+    (job, budget), start = shared, place.at
+    problem = job.problems[place.problem]
+    flow, cost = problem.td_flow(), Costs.of(problem.value).implicit_step
     # Where its steps are cheap, BDF wins well before Tsit5 meets the edge of its stability.
     limit, worth = min(1.2 * cost, 2), cost * _implicit_steps(job)
 
     def doubt(before: Position, at: Position, stages: Stages) -> Float[Array, ""]:
-        held_back = (stiffness(stages.k) > limit) & (job.ts[-1] - at.t > worth * at.dt)
+        remaining, stiff = job.ts[-1] - at.t, stiffness(stages.k)
+        score = ((stiff > limit) & (remaining > worth * at.dt)) / _STIFF_STEPS
         if cost < 1:  # BDF is no slower at any step, so it begins as soon as it will be needed.
-            needed = stiffness(stages.k) * (job.ts[-1] - at.t) / (at.t - before.t)
-            held_back = _STIFF_STEPS * (needed > STABILITY_LIMIT * worth) * (at.t > before.t)
+            taken = at.t - before.t
+            score += (taken > 0) & (stiff * remaining > STABILITY_LIMIT * worth * taken)
         # If BDF has given up before, the wait keeps further attempts a small part of the work.
-        waited = at.steps >= _RETRY * start.steps
-        return ((job.method == _AUTO) & waited) * held_back / _STIFF_STEPS
+        return jnp.where((job.method == _AUTO) & (at.steps >= _RETRY * place.returned), score, 0)
 
-    going = jnp.where(job.method == _IMPLICIT, UNSUITED, RUNNING).astype(jnp.int32)
-    unit = jnp.where(start.steps > 0, start.unit, problem.unit(start.y, job.ts[-1]))
-    start = start._replace(outcome=jnp.where(start.outcome < 0, going, start.outcome), unit=unit)
+    unit = jnp.where(start.steps > 0, place.unit, problem.unit(start.y, job.ts[-1]))
+    forced = (job.method == _IMPLICIT) & (start.outcome == RUNNING)
+    start = start._replace(outcome=jnp.where(forced, np.int32(UNSUITED), start.outcome))
     controller = diffrax.PIDController(job.rtol, job.atol * unit, norm=_root_mean_square)
-    flow = problem.td_flow()
     term = diffrax.ODETerm(lambda t, theta, args: flow(theta))
-    return integrate(term, UnrolledTsit5(), controller, start, job.ts, None, job.max_steps, doubt)
+    loop = Loop(term, UnrolledTsit5(), controller, job.ts, job.max_steps, doubt)
+    theta, state = loop.run(loop.begin(start), budget)
+    return theta, place._replace(at=state.at, unit=unit)
 
 
-def _implicit(job: Job, member: tuple[Array, Position]) -> tuple[Array, Position]:
-    problem, start = job.problems[member[0]], member[1]
+def _begin_implicit(job: Job, place: _Place) -> Progress:
+    outcome = jnp.where(place.at.outcome == UNSUITED, np.int32(RUNNING), place.at.outcome)
+    return _implicit_loop(job, place).begin(place.at._replace(outcome=outcome, dt=0.0))
+
+
+def _implicit(shared: tuple[Job, Any], member: tuple[_Place, Progress]) -> tuple[Array, Progress]:
+    return _implicit_loop(shared[0], member[0]).run(member[1], shared[1])
+
+
+def _implicit_loop(job: Job, place: _Place) -> Loop:
+    problem, start = job.problems[place.problem], place.at
     flow, cost = problem.td_flow(), Costs.of(problem.value).implicit_step
 
     def doubt(before: Position, at: Position, state: BDFState) -> Float[Array, ""]:
         # Tsit5 would cover this much time for the cost of one step. Where the approximate Jacobian
         # misses the stiffness, BDF falls behind that pace, and hands the solve back.
-        pace = cost * jnp.fmin(start.dt, STABILITY_LIMIT / state.corrector.radius)
+        radius = state.corrector.radius
+        pace = cost * jnp.fmin(start.dt, STABILITY_LIMIT / radius)
         lost = (1 - (at.t - before.t) / pace) / _implicit_steps(job)
-        lost = jnp.where(
-            swamped(flow, start, at, job.ts[-1], state.corrector.radius), jnp.inf, lost
-        )
+        lost = jnp.where(swamped(flow, start, at, job.ts[-1], radius), jnp.inf, lost)
         return jnp.where(job.method == _AUTO, lost, 0)
 
     rtol: Any = jnp.maximum(_BDF_TIGHTENING * job.rtol, 1e-13)
-    atol = _BDF_TIGHTENING * job.atol * start.unit
+    atol = _BDF_TIGHTENING * job.atol * place.unit
     solver = LowRankBDF(diffrax.VeryChord(rtol, atol, norm=_root_mean_square))
     controller = diffrax.PIDController(rtol, atol, norm=_root_mean_square, safety=0.9, factormax=2)
-    start = start._replace(outcome=jnp.where(start.outcome < 0, RUNNING, start.outcome))
-    term = flow_term(flow)
-    return integrate(term, solver, controller, start, job.ts, None, job.max_steps, doubt)
+    return Loop(flow_term(flow), solver, controller, job.ts, job.max_steps, doubt)
 
 
 def _implicit_steps(job: Job) -> Float[Array, ""]:

@@ -25,9 +25,9 @@ def ode_term(td: TD, flow: str = "td") -> LowRankTerm:
 def flow_term(flow: Flow) -> LowRankTerm:
     """`flow` with its exact Jacobian if θ is short, and else in Gauss-Newton form."""
     value, field = flow.value, Partial(_field, flow)
-    if _is_short(value):
+    if has_exact_jacobian(value):
         return LowRankTerm(field, Partial(_exact, flow))
-    linear, rank = lineariser(value), jacobian_rank(value)
+    linear, rank = lineariser(value), _rank(value)
     n, m = value.state_count, value.size
     algebra = rank**2 * (3 + rank / n) / (6 * m)
     return GaussNewtonTerm(
@@ -41,11 +41,9 @@ def flow_term(flow: Flow) -> LowRankTerm:
     )
 
 
-def jacobian_rank(value: Value) -> int:
-    """The size of the matrix that BDF factors."""
+def _rank(value: Value) -> int:
+    """The number of landmarks. Their share of the work is in proportion to rank²/m."""
     n, m = value.state_count, value.size
-    if _is_short(value):
-        return m
     rank = min(m, max(48, round(2.5 * m**0.5)))
     # The kernel's eigenvalues fall the faster, the fewer inputs a network has.
     if isinstance(value, Network) and jnp.issubdtype(value.features.dtype, jnp.floating):
@@ -53,7 +51,8 @@ def jacobian_rank(value: Value) -> int:
     return n if n <= 1.3 * rank else rank
 
 
-def _is_short(value: Value) -> bool:
+def has_exact_jacobian(value: Value) -> bool:
+    """Whether θ is short enough for BDF to factor an m×m matrix."""
     return value.size <= max(32, min(value.state_count, 128))
 
 

@@ -80,8 +80,8 @@ class LowRankBDF(diffrax.AbstractImplicitSolver, diffrax.AbstractAdaptiveSolver,
         result = results.where(error[0] < jnp.inf, results.successful, results.nonlinear_divergence)
         return y1, error, _dense_info(y1, state), state, result
 
-    def begin(self, term: Any, t: Time, dt: Time, y: Vector, args: Any) -> BDFState:
-        return _first_state(term, t, dt, y, args, origin=-_FIRST_AGE * dt)
+    def begin(self, term: Any, t: Time, dt: Time, y: Vector) -> BDFState:
+        return _first_state(term, t, dt, y, None, origin=-_FIRST_AGE * dt)
 
     def stale(self, state: BDFState) -> Bool[Array, ""]:
         return ~(state.corrector.credit > 0)

@@ -61,8 +61,8 @@ class UnrolledTsit5(diffrax.AbstractAdaptiveSolver, Stepper[Stages]):
         error = _combination(_TABLEAU.b_error, k)
         return y1, error, {"y0": y0, "k": k}, slope, diffrax.RESULTS.successful
 
-    def begin(self, term: Any, t: Time, dt: Time, y: Vector, args: Any) -> Stages:
-        return Stages(term.vf(t, y, args), y, [jnp.zeros_like(y)] * len(_TABLEAU.b_error))
+    def begin(self, term: Any, t: Time, dt: Time, y: Vector) -> Stages:
+        return Stages(term.vf(t, y, None), y, [jnp.zeros_like(y)] * len(_TABLEAU.b_error))
 
     def attempt(
         self, term: Any, t0: Time, t1: Time, y0: Vector, args: Any, state: Stages

@@ -21,12 +21,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ..base.lapack import in_small_batches
+from ..base.lapack import in_small_batches, map_rows
 from .low_rank import LowRankTerm
 from .newton import TOLERANCE, Corrector, Equation, Update, at_most_once, spectral_radius
 from .stepper import choose
 
 _RIDGE = 1e-11  # of each diagonal entry of K, which keeps the landmarks' block definite
+_ROWS = 8  # that M multiplies together. A sparse M holds a copy of its entries for each.
 _ITERATIONS = 30
 _ITERATION_COST = 0.5  # in fields
 _BAND, _LEAD = 1.5, 1.3  # how far c may stray from that of the factors, and their head start
@@ -98,7 +99,7 @@ class Nystrom(Corrector):
         block = columns[term.landmarks]
         block += jnp.diag(_RIDGE * jnp.diag(block) + np.finfo(float).tiny)
         root = in_small_batches(_whitened)(block, columns.T)
-        image = jax.vmap(term.matrix)(root)
+        image = map_rows(term.matrix, root, _ROWS)
         core = root @ image.T
         radius, credit = spectral_radius(core), jnp.float64(term.cost)
         return type(self)(root, image, core, self.inverse, jnp.zeros(()), radius, credit)

@@ -70,7 +70,7 @@ class History(eqx.Module):
 def lagrange(
     gaps: Float[Array, " point"], degrees: Int[Array, " row"]
 ) -> Float[Array, "row point"]:
-    """For each degree k, the weights that evaluate the polynomial through the first k + 1 points."""
+    """For each degree k, the weights that evaluate the polynomial through k + 1 points."""
     points = np.arange(_SLOTS)
     used = points <= degrees[:, None]
     others = used[:, None] & (points != points[:, None])

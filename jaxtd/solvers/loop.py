@@ -23,113 +23,124 @@ HUGE = 1e100
 class Position(NamedTuple):
     """Where a solve stands, its `Outcome` or RUNNING or UNSUITED, and its next step.
 
-    `unit` is the caller's, and passes through unchanged.
+    A step of 0 is yet to be chosen.
     """
 
     t: Float[Array, ""]
     y: Float[Array, " m"]
     steps: Int[Array, ""]
     outcome: Int[Array, ""]
-    dt: Any = None
-    unit: Any = None
+    dt: Any = 0.0
 
 
 Doubt = Callable[[Position, Position, Any], Any]
 
 
-class _State(NamedTuple):
+class Progress(NamedTuple):
+    """All that a solve needs to go on. `slope` is the size of the field where it began."""
+
     at: Position
     t_before: Float[Array, ""]
     solver: Any
     controller: Any
     doubt: Float[Array, ""]
+    slope: Float[Array, ""]
 
 
-def integrate(
-    term: diffrax.AbstractTerm,
-    solver: Stepper[Any],
-    controller: Any,
-    start: Position,
-    ts: Float[Array, " time"],
-    args: Any,
-    max_steps: Int[Array, ""],
-    doubt: Doubt = lambda *_: 0.0,
-) -> tuple[Float[Array, "time m"], Position]:
-    """Solve from `start` to the last of `ts`. Returns y at `ts` (NaN if unreached) and the end.
+class Loop(NamedTuple):
+    """A solver and its step size controller, set to save y at the times `ts`.
 
-    `doubt(before, after, solver_state)` weighs each step as evidence that another
-    solver would be faster. The solve stops as UNSUITED once the sum reaches 1. The sum never falls
-    below −3, so that a good stretch excuses only a short bad one. Infinite doubt says that no
-    solver would do, and ends the solve as STEP_LIMIT.
+    `doubt(before, after, solver_state)` scores each step as evidence that another solver would be
+    faster. The solve stops as UNSUITED once the sum reaches 1. The sum never falls below −3, so
+    that many good steps excuse only a few bad ones. An infinite score ends it as STEP_LIMIT.
     """
-    end, order = ts[-1], solver.error_order(term)
 
-    def step(state: _State) -> _State:
-        t, y, steps, outcome, dt, unit = state.at
+    term: diffrax.AbstractTerm
+    solver: Stepper[Any]
+    controller: Any
+    ts: Float[Array, " time"]
+    max_steps: Int[Array, ""]
+    doubt: Doubt = lambda *_: 0.0
+
+    def begin(self, start: Position) -> Progress:
+        """The state before the first step."""
+        term, solver, end = self.term, self.solver, self.ts[-1]
+        slope = _size(term.vf(start.t, start.y, None))
+        dt = jnp.where(start.dt > 0, start.dt, _first_step(start, slope, end))
+        _, controller = self.controller.init(
+            term, start.t, end, start.y, dt, None, solver.func, solver.error_order(term)
+        )
+        outcome = _first(
+            (start.outcome != RUNNING, start.outcome),
+            (~jnp.isfinite(slope + _size(start.y)), Outcome.NOT_FINITE),
+            (start.t >= end, Outcome.FINISHED),
+        )
+        at, state = start._replace(dt=dt, outcome=outcome), solver.begin(term, start.t, dt, start.y)
+        return Progress(at, start.t, state, controller, jnp.zeros(()), slope)
+
+    def run(self, state: Progress, budget: Any = None) -> tuple[Float[Array, "time m"], Progress]:
+        """Go on to the last of `ts`, or for `budget` more steps, after which it is still RUNNING.
+
+        Returns y at those of `ts` that it passes, and NaN at later ones.
+        """
+        solver, first = self.solver, state.at.steps
+
+        def advance(state: Progress, t: Float[Array, ""]) -> tuple[Progress, Array]:
+            def going(state: Progress) -> Bool[Array, ""]:
+                allowed = True if budget is None else state.at.steps - first < budget
+                return (state.at.outcome == RUNNING) & (state.at.t < t) & allowed
+
+            # In a batch, a member that wants a new Jacobian waits here for the others. They then
+            # share one renewal, where each would else make the whole batch pay for its own.
+            def with_one_jacobian(state: Progress) -> Progress:
+                fresh = solver.renewed(self.term, state.at.t, state.at.y, None, state.solver)
+                return jax.lax.while_loop(
+                    lambda state: going(state) & ~jnp.asarray(solver.stale(state.solver)),
+                    self._step,
+                    state._replace(solver=fresh),
+                )
+
+            renews = solver.stale(state.solver) is not None
+            state = jax.lax.while_loop(going, with_one_jacobian if renews else self._step, state)
+            y = solver.interpolated(state.solver, state.t_before, state.at.t, state.at.y, t)
+            y = jnp.where(t == state.at.t, state.at.y, y)
+            return state, jnp.where(t <= state.at.t, y, jnp.nan)
+
+        state, ys = jax.lax.scan(advance, state, self.ts)
+        # Steps also vanish without a blow-up, where y is so large that rounding swamps the field.
+        blew_up = ~(_size(self.term.vf(state.at.t, state.at.y, None)) <= state.slope)
+        stalled = state.at.outcome == _STALLED
+        outcome = _first(
+            (stalled & blew_up, Outcome.DIVERGED),
+            (stalled, Outcome.STEP_LIMIT),
+            (True, state.at.outcome),
+        )
+        return ys, state._replace(at=state.at._replace(outcome=outcome))
+
+    def _step(self, state: Progress) -> Progress:
+        (t, y, steps, outcome, dt), solver, end = state.at, self.solver, self.ts[-1]
         target = jnp.minimum(t + dt, end)
-        y1, error, solver_state = solver.attempt(term, t, target, y, args, state.solver)
+        y1, error, solver_state = solver.attempt(self.term, t, target, y, None, state.solver)
         # A step that overflows is only too long. The controller would divide infinity by infinity.
         sound = jnp.isfinite(y1 + error)
         error, scale = jnp.where(sound, error, jnp.inf), jnp.where(sound, y1, y)
-        keep, t1, t_next, _, controller_state, _ = controller.adapt_step_size(
-            t, target, y, scale, args, error, order, state.controller
+        keep, t1, t_next, _, controller, _ = self.controller.adapt_step_size(
+            t, target, y, scale, None, error, solver.error_order(self.term), state.controller
         )
-        at = Position(t1, jnp.where(keep, y1, y), steps + 1, outcome, t_next - t1, unit)
-        doubted = jnp.maximum(state.doubt + doubt(state.at, at, solver_state), -3)
+        at = Position(t1, jnp.where(keep, y1, y), steps + 1, outcome, t_next - t1)
+        doubt = jnp.maximum(state.doubt + self.doubt(state.at, at, solver_state), -3)
         size, stalled = _size(y1), ~(at.dt > 1e-15 * t1)
         outcome = _first(
             (keep & (size > HUGE), Outcome.DIVERGED),
             (t1 >= end, Outcome.FINISHED),
             (stalled & ~jnp.isfinite(size), Outcome.NOT_FINITE),
             (stalled, _STALLED),
-            ((at.steps >= max_steps) | (doubted == jnp.inf), Outcome.STEP_LIMIT),
-            (keep & (doubted >= 1), UNSUITED),
+            ((at.steps >= self.max_steps) | (doubt == jnp.inf), Outcome.STEP_LIMIT),
+            (keep & (doubt >= 1), UNSUITED),
         )
         solver_state = solver.settled(keep, solver_state, state.solver)
         at = at._replace(outcome=outcome)
-        return _State(at, t, solver_state, controller_state, doubted)
-
-    def advance(state: _State, t: Float[Array, ""]) -> tuple[_State, Array]:
-        def going(state: _State) -> Bool[Array, ""]:
-            return (state.at.outcome == RUNNING) & (state.at.t < t)
-
-        # In a batch, a member that wants a new Jacobian waits here for the others. They then
-        # share one renewal, where each would else make the whole batch pay for its own.
-        def with_one_jacobian(state: _State) -> _State:
-            fresh = solver.renewed(term, state.at.t, state.at.y, args, state.solver)
-            return jax.lax.while_loop(
-                lambda s: going(s) & ~jnp.asarray(solver.stale(s.solver)),
-                step,
-                state._replace(solver=fresh),
-            )
-
-        renews = solver.stale(state.solver) is not None
-        state = jax.lax.while_loop(going, with_one_jacobian if renews else step, state)
-        y = solver.interpolated(state.solver, state.t_before, state.at.t, state.at.y, t)
-        y = jnp.where(t == state.at.t, state.at.y, y)
-        return state, jnp.where(t <= state.at.t, y, jnp.nan)
-
-    slope = _size(term.vf(start.t, start.y, args))
-    dt = _first_step(start, slope, end)
-    _, controller_state = controller.init(term, start.t, end, start.y, dt, args, solver.func, order)
-    solver_state = solver.begin(term, start.t, dt, start.y, args)
-    outcome = _first(
-        (start.outcome != RUNNING, start.outcome),
-        (~jnp.isfinite(slope + _size(start.y)), Outcome.NOT_FINITE),
-        (start.t >= end, Outcome.FINISHED),
-    )
-    at = start._replace(dt=dt, outcome=outcome)
-    state = _State(at, start.t, solver_state, controller_state, jnp.zeros(()))
-    state, ys = jax.lax.scan(advance, state, ts)
-    # Steps also vanish without a blow-up, where y is so large that rounding swamps the field.
-    blew_up = ~(_size(term.vf(state.at.t, state.at.y, args)) <= slope)
-    stalled = state.at.outcome == _STALLED
-    outcome = _first(
-        (stalled & blew_up, Outcome.DIVERGED),
-        (stalled, Outcome.STEP_LIMIT),
-        (True, state.at.outcome),
-    )
-    return ys, state.at._replace(outcome=outcome)
+        return Progress(at, t, solver_state, controller, doubt, state.slope)
 
 
 def _first_step(start: Position, slope: Array, end: Array) -> Float[Array, ""]:

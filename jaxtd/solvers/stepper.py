@@ -1,4 +1,4 @@
-"""What the loop of `integrate` asks of a solver, beyond what diffrax does."""
+"""What a `Loop` asks of a solver, beyond what diffrax does."""
 
 import abc
 from typing import Any, Generic, TypeVar
@@ -25,7 +25,7 @@ class Stepper(eqx.Module, Generic[State]):
         """The vector field."""
 
     @abc.abstractmethod
-    def begin(self, term: Any, t: Time, dt: Time, y: Vector, args: Any) -> State:
+    def begin(self, term: Any, t: Time, dt: Time, y: Vector) -> State:
         """The state before a first step of length dt."""
 
     @abc.abstractmethod

@@ -37,7 +37,7 @@ def factored_gradient(function: Callable[[Array, Array], Array], *arguments: Any
     outputs, structure = jax.tree.flatten((value, found))
     jaxpr = traced.jaxpr.replace(
         constvars=list(constants),
-        eqns=equations,
+        eqns=_needed(equations, outputs),
         outvars=outputs,
         debug_info=traced.jaxpr.debug_info._replace(result_paths=None),
     )
@@ -57,7 +57,7 @@ def factored_gradient(function: Callable[[Array, Array], Array], *arguments: Any
 def _inline(
     called: Any, arguments: list[Any], equations: list[JaxprEqn], constants: dict[Var, Any]
 ) -> list[Any]:
-    """Add a jaxpr's equations and those of its inner calls, under new names. Returns its outputs."""
+    """Add a jaxpr's equations and those of its inner calls, renamed. Returns its outputs."""
     jaxpr = getattr(called, "jaxpr", called)
     names = dict(zip(jaxpr.invars, arguments, strict=True))
     for variable, constant in zip(jaxpr.constvars, getattr(called, "consts", ()), strict=True):
@@ -77,6 +77,15 @@ def _inline(
             equations.append(equation.replace(invars=renamed(equation.invars), outvars=outputs))
         names.update(zip(equation.outvars, outputs, strict=True))
     return renamed(jaxpr.outvars)
+
+
+def _needed(equations: list[JaxprEqn], outputs: list[Any]) -> list[JaxprEqn]:
+    wanted, kept = {atom for atom in outputs if not isinstance(atom, Literal)}, []
+    for equation in reversed(equations):
+        if not wanted.isdisjoint(equation.outvars):
+            wanted.update(atom for atom in equation.invars if not isinstance(atom, Literal))
+            kept.append(equation)
+    return kept[::-1]
 
 
 def _maker(atom: Any, source: dict[Var, JaxprEqn]) -> tuple[str, Any]:

@@ -108,7 +108,7 @@ def test_a_large_network_forms_no_square_matrix():
             for inner in jax.extend.core.jaxprs_in_params(equation.params):
                 yield from sizes(inner)
 
-    assert 48 * theta.size <= max(sizes(traced.jaxpr)) < 1000 * 1000 / 10
+    assert 30 * 1000 <= max(sizes(traced.jaxpr)) < 1000 * 1000 / 10
 
 
 def test_the_term_and_solver_work_in_a_users_own_diffeqsolve(local):
