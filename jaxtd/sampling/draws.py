@@ -11,14 +11,16 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, UInt32, UInt64
+from jaxtyping import Array, Int, PyTree, UInt32, UInt64
 
 from ..base.checks import is_traced
 from ..processes.splitting import on_device
 
 Bits = UInt64[Array, ""]
 
+_SCANNED = 3  # Rows that need at most this many halvings are faster to read whole.
 _UNROLLED = 4  # Longer searches stay loops, which compile faster.
+_SMALL_BYTES = 2**16
 
 
 def bits_at(seed: Bits, position: Any) -> Bits:
@@ -47,13 +49,15 @@ class Table(eqx.Module):
     Attributes:
         order: the given outcome that is at each position.
         first, last: the positions of each row's possible outcomes.
+        tops: where all rows are short, the ends of their ranges, to compare with all at once.
         depth: the halvings that the longest row needs.
     """
 
-    order: Int[Array, " outcomes"]
+    order: UInt32[Array, " outcomes"]
     lower: UInt64[Array, " outcomes"]
-    first: Int[Array, " rows"]
-    last: Int[Array, " rows"]
+    first: UInt32[Array, " rows"]
+    last: UInt32[Array, " rows"]
+    tops: UInt64[Array, "rows width"] | None
     depth: int = eqx.field(static=True)
 
     def __init__(self, probability: Any, row: Any = None, rows: int = 1) -> None:
@@ -71,27 +75,42 @@ class Table(eqx.Module):
         last = numpy.searchsorted(keys, wanted, side="right") - 1
         first = numpy.minimum(numpy.searchsorted(keys, wanted), last)
         self.depth = (probability.size - 1 if traced else int((last - first).max())).bit_length()
-        self.order, self.first, self.last = on_device(
-            [numpy.maximum(index, 0).astype(np.int32) for index in (order, first, last)]
+        self.order, self.first, self.last = placed(
+            [numpy.maximum(index, 0).astype(np.uint32) for index in (order, first, last)]
         )
-        self.lower = on_device(lower)
+        self.lower = placed(lower)
+        self.tops = None
+        if self.depth <= _SCANNED:
+            ahead = first[:, None] + numpy.arange(1, max(2, 2**self.depth))
+            tops = lower[numpy.minimum(ahead, last[:, None])] - np.uint64(1)
+            self.tops = placed(numpy.where(ahead <= last[:, None], tops, np.uint64(2**64 - 1)))
 
-    def position(self, bits: Bits, row: Any = 0) -> Int[Array, ""]:
+    def position(self, bits: Bits, row: Any = 0) -> UInt32[Array, ""]:
         """The position of the outcome that `bits` picks in `row`."""
+        first = entry(self.first, row)
+        if self.tops is not None:
+            return first + jnp.sum(entry(self.tops, row) < bits, dtype=np.uint32)
         last = entry(self.last, row)
 
         def halve(level: Any, position: Array) -> Array:
-            ahead = jnp.minimum(position + jnp.int32(1 << (self.depth - 1 - level)), last)
-            return jnp.where(entry(self.lower, ahead) <= bits, ahead, position)
+            power = jnp.uint32(self.depth - 1 - level)
+            ahead = position + (np.uint32(1) << power)
+            # A choice would compile to a branch, which random bits make the CPU mispredict.
+            passed = (ahead <= last) & (entry(self.lower, ahead) <= bits)
+            return position + (passed.astype(np.uint32) << power)
 
-        first = entry(self.first, row)
         return jax.lax.fori_loop(0, self.depth, halve, first, unroll=self.depth <= _UNROLLED)
 
-    def draw(self, bits: Bits) -> Int[Array, ""]:
+    def draw(self, bits: Bits) -> UInt32[Array, ""]:
         """The outcome that `bits` picks from a table of one row."""
         return entry(self.order, self.position(bits))
 
 
+def placed(tables: PyTree) -> PyTree:
+    """Large arrays go to the device once. For small ones that costs more than each call's copy."""
+    return jax.tree.map(lambda x: x if x.nbytes <= _SMALL_BYTES else on_device(x), tables)
+
+
 def entry(array: Array, index: Any) -> Array:
-    """array[index], for an index known to be in range."""
+    """array[index], or any entry for an index past the end. An unsigned index is the fastest."""
     return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)

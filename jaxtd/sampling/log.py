@@ -95,8 +95,8 @@ class Transitions(eqx.Module):
         # An idle row's TD error is 0 + V(s) − V(s).
         rewards = numpy.where(wrong, np.nan, numpy.where(idle, 0, self.rewards))
         discount = numpy.where(idle, 1, numpy.where(ends, 0, chain.discount))
-        state = numpy.maximum(state, 0).astype(np.int32)
-        target = numpy.where(idle | (target < 0), state, target).astype(np.int32)
+        state = numpy.maximum(state, 0).astype(np.uint32)
+        target = numpy.where(idle | (target < 0), state, target).astype(np.uint32)
         return on_device(Transition(state, rewards, discount, target, linked))
 
 

@@ -1,5 +1,6 @@
-"""One run of TD in steps: θ ← θ + αδz, with δ the TD error and z = ∇V(s) or its trace."""
+"""One run of TD in steps: its loop, its saves, and how it ends."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,19 +14,23 @@ from ..dynamics.flow import Flow
 from ..simulation.problems import Problem
 from ..solvers.loop import HUGE
 from ..solvers.outcome import Outcome
-from ..values.linear import Tabular
 from ..values.value import Value
-from .draws import entry, seeds_of
-from .pointwise import flat, pointwise
+from .draws import seeds_of
+from .kernel import kernel_loop
+from .pointwise import Pointwise, added, flat, pointwise, scaled
 from .sampler import Sampler, Seeds
 from .schedule import Schedule
+from .update import td_update
 
 # (count, α, θ, memory) -> (θ, memory, a number that is huge or NaN if the run has failed)
 Update = Callable[[Array, Array, PyTree, PyTree], tuple[PyTree, PyTree, Array]]
 
 
 class Job(eqx.Module):
-    """What the runs of one problem share. A `Problem` for a sampler gives the mean path."""
+    """What the runs of one problem share. A `Problem` for a sampler gives the mean path.
+
+    `one_kernel` says that the steps between two saves are compiled whole, by `kernel_loop`.
+    """
 
     sampler: Sampler | Problem
     value: Value
@@ -33,6 +38,7 @@ class Job(eqx.Module):
     key: UInt32[Array, " words"]
     radius: Float[Array, ""] | None
     average: bool = eqx.field(static=True)
+    one_kernel: bool = eqx.field(static=True)
 
 
 class Sampled(NamedTuple):
@@ -67,14 +73,14 @@ class State(NamedTuple):
     total: PyTree
     row: Any
     size: Any  # The last |δ| or max|θ|, or the first that was too large or NaN.
-    sound: Any  # The steps taken before that.
+    sound: Any  # The steps taken before that, as a float, which XLA counts in vectors.
 
 
 def at_start(job: Job, starts: Float[Array | np.ndarray, "run m"]) -> State:
     """The state of each run before its first step."""
     traces = isinstance(job.sampler, Sampler) and job.sampler.trace is not None
     vectors = (np.zeros(starts.shape) if kept else None for kept in (traces, job.average))
-    numbers = (np.zeros(len(starts), kind) for kind in (np.int32, np.float64, np.int64))
+    numbers = (np.zeros(len(starts), kind) for kind in (np.uint32, np.float64, np.float64))
     return State(starts, *vectors, *numbers)
 
 
@@ -86,23 +92,25 @@ def advance(shared: tuple[Job, Leg], member: tuple[Int[Array, ""], State]) -> tu
         update = _mean_update(job.sampler.td_flow())
     else:
         seeds = seeds_of(job.key, number)
-        update = _sampled_update(job.sampler, job.value, start, seeds)
+        form = functools.partial(pointwise, job.value, in_kernel=job.one_kernel)
+        update = _sampled_update(job.sampler, form(start), seeds)
         row = jnp.where(leg.first == 0, job.sampler.begin(seeds, 0), state.row)
-        state = _reshaped(state._replace(row=row), lambda x: pointwise(job.value, x).parameters)
+        state = _reshaped(state._replace(row=row), lambda x: form(x).parameters)
 
     def step(count: Array, state: State) -> State:
-        total = _added(state.total, 1.0, state.parameters) if job.average else None
+        total = added(state.total, 1.0, state.parameters) if job.average else None
         memory = state.row, state.eligibility
         theta, (row, trace), size = update(count, job.schedule(count), state.parameters, memory)
         if job.radius is not None:
             square = sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(theta))
-            theta = _scaled(job.radius / jnp.maximum(jnp.sqrt(square), job.radius), theta)
+            theta = scaled(job.radius / jnp.maximum(jnp.sqrt(square), job.radius), theta)
         size = jnp.where(state.size <= HUGE, size, state.size)
         return State(theta, trace, total, row, size, state.sound + (size <= HUGE))
 
     def until_saved(state: State, span: tuple[Array, Array]) -> tuple[State, Saved]:
         first, save = span
-        state = jax.lax.fori_loop(first, jnp.minimum(save, leg.last), step, state)
+        loop = kernel_loop if job.one_kernel else jax.lax.fori_loop
+        state = loop(first, jnp.minimum(save, leg.last), step, state)
         theta, mean = flat(state.parameters, start.size), None
         size = jnp.where((state.size <= HUGE) & (save <= leg.last), _largest(theta), state.size)
         if job.average:
@@ -112,7 +120,6 @@ def advance(shared: tuple[Job, Leg], member: tuple[Int[Array, ""], State]) -> tu
 
     spans = jnp.append(leg.first, leg.saves[:-1]), jnp.asarray(leg.saves)
     state, saved = jax.lax.scan(until_saved, state, spans)
-    state = state._replace(row=state.row.astype(np.int32))
     return _reshaped(state, lambda x: flat(x, start.size)), saved
 
 
@@ -122,7 +129,7 @@ def finished(state: State, saved: Saved) -> Sampled:
     kinds = {Outcome.FINISHED: sound, Outcome.DIVERGED: diverged}
     kinds[Outcome.NOT_FINITE] = ~(diverged | sound)
     outcome: Any = sum(np.int32(kind) * holds for kind, holds in kinds.items())
-    return Sampled(saved.theta, saved.average, outcome, state.sound)
+    return Sampled(saved.theta, saved.average, outcome, state.sound.astype(np.int64))
 
 
 def _reshaped(state: State, reshape: Callable[[PyTree], PyTree]) -> State:
@@ -137,24 +144,12 @@ def _mean_update(flow: Flow) -> Update:
     return update
 
 
-def _sampled_update(sampler: Sampler, value: Value, start: Array, seeds: Seeds) -> Update:
-    error_of = pointwise(value, start).error
-
+def _sampled_update(sampler: Sampler, value: Pointwise, seeds: Seeds) -> Update:
     def update(count: Array, step_size: Array, theta: PyTree, memory: PyTree) -> Any:
-        row, eligibility = memory
+        row, trace = memory
         move = sampler.transition(seeds, count, row)
-        error, direction = error_of(theta, move)
-        share = 1.0 if sampler.scale is None else entry(sampler.scale, move.state)
-        change = step_size * error
-        if sampler.trace is not None:
-            eligibility = _added(eligibility, share, direction)
-            theta = _added(theta, change, eligibility)
-            eligibility = _scaled(sampler.trace * move.discount * move.linked, eligibility)
-        elif isinstance(value, Tabular):
-            theta = theta.at[move.state].add(change * share)
-        else:
-            theta = _added(theta, change * share, direction)
-        return theta, (sampler.after(seeds, count, row), eligibility), jnp.abs(error)
+        theta, trace, error = td_update(sampler, value, move, step_size, theta, trace)
+        return theta, (sampler.after(seeds, count, row), trace), jnp.abs(error)
 
     return update
 
@@ -162,11 +157,3 @@ def _sampled_update(sampler: Sampler, value: Value, start: Array, seeds: Seeds) 
 def _largest(theta: Array) -> Array:
     """max|θ|, or NaN if any entry is, which a vectorised maximum can drop."""
     return jnp.where(jnp.isnan(theta).any(), np.nan, jnp.max(jnp.abs(theta)))
-
-
-def _added(tree: PyTree, factor: Any, other: PyTree) -> PyTree:
-    return jax.tree.map(lambda x, y: x + factor * y, tree, other)
-
-
-def _scaled(factor: Array, tree: PyTree) -> PyTree:
-    return jax.tree.map(lambda x: factor * x, tree)

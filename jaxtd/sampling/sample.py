@@ -14,8 +14,10 @@ from ..dynamics.td import TD
 from ..simulation.blocks import layout
 from ..simulation.problems import checked_problems, checked_starts
 from .choose import choose_sampler
+from .kernel import suits_kernel
 from .log import Transitions
 from .loop import Job
+from .pointwise import padded
 from .run import SampledRun
 from .schedule import Schedule, saved_steps
 from .spread import run_all
@@ -80,12 +82,17 @@ def sample(
         )
     words = np.zeros(2, np.uint32) if in_order or sampling == "mean" else key_words(key)
     ts = schedule.times(saves)
-    jobs = [
-        Job(sampler, problem.value, schedule, words, radius, bool(average))  # pyright: ignore[reportArgumentType]
-        for sampler, problem in zip(samplers, problems, strict=True)
-    ]
     lanes = min(_LANES, 2 ** max((_CACHE_BYTES // (8 * size)).bit_length() - 1, 0))
-    cut = layout((jobs, starts), count, lanes, 2 * run_bytes + 64 * size)
+    values = [padded(problem.value) for problem in problems]
+    inputs = samplers, values, schedule, words, radius, starts
+    cut = layout(inputs, count, lanes, 2 * run_bytes + 64 * size)
+    # A caller's `vmap` or derivative could bring into a kernel what it can't hold.
+    whole = not cut.traced and sampling != "mean"
+    kernels = [whole and suits_kernel(x, schedule, cut.lanes, radius is not None) for x in values]
+    jobs = [
+        Job(sampler, value, schedule, words, radius, bool(average), kernel)  # pyright: ignore[reportArgumentType]
+        for sampler, value, kernel in zip(samplers, values, kernels, strict=True)
+    ]
     sampled = jax.tree.map(
         lambda x: jax.device_put(x.reshape(*axes, *x.shape[1:])),
         run_all(cut, jobs, starts, saves, progress),

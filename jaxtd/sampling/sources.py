@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, UInt32
 
 from ..base.checks import is_traced
 from ..processes.mrp import MRP
-from ..processes.splitting import on_device
-from .draws import Bits, Table, entry
+from .draws import Bits, Table, entry, placed
 
-Row = Int[Array, ""]
+Row = UInt32[Array, ""]
 
 _PADDED = 1024
 
@@ -24,10 +23,10 @@ class Transition(NamedTuple):
     `linked` says whether the next transition continues this one.
     """
 
-    state: Int[Array, "..."]
+    state: UInt32[Array, "..."]
     reward: Float[Array, "..."]
     discount: Float[Array, "..."]
-    target: Int[Array, "..."]
+    target: UInt32[Array, "..."]
     linked: Bool[Array, "..."]
 
 
@@ -68,9 +67,9 @@ class Walk(Source):
         self.moves = Table(columns[-1], columns[0], moves.size)
         order = numpy.asarray(self.moves.order)
         state, reward, target, ends, probability = (column[order] for column in columns)
-        state, target = state.astype(np.int32), target.astype(np.int32)
+        state, target = state.astype(np.uint32), target.astype(np.uint32)
         discount = numpy.where(ends, 0, chain.discount)
-        self.rows = on_device(Transition(state, reward, discount, target, ~ends))
+        self.rows = placed(Transition(state, reward, discount, target, ~ends))
         episodic = numpy.any(ends & (probability > 0))
         restarts = origin is None and (is_traced(episodic) or episodic)
         self.restart = Table(chain.start) if restarts else None
@@ -95,7 +94,7 @@ class Replay(Source):
     shuffled: bool = eqx.field(static=True)
 
     def begin(self, bits: Bits, spare: Bits) -> Row:
-        return (bits % len(self.rows.state)).astype(np.int32) * self.shuffled
+        return (bits % len(self.rows.state)).astype(np.uint32) * self.shuffled
 
     def after(self, row: Row, bits: Bits, spare: Bits) -> Row:
         return jnp.minimum(row + 1, len(self.rows.state) - 1)

@@ -10,9 +10,12 @@ from jaxtyping import Array, Float
 from ..simulation.blocks import Layout
 from .loop import Job, Leg, Sampled, Saved, advance, at_start, finished
 from .pace import FIRST_STEPS, Pace
+from .sampler import Sampler
 
 _CALL_BYTES = 2**25  # of saved θ from one call
 _FIRST_WORK = 2**26  # runs × parameters × states × steps, in a call that has not been timed
+_FIRST_KERNEL_WORK = 2**28  # likewise, in units of about a nanosecond
+_DRAW_WORK = 64
 
 Starts = Float[np.ndarray | Array, "*problem start m"]
 
@@ -26,8 +29,7 @@ def run_all(
         each = [_in_one_call(cut, job, starts[i], saves) for i, job in enumerate(jobs)]
         return jax.tree.map(lambda *parts: jnp.stack(parts), *each)
 
-    step_work = [cut.block * size * job.value.state_count for job in jobs]
-    paces = [Pace(min(FIRST_STEPS, 1 + _FIRST_WORK // work)) for work in step_work]
+    paces = [Pace(_first_steps(job, cut.block, size)) for job in jobs]
     abandoned = threading.Event()
 
     def work(block: tuple[np.ndarray, np.ndarray]) -> Sampled:
@@ -42,6 +44,13 @@ def run_all(
     finally:
         abandoned.set()
     return jax.tree.map(lambda x: x.reshape(len(jobs), padded, *x.shape[1:])[:, :count], joined)
+
+
+def _first_steps(job: Job, runs: int, size: int) -> int:
+    """How many steps are safe to take before any has been timed."""
+    if job.one_kernel and isinstance(job.sampler, Sampler) and job.sampler.lookahead is None:
+        return 1 + _FIRST_KERNEL_WORK // (runs * (size + _DRAW_WORK))
+    return min(FIRST_STEPS, 1 + _FIRST_WORK // (runs * size * job.value.state_count))
 
 
 def _in_one_call(cut: Layout, job: Job, starts: Starts, saves: np.ndarray) -> Sampled:

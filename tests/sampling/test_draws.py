@@ -22,7 +22,9 @@ def pick(table, bits, row):
 
 
 @pytest.mark.parametrize("build", [Table, jax.jit(Table, static_argnums=2)])
-def test_each_outcome_owns_its_share_of_all_64_bit_numbers(build):
+@pytest.mark.parametrize("scanned", [0, 3])
+def test_each_outcome_owns_its_share_of_all_64_bit_numbers(monkeypatch, build, scanned):
+    monkeypatch.setattr("jaxtd.sampling.draws._SCANNED", scanned)
     table = build(np.ravel(ROWS), np.arange(5).repeat(7), 5)
     edges = sorted({0, *np.asarray(table.lower).tolist()})
     tops = [edge - 1 for edge in edges[1:]] + [2**64 - 1]

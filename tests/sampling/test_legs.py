@@ -17,7 +17,7 @@ NETWORK = jaxtd.Network(eqx.nn.MLP(2, "scalar", 2, 1, jax.nn.tanh, key=jax.rando
 def cut_short(monkeypatch):
     """Three steps in the first two calls, and then one in each."""
     monkeypatch.setattr(pace, "_SECONDS", 0)
-    monkeypatch.setattr(spread, "FIRST_STEPS", 3)
+    monkeypatch.setattr(spread, "_first_steps", lambda *_: 3)
     monkeypatch.setattr(schedule, "_FIRST_SUMS", 3)
 
 
