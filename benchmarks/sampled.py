@@ -1,8 +1,9 @@
 """Sampled TD against the fastest of several rlax loops: python benchmarks/sampled.py [CASE ...]
 
-Both sides run TD(0) in float64. `sample` has its default settings, so it saves θ 101 times, where
-the peers keep only the last. The loops are ranked on a tenth of the steps, and the best one then
-takes turns with `sample` on all of them. Their final energies E should agree.
+Both sides run TD(0) in float64. The peers keep only the last θ, and so does `sample`, except in the
+first case, where it has its default settings and saves θ 101 times. The loops are ranked on a tenth
+of the steps, and the best one then takes turns with `sample` on all of them. Their final energies E
+should agree.
 """
 
 import argparse
@@ -34,10 +35,11 @@ class Case(NamedTuple):
     steps: int = 20_000
     sampling: str = "markov"
     episodic: bool = False
+    save: int = 1
 
 
 CASES = {
-    "linear": Case(),
+    "linear": Case(save=100),
     "one-run": Case(runs=1, steps=1_000_000),
     "few-runs": Case(runs=16, steps=300_000),
     "many-runs": Case(runs=4096, steps=2000),
@@ -162,7 +164,9 @@ def measure(name, case, rounds):
         return timed(call, budget=0.2)[0]
 
     def ours():
-        return jaxtd.sample(td, starts, case.steps, STEP_SIZE, key=key, sampling=case.sampling)
+        return jaxtd.sample(
+            td, starts, case.steps, STEP_SIZE, key=key, sampling=case.sampling, save=case.save
+        )
 
     best = min(LOOPS, key=trial)
     calls = ours, peer(case.steps, best)
