@@ -31,12 +31,15 @@ class Transition(NamedTuple):
 
 
 class Source(eqx.Module):
-    """A list of transitions, and the rule that picks each step's row from two random numbers."""
+    """A list of transitions, and the rule that picks each step's row from two random numbers.
+
+    A column that is the same in every row may be one number, which is faster to read.
+    """
 
     rows: eqx.AbstractVar[Transition]
 
     def __getitem__(self, row: Row) -> Transition:
-        return Transition(*(entry(column, row) for column in self.rows))
+        return Transition(*(entry(column, row) if column.ndim else column for column in self.rows))
 
     @abc.abstractmethod
     def begin(self, bits: Bits, spare: Bits) -> Row:
@@ -68,9 +71,11 @@ class Walk(Source):
         order = numpy.asarray(self.moves.order)
         state, reward, target, ends, probability = (column[order] for column in columns)
         state, target = state.astype(np.uint32), target.astype(np.uint32)
+        episodic = numpy.any(ends & (probability > 0))
+        if not is_traced(episodic) and not episodic:
+            ends = np.array(False)
         discount = numpy.where(ends, 0, chain.discount)
         self.rows = placed(Transition(state, reward, discount, target, ~ends))
-        episodic = numpy.any(ends & (probability > 0))
         restarts = origin is None and (is_traced(episodic) or episodic)
         self.restart = Table(chain.start) if restarts else None
         if origin is None:
