@@ -1,7 +1,7 @@
 """`compare`: does z = θ + T(θ) follow the gradient flow more closely than θ does?"""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -25,7 +25,10 @@ from .pull_back import pull_back
 from .run import Run
 from .simulate import simulate
 
-_NOISE = 100  # a distance within this many tolerances may be the solver's error
+# A distance gives no gain within this many tolerances of 0, or this many estimated errors.
+_TOLERANCES, _ERRORS = 100, 10
+_TIGHTER = 30  # times, for the tolerances of a start that is solved again
+_PROBES = 4
 
 
 def compare(
@@ -41,7 +44,8 @@ def compare(
 ) -> Comparison:
     """Solve TD from each θ₀, and the gradient flow from θ₀ and from z₀ = θ₀ + T(θ₀).
 
-    z(t) is the image of the TD solution, so it needs no solve of its own.
+    z(t) is the image of the TD solution, so it needs no solve of its own. A start whose
+    distances are near the solver's error is solved again more tightly, or gives no gain.
 
     Args:
         td, starts, ts, rtol, atol: as in `simulate`.
@@ -58,7 +62,29 @@ def compare(
     reasons = [problem.why_no_remainder() for problem in problems]
     reason = (reasons[0] if all(reasons) else None) if remainder else "it was not asked for."
 
-    solve = functools.partial(simulate, problems, ts=ts, rtol=rtol, atol=atol, **options)
+    def measured(chosen: slice, starts: Any, rtol: Any, atol: Any) -> dict[str, Any]:
+        solver = options | {"ts": ts, "rtol": rtol, "atol": atol}
+        return _measured(problems[chosen], transforms[chosen], starts, not reason, solver)
+
+    fields = measured(slice(None), starts, rtol, atol)
+    if not is_traced(fields) and rtol >= _TIGHTER * 1e-14:
+        tighter = functools.partial(measured, rtol=rtol / _TIGHTER, atol=atol / _TIGHTER)
+        fields = _resolved(fields, starts, tighter)
+    del fields["margin"], fields["stepped"]
+    numpy: Any = jnp if is_traced(fields) else np
+    fields = jax.device_put(jax.tree.map(lambda x: x if axes else numpy.asarray(x)[0], fields))
+    return Comparison(ts=ts, why_no_remainder=reason, **fields)
+
+
+def _measured(
+    problems: list[TD],
+    transforms: list[Wrapped],
+    starts: Any,
+    remainder: bool,
+    solver: dict[str, Any],
+) -> dict[str, Any]:
+    """The arrays of a `Comparison`, each start's `margin`, and whether it was `stepped`."""
+    solve = functools.partial(simulate, problems, **solver)
     runs = [solve(starts, flow=flow) for flow in ("td", "gradient")]
     shifts = [shifts_at(each, own) for each, own in zip(transforms, starts, strict=True)]
     numpy: Any = jnp if is_traced(shifts) else np
@@ -66,21 +92,39 @@ def compare(
     # A start where T is not finite is an outcome, so it must get past the check of the input.
     runs.append(solve(numpy.where(numpy.isfinite(moved), moved, starts), flow="gradient"))
     numpy = jnp if is_traced(runs) else np
-    errors = None if runs[0].error is None else numpy.stack([run.error for run in runs]).max(0)
-    measure = _measure if reason else _measure_with_remainder
-    parts = []
+    measure = _measure_with_remainder if remainder else _measure
+    parts, times = [], len(runs[0].ts)
     for i, (each, wrapped) in enumerate(zip(problems, transforms, strict=True)):
-        members = _members(runs, errors, i, numpy)
+        members = _members(runs, i, numpy)
         shared = (Problem.of(each), wrapped, runs[0].rtol, runs[0].atol)
         count, m = starts.shape[1:]
-        cut = layout((shared, members), count, max(1, 256 // len(ts)), 2**12 * len(ts) * (m + 256))
+        cut = layout((shared, members), count, max(1, 256 // times), 2**12 * times * (m + 256))
         work = functools.partial(cut.apply, measure, shared)
-        parts.append(cut.run(work, members, "Comparing", options.get("progress")))
+        parts.append(cut.run(work, members, "Comparing", solver.get("progress")))
     fields = jax.tree.map(lambda *xs: numpy.stack(xs), *parts)
     names = ("td", "gradient", "gradient_from_z")
-    fields |= {name: run.theta for name, run in zip(names, runs, strict=True)} | {"error": errors}
-    fields = jax.device_put(jax.tree.map(lambda x: x if axes else numpy.asarray(x)[0], fields))
-    return Comparison(ts=ts, why_no_remainder=reason, **fields)
+    fields |= {name: run.theta for name, run in zip(names, runs, strict=True)}
+    errors = None if runs[0].error is None else numpy.stack([run.error for run in runs]).max(0)
+    return fields | {"error": errors, "stepped": numpy.asarray(runs[0].steps) > 0}
+
+
+def _resolved(
+    fields: dict[str, Any], starts: np.ndarray, tighter: Callable[..., dict[str, Any]]
+) -> dict[str, Any]:
+    """`fields`, with a tighter solve for each start whose gain is in doubt and could be settled."""
+    margin, kinked = fields["margin"], fields["error"] is not None
+    # Without kinks the noise is only assumed, and a flow that magnifies errors can have more.
+    least, most = (1.2 / _TIGHTER**0.5, 1) if kinked else (1.2 / _TIGHTER, 10)
+    doubtful = fields["stepped"] & (least < margin) & (margin <= most)
+    if doubtful.any():
+        fields = jax.tree.map(np.array, fields)
+    for i in np.flatnonzero(doubtful.any(axis=1)):
+        rows = np.flatnonzero(doubtful[i])
+        again = tighter(slice(i, i + 1), starts[None, i, rows])
+        finished = again["outcome"][0] == Outcome.FINISHED
+        for whole, part in zip(*map(jax.tree.leaves, (fields, again)), strict=True):
+            whole[i, rows[finished]] = np.asarray(part)[0, finished]
+    return fields
 
 
 def _checked_transforms(problems: list[TD], transform: Any) -> list[Wrapped]:
@@ -94,37 +138,67 @@ def _checked_transforms(problems: list[TD], transform: Any) -> list[Wrapped]:
     return held if several else held * len(problems)
 
 
-def _members(runs: Sequence[Run], errors: Any, problem: int, numpy: Any) -> tuple[Any, ...]:
+def _members(runs: Sequence[Run], problem: int, numpy: Any) -> tuple[Any, ...]:
     outcomes = numpy.stack([numpy.asarray(run.outcome)[problem] for run in runs], axis=-1)
-    error = numpy.zeros(len(outcomes)) if errors is None else errors[problem]
-    return *(numpy.asarray(run.theta)[problem] for run in runs), outcomes, error
+    errors = numpy.zeros(outcomes.shape)
+    if runs[0].error is not None:
+        errors = numpy.stack([numpy.asarray(run.error)[problem] for run in runs], axis=-1)
+    return *(numpy.asarray(run.theta)[problem] for run in runs), outcomes, errors
 
 
 def _measure(
     shared: tuple[Problem, Wrapped, Any, Any], member: tuple[Array, ...]
 ) -> dict[str, Any]:
+    """One start's distances and gains. `margin` is the least ratio of a distance to its noise."""
     _, wrapped, rtol, atol = shared
-    theta, gradient, gradient_from_z, outcomes, error = member
-    transform = wrapped.unwrap()
-    z = theta + map_rows(transform, theta)
-    pulled = map_rows(lambda row: pull_back(transform, *row), (theta, z - gradient_from_z))
-    before, after, in_theta = map(_length, (theta - gradient, z - gradient_from_z, pulled))
+    theta, gradient, gradient_from_z, outcomes, errors = member
+    transform, times = wrapped.unwrap(), len(theta)
+    noise, gradient_noise, from_z_noise = (
+        _noise(path, error, rtol, atol) for path, error in zip(member[:3], errors, strict=True)
+    )
+    # T can magnify the noise on its way to z or back to θ, so it is sent along at a few times.
+    probed = theta[np.linspace(0, times - 1, _PROBES).astype(int)]
+    probes = np.random.default_rng(0).normal(size=probed.shape)
+    probes /= np.linalg.norm(probes, axis=-1, keepdims=True)
+
+    points = jnp.concatenate([theta, probed, probed + noise * probes])
+    z, still, nudged = jnp.split(points + map_rows(transform, points), [times, times + _PROBES])
+    gaps = jnp.concatenate([z - gradient_from_z, from_z_noise * probes])
+    pulled = map_rows(lambda row: pull_back(transform, *row), (points[: len(gaps)], gaps))
+    before, after = _length(theta - gradient), _length(gaps[:times])
+    in_theta, pulled_noise = jnp.split(_length(pulled), [times])
+    margin = jnp.minimum(
+        before.max() / jnp.maximum(noise, gradient_noise),
+        after.max() / jnp.nanmax(_length(nudged - still), initial=from_z_noise),
+    )
+    # Where T collapses space the distance in θ is infinite, whatever the noise.
+    own_margin = in_theta.max() / jnp.maximum(noise, pulled_noise.max())
+    margin_in_theta = jnp.where(jnp.isinf(in_theta.max()), margin, jnp.minimum(margin, own_margin))
+
     outcome = outcomes[jnp.argmax(outcomes != Outcome.FINISHED)]
     broken = (outcome == Outcome.FINISHED) & ~jnp.isfinite(z).all()
     outcome = jnp.where(broken, jnp.int32(Outcome.NOT_FINITE), outcome)
-    size = jnp.linalg.norm(theta, axis=-1).max()
-    floor = atol * jnp.minimum(jnp.abs(theta).max(), 1) * theta.shape[-1] ** 0.5
-    noise = _NOISE * (rtol * size + floor) + error * jnp.maximum(size, 1)
-    resolved = (outcome == Outcome.FINISHED) & (before.max() > noise) & (after.max() > noise)
+    ok = outcome == Outcome.FINISHED
     return {
         "transformed": z,
         "distance": before,
         "transformed_distance": after,
         "distance_in_theta": in_theta,
-        "gain": jnp.where(resolved, before.max() / after.max(), jnp.nan),
-        "gain_in_theta": jnp.where(resolved, before.max() / in_theta.max(), jnp.nan),
+        "gain": jnp.where(ok & (margin > 1), before.max() / after.max(), jnp.nan),
+        "gain_in_theta": jnp.where(
+            ok & (margin_in_theta > 1), before.max() / in_theta.max(), jnp.nan
+        ),
         "outcome": outcome,
+        "margin": jnp.where(ok, margin_in_theta, 0),
     } | dict.fromkeys(("remainder", "defect", "second_order"))
+
+
+def _noise(path: Float[Array, "time m"], error: Array, rtol: Any, atol: Any) -> Float[Array, ""]:
+    """The distance from a solve below which its error could falsify a gain."""
+    path = jax.lax.stop_gradient(path)
+    size = jnp.linalg.norm(path, axis=-1).max()
+    floor = atol * jnp.minimum(jnp.abs(path).max(), 1) * path.shape[-1] ** 0.5
+    return _TOLERANCES * (rtol * size + floor) + _ERRORS * error * jnp.maximum(size, 1)
 
 
 def _length(gaps: Float[Array, "time m"]) -> Float[Array, " time"]:

@@ -59,6 +59,11 @@ class Comparison(eqx.Module):
         if is_traced(self):
             return eqx.tree_pformat(self)
         details = [f"gain: {_spread(self.gain)}", f"gain in θ: {_spread(self.gain_in_theta)}"]
+        if count := np.sum(np.asarray(self.ok) & np.isnan(np.asarray(self.gain_in_theta))):
+            details.append(
+                f"on {count:,} of the starts a distance is too near the solver's error to give a "
+                "gain: a smaller rtol resolves it, unless it is 0"
+            )
         if self.why_no_remainder:
             details.append(f"no remainder: {self.why_no_remainder}")
         return described(self, *details)

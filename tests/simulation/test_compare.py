@@ -97,13 +97,31 @@ def test_jit_matches_the_eager_call():
         assert_allclose(getattr(traced, name), getattr(eager, name), atol=1e-8)
 
 
-def test_a_network_with_kinks_is_compared_without_a_remainder():
-    td, theta = problems.network(activation=jax.nn.relu)
-    result = compare(td, jnp.zeros_like, theta, TIMES)
-    assert result.remainder is None
-    assert_allclose(result.gain, 1)
-    assert "ReLU" in repr(result)
-    assert "error about" in repr(result)
+def nearly_exact(gap):
+    """Example 4.1 at a tiny h, with a T that is exact but for a share `gap`."""
+    return problems.example(1e-4), linear_map((1 - gap) * 1e-4 * SWAP)
+
+
+def test_a_gain_near_the_solvers_error_is_right_or_absent():
+    for gap, known in (1e-1, True), (1e-2, True), (1e-4, False), (0, False):
+        arguments = *nearly_exact(gap), STARTS, TIMES
+        truth = compare(*arguments, 1e-13, 1e-15, remainder=False)
+        result = compare(*arguments, remainder=False)
+        for name in ("gain", "gain_in_theta"):
+            found, right = (np.asarray(getattr(x, name)) for x in (result, truth))
+            assert np.isfinite(found).any() == known
+            assert_allclose(found, np.where(np.isnan(found), np.nan, right), rtol=0.02)
+    assert "too near the solver's error" in repr(result)
+
+
+def test_noise_that_the_inverse_magnifies_gives_no_gain_in_theta():
+    """T squashes θ₃, where z and g(z₀) agree, so that a tiny error there would decide the gain."""
+    process = jaxtd.RawProcess([[2, 1, 0], [0, 1, 0], [0, 0, 1]], [0, 0, 0])
+    td = jaxtd.TD(process, jaxtd.Formula(lambda theta: theta, 3))
+    for squash, known in (0.5, True), (1e-9, False):
+        result = compare(td, linear_map(np.diag([0, 0, squash - 1])), np.ones(3), TIMES)
+        assert_allclose(result.gain, 1, rtol=1e-6)
+        assert np.isfinite(result.gain_in_theta[0]) == known
 
 
 def test_pull_back_solves_large_systems_without_the_matrix():
