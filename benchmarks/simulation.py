@@ -9,11 +9,12 @@ from pathlib import Path
 
 import jax
 import simulation_cases
+import simulation_kinks
 import simulation_scale
 
 from jaxtd.base.machine import cores
 
-CPU_CASES = simulation_cases.CPU_CASES | simulation_scale.CASES
+CPU_CASES = simulation_cases.CPU_CASES | simulation_kinks.CASES | simulation_scale.CASES
 CASES = CPU_CASES | simulation_cases.NAMED_ONLY
 HEADER = "| Case | Peer | jaxtd, s | Peer, s | Speed-up | Notes |\n" + "|---" * 6 + "|\n"
 

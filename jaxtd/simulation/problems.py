@@ -25,10 +25,12 @@ class Problem(Fields):
         h = td.h if checked_flow(flow) == "td" else np.zeros(())
         return cls(td.value, td.symmetric, td.rotation, h, td.process.true_values)
 
-    def unit(self, start: Float[Array, " m"], horizon: Float[Array, ""]) -> Float[Array, ""]:
+    def unit(
+        self, start: Float[Array, " m"], horizon: Float[Array, ""], share: float = 1e-6
+    ) -> Float[Array, ""]:
         """What `atol` is a share of: the size of the start's largest entry, if that is below 1.
 
-        It stays above a millionth of the way that θ can be expected to go, and further above it
+        It stays above a `share` of the way that θ can be expected to go, and further above it
         where V and V* nearly cancel. The default `atol` is then never below the field's rounding.
         """
         flow = self.td_flow()
@@ -38,7 +40,7 @@ class Problem(Fields):
         sizes = start, error, signal, pull_back(signal)[0], self.true_values
         theta, error, signal, speed, target = (jnp.abs(x).max() for x in sizes)
         way = jnp.minimum(error * signal / speed, horizon * speed)  # ∇V is near speed / signal.
-        unit = jnp.maximum(theta, 1e-6 * way * jnp.maximum(target / error, 1))
+        unit = jnp.maximum(theta, share * way * jnp.maximum(target / error, 1))
         return jax.lax.stop_gradient(jnp.where(unit > 0, jnp.clip(unit, 1e-150, 1), 1))
 
 

@@ -19,11 +19,11 @@ class Run(eqx.Module):
         summary: the value of `summary` for each start, or None.
         outcome: the `Outcome` of each start.
         stop_time: how far each start got.
-        steps: the steps tried, 0 for a closed form.
+        steps: the steps tried, 0 for a closed form. With kinks, those of the solve that was kept.
         stiff: whether BDF took over from Tsit5.
-        rtol, atol: the tolerances used, which a value function with kinks loosens.
-        error: for such a function, the measured accuracy: the worst ‖Δθ‖ / max(‖θ‖, 1) against a
-            second solve at ten times the tolerances. Otherwise None.
+        rtol, atol: the tolerances.
+        error: for a value function with kinks, an estimate of the worst ‖θ − θ_true‖ / max(‖θ‖, 1)
+            at a saved time, from solves with other steps. Otherwise None.
     """
 
     ts: Float[Array, " time"]

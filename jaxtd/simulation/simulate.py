@@ -17,13 +17,11 @@ from ..dynamics.td import TD
 from .blocks import Layout, layout
 from .costs import Costs, member_bytes
 from .derivatives import differentiable
+from .kinks import kinked_block
 from .linear import closed_form_block, closed_form_pays, propagators, reduced
 from .problems import Problem, Stack, checked_problems, checked_starts, checked_times
 from .run import Run
 from .stepping import METHODS, Job, Member, Solved, step_block
-
-# Where the field jumps, tighter tolerances make the steps chatter without end.
-_KINK_TOLERANCE = 1e-6
 
 
 @interrupts.watching()
@@ -47,10 +45,12 @@ def simulate(
         starts: [start, m], or [problem, start, m] to give each problem its own.
         ts: sorted times, none negative.
         flow: `"td"`, or `"gradient"` for θ̇ = −𝒮(θ).
-        rtol, atol: each step keeps its error in θᵢ near atol + rtol·|θᵢ|.
+        rtol, atol: each step keeps its error in θᵢ near atol + rtol·|θᵢ|. A value function with
+            kinks, such as ReLU's, gets half the digits: the whole path is solved to a relative
+            error of √rtol, and `Run.error` estimates what was reached.
         method: `"auto"` takes a closed form, Tsit5 or BDF, whichever is fastest for each start.
-            `"explicit"` forces Tsit5 and `"implicit"` BDF. Only `"auto"` loosens the
-            tolerances for a value function with kinks.
+            `"explicit"` forces Tsit5 and `"implicit"` BDF. These two apply the tolerances to
+            each step even with kinks.
         max_steps: a start that needs more ends as `Outcome.STEP_LIMIT`.
         summary: a JAX function of one trajectory, whose value is kept instead of the trajectory.
         progress: show a bar. By default long work does so in a terminal.
@@ -64,11 +64,6 @@ def simulate(
     if not checks.is_traced(rtol):
         for each in tds:
             each.require_accuracy(max(100 * rtol, 1e-6))
-    kinked = tds[0].value.smoothness == 0
-    if kinked and method == "auto":
-        numpy: Any = jnp if checks.is_traced((rtol, atol)) else np
-        rtol, atol = numpy.maximum(rtol, _KINK_TOLERANCE), numpy.maximum(atol, _KINK_TOLERANCE)
-        method = "explicit"
     limit = np.int32(min(checks.count("max_steps", max_steps), 2**31 - 2))
     job = Job(Stack(problems), ts, rtol, atol, limit, METHODS.index(method))
 
@@ -80,21 +75,17 @@ def simulate(
     members = Member(np.repeat(np.arange(len(problems)), count), starts.reshape(-1, size))  # pyright: ignore[reportArgumentType]
     cut, job, solve = _method(problems, job, members)
 
-    def work(block: Member) -> tuple[Solved, Any]:
-        solved, error = solve(job, block), None
-        if kinked:
-            coarse = solve(job._replace(rtol=10 * rtol, atol=10 * atol), block)
-            error = cut.apply(_distance, None, (solved.theta, coarse.theta))
+    def work(block: Member) -> Solved:
+        solved = solve(job, block)
         if held is not None:
             solved = solved._replace(theta=cut.apply(_summarise, held, solved.theta))
-        return solved, error
+        return solved
 
     joined = cut.run_anywhere(work, members, f"Solving {flow} flow", progress)
     if axes:
-        numpy = jnp if cut.traced else np
+        numpy: Any = jnp if cut.traced else np
         joined = jax.tree.map(lambda x: numpy.asarray(x).reshape(-1, count, *x.shape[1:]), joined)
-    solved, error = jax.tree.map(_on_device, joined)
-    return _run(job, solved, error, summary is not None)
+    return _run(job, jax.tree.map(_on_device, joined), summary is not None)
 
 
 def _method(
@@ -113,8 +104,12 @@ def _method(
     if (small := [reduced(problem) for problem in problems])[0] is not first:
         first, job = small[0], job._replace(problems=Stack(small))
     memory = member_bytes(first.value, times, first.symmetric.entries.size)
-    cut = layout((job, members), total, Costs.of(first.value).explicit_lanes, memory)
+    lanes, kinked = Costs.of(first.value).explicit_lanes, first.value.smoothness == 0
+    # With kinks a few starts need many times the others' steps, and would hold up a wide batch.
+    cut = layout((job, members), total, max(1, lanes // 4) if kinked else lanes, memory)
     solve = functools.partial(step_block, cut)
+    if kinked:
+        solve = functools.partial(kinked_block, cut, METHODS[job.method])
     return cut, job, functools.partial(differentiable, solve) if cut.traced else solve
 
 
@@ -146,23 +141,17 @@ def _on_device(array: Any) -> Array:
     return array if isinstance(array, jax.Array) else jax.device_put(array)
 
 
-def _distance(_: None, pair: tuple[Array, Array]) -> Float[Array, ""]:
-    fine, coarse = jax.lax.stop_gradient(pair)
-    sizes = jnp.maximum(jnp.linalg.norm(fine, axis=-1), 1)
-    return jnp.nanmax(jnp.linalg.norm(fine - coarse, axis=-1) / sizes)
-
-
 def _summarise(summary: Wrapped, trajectory: Array) -> Any:
     return summary.unwrap()(trajectory)
 
 
-def _run(job: Job, solved: Solved, error: Any, summarised: bool) -> Run:
+def _run(job: Job, solved: Solved, summarised: bool) -> Run:
     theta, summary = (None, solved.theta) if summarised else (solved.theta, None)
     fields: Any = solved._asdict() | {"theta": theta, "summary": summary}
-    return Run(ts=job.ts, rtol=job.rtol, atol=job.atol, error=error, **fields)
+    return Run(ts=job.ts, rtol=job.rtol, atol=job.atol, **fields)
 
 
 def _empty_run(job: Job, axes: tuple[int, ...], kept: Any, summarised: bool) -> Run:
     theta = jax.tree.map(lambda x: jnp.zeros((*axes, *x.shape), x.dtype), kept)
     rest = (jnp.zeros(axes, dtype) for dtype in (float, jnp.int32, jnp.int32, bool))
-    return _run(job, Solved(theta, *rest), None, summarised)
+    return _run(job, Solved(theta, *rest), summarised)

@@ -45,13 +45,14 @@ class Member(NamedTuple):
 
 
 class Solved(NamedTuple):
-    """One solve's result."""
+    """One solve's result. Only a value function with kinks has an estimate of its `error`."""
 
     theta: Any
     stop_time: Float[Array, ""]
     steps: Int[Array, ""]
     outcome: Int[Array, ""]
     stiff: Any
+    error: Any = None
 
 
 class _Place(NamedTuple):

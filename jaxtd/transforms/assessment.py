@@ -19,7 +19,7 @@ from ..dynamics.regions import Trajectories
 from ..dynamics.td import TD
 from ..simulation.blocks import one_blas_thread
 from ..simulation.compare import compare
-from .paths import TOLERANCE, solved_paths, step_limit
+from .paths import KINKED_TOLERANCE, TOLERANCE, solved_paths, step_limit
 from .starts import Starts
 
 _FEW = 12  # parameters, up to which a whole Jacobian costs no more than screening a point
@@ -54,14 +54,20 @@ def gains(
     """The fields of a `Report` that come from following some of `group` to the horizon."""
     group = group[: _followed_count(td)]
     ts, limit = starts.times(), step_limit(td)
-    result = compare(td, transform, group, ts, remainder=False, progress=progress, max_steps=limit)
+    for rtol in (1e-8,) if td.value.smoothness else (KINKED_TOLERANCE, 1e-8):
+        result = compare(
+            td, transform, group, ts, rtol, remainder=False, progress=progress, max_steps=limit
+        )
+        unresolved = np.sum(np.asarray(result.ok) & np.isnan(np.asarray(result.gain)))
+        if 4 * unresolved <= len(group):
+            break
     return {
         "gain": _median(result.gain),
         "gain_in_theta": _median(result.gain_in_theta),
         "horizon": starts.horizon,
         "held_out": len(group),
         "failed": np.sum(~np.asarray(result.ok)),
-        "unresolved": np.sum(np.asarray(result.ok) & np.isnan(np.asarray(result.gain))),
+        "unresolved": unresolved,
         "separation": np.min(pdist(np.asarray(result.transformed)[:, 0]) / pdist(group)),
     }
 

@@ -14,6 +14,7 @@ from ..simulation.simulate import simulate
 from .starts import Starts
 
 TOLERANCE = 1e-4  # at its loosest
+KINKED_TOLERANCE = 3e-7  # at its tightest with kinks, where each further digit costs threefold
 _GRIDS = 4  # groups of starts, each saved at its own times, so that T sees all times
 _TIMES = len(judged_times(1))
 
@@ -40,6 +41,7 @@ def time_grids(starts: Starts, count: int, random: np.random.Generator) -> np.nd
 def solved_paths(td: TD, starts: np.ndarray, grids: np.ndarray, flow: str, tolerance: float) -> Any:
     """Paths [start, time, m]. Start i of N is saved at the times of grid ⌊i·len(grids)/N⌋."""
     groups = np.arange(len(starts)) * len(grids) // len(starts)
+    tolerance = tolerance if td.value.smoothness else max(tolerance, KINKED_TOLERANCE)
     # `simulate` takes atol as a share of θ's largest entry, where that is below 1.
     atol = tolerance * (4 * np.sqrt(np.mean(starts**2)) / np.abs(starts).max().clip(1e-150, 1) or 1)
     # Shorter grids repeat their last time, so that training and judging share one compiled solver.

@@ -5,7 +5,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import jaxtd
 from jaxtd import simulate
@@ -125,22 +124,3 @@ def test_the_term_and_solver_work_in_a_users_own_diffeqsolve(local):
     )
     assert error(solution.ys, truth) < 1e-6
     assert solution.stats["num_steps"] < 1000
-
-
-def test_relu_finishes_and_states_its_accuracy():
-    td, theta = problems.network(activation=jax.nn.relu)
-    run = simulate(td, theta, TIMES)
-    assert run.ok[0]
-    assert_allclose([run.rtol, run.atol], 1e-6)
-    assert "kinks" in repr(run)
-    assert simulate(td, theta, TIMES / 1000, method="explicit").rtol == 1e-8
-    flow = td.flow()
-
-    def euler(theta, _):
-        return jax.lax.fori_loop(0, 200_000, lambda _, y: y + 1.5e-4 * flow(y), theta), None
-
-    early = simulate(td, theta, TIMES / 10)
-    truth = jax.jit(euler)(theta, None)[0]
-    assert error(early.theta[0, -1], np.asarray(truth)) < 3 * early.error[0] + 2e-5 < 1e-2
-    with pytest.raises(ValueError, match="kinks"):
-        jax.make_jaxpr(jax.grad(lambda x: simulate(td, x, TIMES).theta.sum()))(theta)

@@ -1,0 +1,53 @@
+"""Solving where the value function has kinks, so that the field jumps, with an error estimate."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from ..solvers.outcome import Outcome
+from .blocks import Layout
+from .refinement import distance, refined_block
+from .stepping import METHODS, Job, Member, Solved, step_block
+
+# A formula of a few parameters often crosses a few kinks, or none, and slides along none. Tsit5
+# then gives more digits than short steps do, in less time.
+_FEW_PARAMETERS, _TRIAL_STEPS = 16, 1000
+
+
+def kinked_block(layout: Layout, method: str, job: Job, members: Member) -> Solved:
+    """Solve one block, and fill in `error`."""
+    numpy: Any = jnp if layout.traced else np
+    if method != "auto":
+        return _checked(layout, job, members, 3, 10)[0]
+    if members.start.shape[1] > _FEW_PARAMETERS:
+        return refined_block(layout, job, members, numpy.zeros(len(members.start), bool))
+    limit = numpy.minimum(job.max_steps, np.int32(_TRIAL_STEPS))
+    trial = job._replace(max_steps=limit, method=METHODS.index("explicit"))
+    quick, finished = _checked(layout, trial, members, 0.01)
+    good = finished & (numpy.asarray(quick.error) <= 0.1 * numpy.sqrt(job.rtol))
+    if not layout.traced and good.all():
+        return quick
+
+    def either(first: Array, second: Array) -> Array:
+        return numpy.where(good.reshape(-1, *[1] * (first.ndim - 1)), first, second)
+
+    return jax.tree.map(either, quick, refined_block(layout, job, members, good))
+
+
+def _checked(layout: Layout, job: Job, members: Member, *factors: float) -> tuple[Solved, Any]:
+    """A solve checked against others at `factors` times its tolerances, and if all finished."""
+    numpy: Any = jnp if layout.traced else np
+    jobs = (
+        job._replace(rtol=numpy.maximum(x * job.rtol, 1e-14), atol=x * job.atol) for x in factors
+    )
+    solves = [step_block(layout, each, members) for each in (job, *jobs)]
+    error = layout.apply(_furthest, None, [solved.theta for solved in solves])
+    outcomes = numpy.stack([solved.outcome for solved in solves])
+    return solves[0]._replace(error=error), (outcomes == Outcome.FINISHED).all(axis=0)
+
+
+def _furthest(_: None, thetas: list[Array]) -> Float[Array, ""]:
+    return jnp.stack([distance(thetas[0], other) for other in thetas[1:]]).max()
