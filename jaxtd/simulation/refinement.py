@@ -19,7 +19,7 @@ from .stepping import Job, Member, Solved
 
 _FIRST_TOLERANCE = 1.4  # times the error aimed at
 _LOOSEST = 4e-3  # Longer swerves throw a solve off its path, which only adds solves.
-_MOST_SOLVES = 8
+_MOST_SOLVES = 7
 _SHORTER = 0.55  # Where stability sets the steps, a tighter tolerance alone would change nothing.
 _WAY = 0.1  # of the way that θ can be expected to go, which is the scale of a start near 0
 
@@ -98,10 +98,10 @@ def _judged(job: Job, ladder: _Ladder, progress: Progress) -> _Ladder:
     def estimate(scale: Any) -> Float[Array, ""]:
         near, far = (distance(theta, other, scale) for other in (last.theta, ladder.previous))
         far = jnp.where(solves > 2, far, jnp.inf)
-        unchecked = (solves == 1) | (finished & ~was_finished)
         # At first order these are 1 and 3 times the error. The first can be small by chance, and
         # the second large, where the coarsest solve took another side of a kink.
-        return jnp.where(unchecked, jnp.inf, jnp.clip(far / 2, 1.25 * near, 2 * near))
+        error = jnp.where(solves > 1, jnp.clip(far / 2, 1.25 * near, 2 * near), jnp.nan)
+        return jnp.where(finished & ~was_finished, jnp.inf, error)
 
     # Two solves are enough if far closer than needed, as where stability sets the steps.
     agreed = estimate(ladder.scale) <= jnp.where(solves > 2, 0.7, 0.3) * jnp.sqrt(job.rtol)

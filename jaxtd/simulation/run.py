@@ -23,7 +23,8 @@ class Run(eqx.Module):
         stiff: whether BDF took over from Tsit5.
         rtol, atol: the tolerances.
         error: for a value function with kinks, an estimate of the worst ‖θ − θ_true‖ / max(‖θ‖, 1)
-            at a saved time, from solves with other steps. Otherwise None.
+            at a saved time, from solves with other steps, or NaN if the first ran out of steps.
+            Otherwise None.
     """
 
     ts: Float[Array, " time"]

@@ -56,7 +56,7 @@ class AveragedMidpoint(Stepper[Substeps]):
             return (y + dt * slope, velocity + _RENEWAL * change, worst), y
 
         first = y0, state.velocity, jnp.zeros(())
-        (y1, velocity, worst), points = jax.lax.scan(substep, first, np.arange(SUBSTEPS))
+        (y1, velocity, worst), points = jax.lax.scan(substep, first, jnp.arange(SUBSTEPS))
         return y1, jnp.sqrt(worst), Substeps(velocity, points)
 
     def settled(self, keep: Bool[Array, ""], new: Substeps, old: Substeps) -> Substeps:

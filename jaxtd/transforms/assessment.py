@@ -1,5 +1,6 @@
 """Judging a T on starts that were used neither to train nor to select it."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -19,6 +20,7 @@ from ..dynamics.regions import Trajectories
 from ..dynamics.td import TD
 from ..simulation.blocks import one_blas_thread
 from ..simulation.compare import compare
+from ..simulation.comparison import Comparison
 from .paths import KINKED_TOLERANCE, TOLERANCE, solved_paths, step_limit
 from .starts import Starts
 
@@ -54,22 +56,25 @@ def gains(
     """The fields of a `Report` that come from following some of `group` to the horizon."""
     group = group[: _followed_count(td)]
     ts, limit = starts.times(), step_limit(td)
-    for rtol in (1e-8,) if td.value.smoothness else (KINKED_TOLERANCE, 1e-8):
-        result = compare(
-            td, transform, group, ts, rtol, remainder=False, progress=progress, max_steps=limit
-        )
-        unresolved = np.sum(np.asarray(result.ok) & np.isnan(np.asarray(result.gain)))
-        if 4 * unresolved <= len(group):
-            break
+    judge = partial(
+        compare, td, transform, group, ts, remainder=False, progress=progress, max_steps=limit
+    )
+    result = judge() if td.value.smoothness else judge(KINKED_TOLERANCE)
+    if not td.value.smoothness and 4 * _unresolved(result) > len(group):
+        result = judge()
     return {
         "gain": _median(result.gain),
         "gain_in_theta": _median(result.gain_in_theta),
         "horizon": starts.horizon,
         "held_out": len(group),
         "failed": np.sum(~np.asarray(result.ok)),
-        "unresolved": unresolved,
+        "unresolved": _unresolved(result),
         "separation": np.min(pdist(np.asarray(result.transformed)[:, 0]) / pdist(group)),
     }
+
+
+def _unresolved(result: Comparison) -> int:
+    return int(np.sum(np.asarray(result.ok) & np.isnan(np.asarray(result.gain))))
 
 
 def _followed_count(td: TD) -> int:

@@ -115,7 +115,9 @@ def test_each_start_has_its_own_outcome():
     assert_allclose(run.theta[0, :, 1], np.exp(-TIMES), atol=1e-2)
     assert_allclose(run.stop_time[1], np.log(1e100) / 20, rtol=0.01)
     assert np.isnan(run.theta[1, -1]).all()
-    assert_array_equal(simulate(td, starts, TIMES, max_steps=5).outcome, Outcome.STEP_LIMIT)
+    cut = simulate(td, starts, TIMES, max_steps=5)
+    assert_array_equal(cut.outcome, Outcome.STEP_LIMIT)
+    assert np.isnan(cut.error).all()
     roots = jaxtd.TD(absolute(SIZE).process, jaxtd.Formula(lambda x: jnp.abs(x) ** 0.5, SIZE))
     assert simulate(roots, np.zeros(SIZE), TIMES).outcome[0] == Outcome.NOT_FINITE
 
