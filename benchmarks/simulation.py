@@ -11,10 +11,12 @@ import jax
 import simulation_cases
 import simulation_kinks
 import simulation_scale
+import simulation_small
 
 from jaxtd.base.machine import cores
 
 CPU_CASES = simulation_cases.CPU_CASES | simulation_kinks.CASES | simulation_scale.CASES
+CPU_CASES |= simulation_small.CASES
 CASES = CPU_CASES | simulation_cases.NAMED_ONLY
 HEADER = "| Case | Peer | jaxtd, s | Peer, s | Speed-up | Notes |\n" + "|---" * 6 + "|\n"
 

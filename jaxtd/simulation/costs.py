@@ -3,10 +3,15 @@
 import math
 from typing import NamedTuple, Self
 
+import jax
+
 from ..values.value import Value
+from .blocks import Layout
 from .term import has_exact_jacobian
 
 _OPERATIONS = 8e9  # in one compiled call
+# Arrays whose length is a power of two would compete for the same lines of the CPU's cache.
+_COMPONENT_LANES = 520
 
 
 class Costs(NamedTuple):
@@ -28,9 +33,10 @@ class Costs(NamedTuple):
         """Small problems share vector lanes. Larger ones fill the vectors by themselves."""
         n, m, exact = value.state_count, value.size, has_exact_jacobian(value)
         if n * (n + m) <= 64:
-            return cls(256, 32, 3.0, 4096)
+            return cls(_COMPONENT_LANES if has_few_components(value) else 256, 32, 3.0, 4096)
         if n * (n + m) <= 4096:
-            return cls(32, 16, 1.4 + (m if exact else n) ** 2 / 1000, 1024)
+            lanes = _COMPONENT_LANES if has_few_components(value) else 32
+            return cls(lanes, 16, 1.4 + (m if exact else n) ** 2 / 1000, 1024)
         field = 6 * n * m + 50_000
         implicit_step = (3 * field + exact * m**3) / (6 * field)
         return cls(1, 1, implicit_step, math.ceil(_OPERATIONS / (6 * field)))
@@ -39,6 +45,17 @@ class Costs(NamedTuple):
     def implicit_budget(self) -> int:
         """How many steps of BDF take as long as `explicit_budget` of Tsit5."""
         return math.ceil(self.explicit_budget / self.implicit_step)
+
+
+def has_few_components(value: Value) -> bool:
+    """Whether θ and V are so short that a CPU does best with an array for each of their entries."""
+    return value.size <= 4 and value.state_count <= 20
+
+
+def components_pay(value: Value, layout: Layout) -> bool:
+    """Whether the batch is also large enough to repay the longer compilation of that form."""
+    large = layout.lanes == _COMPONENT_LANES or layout.block * layout.threads > 1024
+    return large and has_few_components(value) and jax.default_backend() == "cpu"
 
 
 def member_bytes(value: Value, times: int, entries: int) -> int:

@@ -1,5 +1,7 @@
 """Time stepping for a batch: Tsit5 first, and BDF for each start wherever that is faster."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import diffrax
@@ -9,11 +11,12 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from ..base import interrupts
+from ..base.components import only_sums, scan_by_components
 from ..solvers.bdf import BDFState, LowRankBDF
 from ..solvers.explicit import STABILITY_LIMIT, Stages, UnrolledTsit5, stiffness
 from ..solvers.loop import RUNNING, UNSUITED, Loop, Position, Progress
 from .blocks import Layout
-from .costs import Costs
+from .costs import Costs, components_pay
 from .problems import Stack
 from .rounding import swamped
 from .term import flow_term
@@ -81,7 +84,8 @@ def _eager(layout: Layout, job: Job, place: _Place) -> tuple[Any, Position, Any]
     Python sees Ctrl-C only between compiled calls, so each takes a limited number of steps.
     """
     costs = Costs.of(job.problems.shared.value)
-    theta, place = layout.apply(_explicit, (job, np.int32(costs.explicit_budget)), place)
+    tsit5 = _explicit_for(layout, job)
+    theta, place = layout.apply(tsit5, (job, np.int32(costs.explicit_budget)), place)
     stiff = np.asarray(place.at.outcome) == UNSUITED
     if np.asarray(place.at.outcome).min() >= 0:
         return theta, place.at, stiff
@@ -90,7 +94,7 @@ def _eager(layout: Layout, job: Job, place: _Place) -> tuple[Any, Position, Any]
 
     def explicit(before: _Place, earlier: np.ndarray) -> tuple[np.ndarray, _Place]:
         interrupts.check()
-        later, after = layout.apply(_explicit, (job, np.int32(costs.explicit_budget)), before)
+        later, after = layout.apply(tsit5, (job, np.int32(costs.explicit_budget)), before)
         return _joined(np, job.ts, before.at, earlier, later), after
 
     def implicit(before: _Place, theta: np.ndarray) -> tuple[np.ndarray, _Place]:
@@ -113,6 +117,7 @@ def _eager(layout: Layout, job: Job, place: _Place) -> tuple[Any, Position, Any]
 
 
 def _traced(layout: Layout, job: Job, place: _Place) -> tuple[Any, Position, Any]:
+    tsit5 = _explicit_for(layout, job)
     narrow = layout.narrowed(Costs.of(job.problems.shared.value).implicit_lanes)
 
     def implicit(job: Job, place: _Place) -> tuple[Array, _Place]:
@@ -121,7 +126,7 @@ def _traced(layout: Layout, job: Job, place: _Place) -> tuple[Any, Position, Any
 
     def both(state: tuple[Array, _Place, Array]) -> tuple[Array, _Place, Array]:
         theta, place, stiff = state
-        later, middle = layout.apply(_explicit, (job, None), place)
+        later, middle = layout.apply(tsit5, (job, None), place)
         theta = _joined(jnp, job.ts, place.at, theta, later)
         waiting = middle.at.outcome == UNSUITED
         later, place = jax.lax.cond(
@@ -145,7 +150,20 @@ def _handed_back(numpy: Any, before: _Place, at: Position) -> _Place:
     return before._replace(at=at._replace(outcome=outcome, dt=0 * at.dt), returned=at.steps)
 
 
-def _explicit(shared: tuple[Job, Any], place: _Place) -> tuple[Array, _Place]:
+def _explicit_for(layout: Layout, job: Job) -> Callable[[Any, _Place], tuple[Array, _Place]]:
+    return _explicit_wide if components_pay(job.problems.shared.value, layout) else _explicit
+
+
+def _explicit_wide(shared: tuple[Job, Any], place: _Place) -> tuple[Array, _Place]:
+    """Tsit5 for many small systems. XLA vectorises the plainest of them without help."""
+    value = shared[0].problems[place.problem].value
+    plain = max(value.size, value.state_count) <= 2 and only_sums(value, place.at.y)
+    return _explicit(shared, place, by_components=not plain)
+
+
+def _explicit(
+    shared: tuple[Job, Any], place: _Place, by_components: bool = False
+) -> tuple[Array, _Place]:
     (job, budget), start = shared, place.at
     problem = job.problems[place.problem]
     flow, cost = problem.td_flow(), Costs.of(problem.value).implicit_step
@@ -167,6 +185,11 @@ def _explicit(shared: tuple[Job, Any], place: _Place) -> tuple[Array, _Place]:
     controller = diffrax.PIDController(job.rtol, job.atol * unit, norm=_root_mean_square)
     term = diffrax.ODETerm(lambda t, theta, args: flow(theta))
     loop = Loop(term, UnrolledTsit5(), controller, job.ts, job.max_steps, doubt)
+    if by_components:
+        stored = jax.lax.optimization_barrier
+        term = diffrax.ODETerm(lambda t, theta, args: stored(flow(stored(theta))))
+        one = jnp.where(job.max_steps > 0, 1.0, 0.0)
+        loop = loop._replace(term=term, scan=functools.partial(scan_by_components, one))
     theta, state = loop.run(loop.begin(start), budget)
     return theta, place._replace(at=state.at, unit=unit)
 

@@ -53,6 +53,7 @@ class Loop(NamedTuple):
     `doubt(before, after, solver_state)` scores each step as evidence that another solver would be
     faster. The solve stops as UNSUITED once the sum reaches 1. The sum never falls below −3, so
     that many good steps excuse only a few bad ones. An infinite score ends it as STEP_LIMIT.
+    `scan` runs the loop over the saved times, as `lax.scan` does.
     """
 
     term: diffrax.AbstractTerm
@@ -61,6 +62,7 @@ class Loop(NamedTuple):
     ts: Float[Array, " time"]
     max_steps: Int[Array, ""]
     doubt: Doubt = lambda *_: 0.0
+    scan: Callable[..., tuple[Progress, Array]] = jax.lax.scan
 
     def begin(self, start: Position) -> Progress:
         """The state before the first step."""
@@ -106,7 +108,7 @@ class Loop(NamedTuple):
             y = jnp.where(t == state.at.t, state.at.y, y)
             return state, jnp.where(t <= state.at.t, y, jnp.nan)
 
-        state, ys = jax.lax.scan(advance, state, self.ts)
+        state, ys = self.scan(advance, state, self.ts)
         # Steps also vanish without a blow-up, where y is so large that rounding swamps the field.
         blew_up = ~(_size(self.term.vf(state.at.t, state.at.y, None)) <= state.slope)
         stalled = state.at.outcome == _STALLED
