@@ -7,9 +7,11 @@ from jaxtyping import Array, Bool, Float
 
 from ..dynamics.flow import Flow
 from ..solvers.loop import Position
+from ..solvers.newton import at_most_once
 
 _PATIENCE, _INTERVAL = 400, 64  # steps before the first look, and between looks
 _STIFFNESS = 1e5  # step × radius, below which looking would only slow sound solves
+_HOPELESS = 1e12  # steps to the end, above which it looks whatever the stiffness
 _NUDGE = 1e-8  # half of float64's digits
 
 
@@ -23,13 +25,9 @@ def swamped(
     if flow.value.smoothness < 2:  # A kink would look the same.
         return jnp.bool(False)
     due = (at.steps >= _PATIENCE) & ((at.steps - start.steps) % _INTERVAL == 1)
-    due &= (end - at.t > _PATIENCE * at.dt) & ~(radius * at.dt < _STIFFNESS)
-    # Under `vmap` a loop that runs at most once is skipped, where a `cond` would run at each step.
-    return jax.lax.while_loop(
-        lambda state: state[0],
-        lambda state: (False, _unresolved(flow, state[2]), state[2]),
-        (due, jnp.bool(False), at.y),
-    )[1]
+    hopeless = end - at.t > _HOPELESS * at.dt
+    due &= (end - at.t > _PATIENCE * at.dt) & (hopeless | ~(radius * at.dt < _STIFFNESS))
+    return at_most_once(due, lambda _: _unresolved(flow, at.y), jnp.bool(False))
 
 
 def _unresolved(flow: Flow, theta: Float[Array, " m"]) -> Bool[Array, ""]:
