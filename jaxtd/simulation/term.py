@@ -3,18 +3,17 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.tree_util import Partial
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from ..dynamics.flow import Flow
 from ..dynamics.td import TD
-from ..processes.operator import Operator
 from ..solvers.gauss_newton import GaussNewtonTerm
 from ..solvers.low_rank import LowRank, LowRankTerm
 from ..values.linearisation import lineariser
-from ..values.network import Network
 from ..values.value import Value
+
+_RENEWAL = 64  # the most fields that the kernel's columns should cost
 
 
 def ode_term(td: TD, flow: str = "td") -> LowRankTerm:
@@ -27,41 +26,22 @@ def flow_term(flow: Flow) -> LowRankTerm:
     value, field = flow.value, Partial(_field, flow)
     if has_exact_jacobian(value):
         return LowRankTerm(field, Partial(_exact, flow))
-    linear, rank = lineariser(value), _rank(value)
-    n, m = value.state_count, value.size
-    algebra = rank**2 * (3 + rank / n) / (6 * m)
+    linear, n, m = lineariser(value), value.state_count, value.size
+    # The landmarks' share of the work is in proportion to rank²/m.
+    rank = min(m, max(48, round(min(2.5 * m**0.5, _RENEWAL / linear.column_cost))))
+    rank = n if n <= 1.3 * rank else rank
+    cost = 2 + rank * linear.column_cost + rank**2 * (3 + rank / n) / (6 * m)
+    magnitudes = eqx.tree_at(lambda each: each.entries, flow.operator, replace_fn=jnp.abs)
+    matrix, weights = flow.operator.__matmul__, magnitudes @ jnp.ones(n)
+    jacobian = Partial(_gauss_newton, flow)
     return GaussNewtonTerm(
-        field,
-        Partial(_gauss_newton, flow),
-        linear.at,
-        flow.operator.__matmul__,
-        flow.true_values,
-        _landmarks(flow.operator, n, rank),
-        2 + rank * linear.column_cost + algebra,
+        field, jacobian, linear.at, matrix, flow.true_values, weights, rank, cost
     )
-
-
-def _rank(value: Value) -> int:
-    """The number of landmarks. Their share of the work is in proportion to rank²/m."""
-    n, m = value.state_count, value.size
-    rank = min(m, max(48, round(2.5 * m**0.5)))
-    # The kernel's eigenvalues fall the faster, the fewer inputs a network has.
-    if isinstance(value, Network) and jnp.issubdtype(value.features.dtype, jnp.floating):
-        rank = min(rank, 48 * value.features.size // n)
-    return n if n <= 1.3 * rank else rank
 
 
 def has_exact_jacobian(value: Value) -> bool:
     """Whether θ is short enough for BDF to factor an m×m matrix."""
     return value.size <= max(32, min(value.state_count, 128))
-
-
-def _landmarks(operator: Operator, n: int, rank: int) -> Int[Array, " rank"]:
-    """States drawn without replacement, in proportion to the root of their weight in M."""
-    if rank == n:
-        return jnp.arange(n)
-    weights = eqx.tree_at(lambda each: each.entries, operator, replace_fn=jnp.abs) @ jnp.ones(n)
-    return jax.lax.top_k(jnp.log(weights) / 2 + np.random.default_rng(0).gumbel(size=n), rank)[1]
 
 
 def _field(flow: Flow, t: Array, theta: Float[Array, " m"], args: None) -> Float[Array, " m"]:

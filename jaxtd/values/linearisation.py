@@ -6,6 +6,7 @@ JJᵀ is a sum of elementwise products of small Gram matrices (Novak, Sohl-Dicks
 2022, "Fast finite width neural tangent kernel").
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -23,6 +24,8 @@ from .value import Value
 _WIDTHS = 32  # Factors are kept while one state's hold at most this many times √m numbers.
 _COLUMNS = 8  # of the kernel that are found together where there are no factors
 
+Product = Callable[[Array], Array]
+
 
 class Linearisation(NamedTuple):
     """V and J at one θ.
@@ -32,13 +35,17 @@ class Linearisation(NamedTuple):
         gradient: z ↦ Jᵀz.
         push, pull: v ↦ Jv and z ↦ Jᵀz again, to float32's accuracy where that is faster.
         kernel: the columns of JJᵀ that belong to the given states.
+        diagonal: that of JJᵀ, or None if it is costly.
+        rows: `push` and `pull` for the given states alone, or None if that would be no faster.
     """
 
     values: Float[Array, " n"]
-    gradient: Callable[[Float[Array, " n"]], Float[Array, " m"]]
-    push: Callable[[Float[Array, " m"]], Float[Array, " n"]]
-    pull: Callable[[Float[Array, " n"]], Float[Array, " m"]]
+    gradient: Product
+    push: Product
+    pull: Product
     kernel: Callable[[Int[Array, " rank"]], Float[Array, "n rank"]]
+    diagonal: Float[Array, " n"] | None = None
+    rows: Callable[[Int[Array, " rank"]], tuple[Product, Product]] | None = None
 
 
 class Lineariser(NamedTuple):
@@ -76,27 +83,45 @@ def _by_autodiff(value: Value, theta: Float[Array, " m"]) -> Linearisation:
 
 def _by_factors(factored: Factored, features: Array, theta: Float[Array, " m"]) -> Linearisation:
     values, pieces = jax.vmap(factored, (None, 0))(theta, features)
-    rounded = jax.tree.map(jnp.float32, pieces)
 
     def kernel(states: Array) -> Array:
         shares = (math.prod(factor @ factor[states].T for factor in piece) for piece in pieces)
         return jnp.asarray(sum(shares))
 
-    return Linearisation(
-        values,
-        lambda weights: _pull(pieces, weights),
+    def rows(states: Array) -> tuple[Product, Product]:
+        return _rounded_products(jax.tree.map(lambda factor: factor[states], pieces))
+
+    squares = (math.prod(jnp.sum(factor**2, axis=1) for factor in piece) for piece in pieces)
+    gradient, diagonal = functools.partial(_pull, pieces), jnp.asarray(sum(squares))
+    return Linearisation(values, gradient, *_rounded_products(pieces), kernel, diagonal, rows)
+
+
+def _rounded_products(pieces: list[Piece]) -> tuple[Product, Product]:
+    rounded = jax.tree.map(jnp.float32, pieces)
+    return (
         lambda change: jnp.float64(_push(rounded, jnp.float32(change))),
         lambda weights: jnp.float64(_pull(rounded, jnp.float32(weights))),
-        kernel,
     )
 
 
 @jax.default_matmul_precision("highest")
 def _pull(pieces: list[Piece], weights: Float[Array, " n"]) -> Float[Array, " m"]:
     def part(left: Array, right: Array | None = None) -> Array:
-        return weights @ left if right is None else ((weights[:, None] * left).T @ right).ravel()
+        if right is None:
+            return weights @ left
+        if 2 * right.shape[1] < left.shape[1]:
+            return _narrow_product(weights, right, left).T.ravel()
+        if 2 * left.shape[1] < right.shape[1]:
+            return _narrow_product(weights, left, right).ravel()
+        return ((weights[:, None] * left).T @ right).ravel()
 
     return jnp.concatenate([part(*piece) for piece in pieces])
+
+
+def _narrow_product(weights: Array, narrow: Array, wide: Array) -> Array:
+    """narrowᵀ·diag(weights)·wide. The barriers keep XLA from undoing a transpose that pays."""
+    turned = jax.lax.optimization_barrier(weights * narrow.T)
+    return jax.lax.optimization_barrier(turned @ wide)
 
 
 @jax.default_matmul_precision("highest")
