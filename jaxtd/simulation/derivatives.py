@@ -1,80 +1,175 @@
-"""Derivatives of a solve, in forward and reverse mode, from diffrax's differentiable loops."""
+"""Derivatives of a solve, in forward and reverse mode.
+
+A stiff start takes its first derivatives from `sensitivities`. Other starts, and all higher
+derivatives, come from a second solve with Tsit5 in diffrax's differentiable loops.
+"""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from ..base.lapack import map_rows
 from ..base.paired import paired
 from ..dynamics.flow import Flow
 from ..solvers.explicit import UnrolledTsit5
 from ..solvers.outcome import Outcome
+from .sensitivities import Solve, pulled_back, pushed_forward
 from .stepping import Job, Member, Solved
 
 _MAX_STEPS, _CHECKPOINTS = 2**20, 128
+_MAX_STIFF_STEPS = 8192  # A solve that took more was mostly Tsit5's, or is too long to keep.
+
+
+class _Batch(NamedTuple):
+    """Solves to differentiate. A start that is not `finished` adds nothing to any derivative."""
+
+    job: Job
+    members: Member
+    finished: Bool[Array, " member"]
+    stiff: Bool[Array, " member"]
 
 
 def differentiable(solve: Callable[[Job, Member], Solved], job: Job, members: Member) -> Solved:
     """`solve(job, members)`, with derivatives of θ in the starts, the problems and the times."""
     solved = solve(*jax.lax.stop_gradient((job, members)))
     finished = solved.outcome == Outcome.FINISHED
-    return solved._replace(theta=_with_derivative(solved.theta, job, members, finished))
+    stiff = finished & solved.stiff & (solved.steps <= _MAX_STIFF_STEPS)
+    batch = _Batch(job, members, finished, stiff)
+    return solved._replace(theta=_with_derivative(solved.theta, batch))
 
 
 @eqx.filter_custom_jvp
-def _with_derivative(theta: Array, job: Job, members: Member, finished: Array) -> Array:
+def _with_derivative(theta: Array, batch: _Batch) -> Array:
     return theta
 
 
 @_with_derivative.def_jvp
 def _jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    if primals[1].problems.shared.value.smoothness == 0:
+    batch, changes = primals[1], tangents[1]
+    if batch.job.problems.shared.value.smoothness == 0:
         raise ValueError(
             "simulate can't be differentiated for a value function with kinks, such as ReLU's: the "
             "field jumps there, and derivatives would miss the jumps. Use a smooth activation."
         )
-
-    fixed, structure = jax.tree.flatten(primals[1:])
-    changes = structure.flatten_up_to(tangents[1:])
-    moving = [i for i, change in enumerate(changes) if change is not None]
-
-    def solve(adjoint: Any, fixed: Any, *some: Array) -> Array:
-        given = dict(zip(moving, some, strict=True))
-        job, *rows = structure.unflatten(given.get(i, x) for i, x in enumerate(fixed))
-        return map_rows(lambda row: _solve_again(job, adjoint, *row), rows)
-
-    # `DirectAdjoint` serves both modes, as a second derivative needs, but is far slower.
-    def forward(again: bool, fixed: Any, vectors: Any) -> list[Array]:
-        loop = diffrax.DirectAdjoint() if again else diffrax.ForwardMode()
-        at = [fixed[i] for i in moving]
-        return [jax.jvp(functools.partial(solve, loop, fixed), at, list(vectors))[1]]
-
-    def backward(again: bool, fixed: Any, vectors: Any) -> Any:
-        loop = (
-            diffrax.DirectAdjoint() if again else diffrax.RecursiveCheckpointAdjoint(_CHECKPOINTS)
-        )
-        at = [fixed[i] for i in moving]
-        return jax.vjp(functools.partial(solve, loop, fixed), *at)[1](*vectors)
-
-    (change,) = paired(forward, backward, fixed, [changes[i] for i in moving], primals[:1])
-    # Returning the decorated function's value keeps higher derivatives right.
-    return _with_derivative(*primals), change
-
-
-def _solve_again(job: Job, adjoint: Any, member: Member, finished: Array) -> Float[Array, "time m"]:
-    """A failed start stays at one harmless point, so it adds nothing to any derivative."""
-    problem = jax.tree.map(
-        lambda x: jnp.where(finished, x, jax.lax.stop_gradient(x)), job.problems[member.problem]
+    # Using the decorated function's value keeps higher derivatives right.
+    theta = _with_derivative(*primals)
+    fixed, structure = jax.tree.flatten(batch)
+    problems = structure.children()[0].children()[0].flatten_up_to(changes.job.problems)
+    moving = tuple(i for i, change in enumerate(problems) if change is not None)
+    starts = changes.members.start
+    vectors = [jnp.zeros_like(batch.members.start) if starts is None else starts]
+    maps = _Maps(structure, moving)
+    (change,) = paired(
+        maps.forward, maps.backward, fixed, vectors + [problems[i] for i in moving], [theta]
     )
-    start = jnp.where(finished, member.start, 0)
-    ts = jnp.where(finished, job.ts, 0)
+    if changes.job.ts is not None:
+        slopes = map_rows(
+            functools.partial(_slopes, batch.job), (batch.members, batch.finished, theta)
+        )
+        change += slopes * changes.job.ts[:, None]
+    return theta, change
+
+
+class _Maps(NamedTuple):
+    """From changes of the starts and of the problems' `moving` leaves to those of θ, and back.
+
+    The batch comes as the leaves `fixed`, of which the problems' are the first. `again` says that
+    the map is itself being differentiated, which only diffrax's slow `DirectAdjoint` allows.
+    """
+
+    structure: Any
+    moving: tuple[int, ...]
+
+    def forward(self, again: bool, fixed: Sequence[Array], vectors: Sequence[Array]) -> list[Array]:
+        def by_tsit5(members: Array, loop: Any) -> Array:
+            solve = functools.partial(self._solve_again, fixed, members, loop)
+            return jax.jvp(solve, self._point(fixed), tuple(vectors))[1]
+
+        def one(solve: Solve, start: Array) -> Array:
+            return pushed_forward(solve, start, list(vectors[1:]))
+
+        batch = self.structure.unflatten(fixed)
+        if again:
+            return [by_tsit5(batch.finished, diffrax.DirectAdjoint())]
+        mild = _if_any(batch.finished & ~batch.stiff, by_tsit5, diffrax.ForwardMode())
+        return [mild + _if_any(batch.stiff, self._each_stiff, fixed, one, vectors[0])]
+
+    def backward(self, again: bool, fixed: Sequence[Array], vectors: Sequence[Array]) -> Any:
+        def by_tsit5(members: Array, loop: Any) -> Any:
+            solve = functools.partial(self._solve_again, fixed, members, loop)
+            return jax.vjp(solve, *self._point(fixed))[1](*vectors)
+
+        def by_adjoint(members: Array) -> Any:
+            starts, parameters = self._each_stiff(members, fixed, pulled_back, vectors[0])
+            return starts, *(each.sum(axis=0) for each in parameters)
+
+        batch = self.structure.unflatten(fixed)
+        if again:
+            return by_tsit5(batch.finished, diffrax.DirectAdjoint())
+        loop = diffrax.RecursiveCheckpointAdjoint(_CHECKPOINTS)
+        mild = _if_any(batch.finished & ~batch.stiff, by_tsit5, loop)
+        return jax.tree.map(jnp.add, mild, _if_any(batch.stiff, by_adjoint))
+
+    def _point(self, fixed: Sequence[Array]) -> tuple[Array, ...]:
+        return self.structure.unflatten(fixed).members.start, *(fixed[i] for i in self.moving)
+
+    def _batch(self, fixed: Sequence[Array], parameters: Sequence[Array]) -> _Batch:
+        given = dict(zip(self.moving, parameters, strict=True))
+        return self.structure.unflatten(given.get(i, x) for i, x in enumerate(fixed))
+
+    def _solve_again(
+        self, fixed: Sequence[Array], chosen: Array, loop: Any, starts: Array, *parameters: Array
+    ) -> Float[Array, "member time m"]:
+        job, members, *_ = self._batch(fixed, parameters)
+        rows = members._replace(start=starts), chosen
+        return map_rows(lambda row: _by_tsit5(job, loop, *row), rows)
+
+    def _each_stiff(self, chosen: Array, fixed: Any, function: Any, vectors: Array) -> Any:
+        """`function(solve, vector)` for one chosen member after another, and 0 for the others."""
+        job, members, *_ = self.structure.unflatten(fixed)
+
+        def one(row: tuple[Member, Array, Array]) -> Any:
+            member, chosen, vector = row
+            solve = Solve(
+                lambda parameters: self._batch(fixed, parameters).job.problems[member.problem],
+                list(self._point(fixed)[1:]),
+                member.start,
+                jnp.where(chosen, job.ts, 0),
+                job.rtol,
+                job.atol,
+            )
+            return jax.tree.map(lambda x: jnp.where(chosen, x, 0), function(solve, vector))
+
+        return jax.lax.map(one, (members, chosen, vectors))
+
+
+def _if_any(chosen: Bool[Array, " member"], function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function(chosen, *arguments)`, or zeros without the work if no member is chosen."""
+    call = jax.jit(lambda: function(chosen, *arguments))  # So that it is traced once.
+    zeros = jax.tree.map(jnp.zeros_like, call.eval_shape())
+    return jax.lax.cond(chosen.any(), call, lambda: zeros)
+
+
+def _slopes(job: Job, row: tuple[Member, Array, Array]) -> Float[Array, "time m"]:
+    member, finished, theta = row
+    slopes = map_rows(job.problems[member.problem].field, jnp.where(finished, theta, 0))
+    return jnp.where(finished, slopes, 0)
+
+
+def _by_tsit5(job: Job, adjoint: Any, member: Member, chosen: Array) -> Float[Array, "time m"]:
+    """A start that is not chosen stays at one harmless point, so its derivatives are 0."""
+    problem = jax.tree.map(
+        lambda x: jnp.where(chosen, x, jax.lax.stop_gradient(x)), job.problems[member.problem]
+    )
+    start = jnp.where(chosen, member.start, 0)
+    ts = jnp.where(chosen, job.ts, 0)
     atol = job.atol * problem.unit(start, ts[-1])
     solution = diffrax.diffeqsolve(
         diffrax.ODETerm(_with_probe),

@@ -15,6 +15,7 @@ from ..base.components import only_sums, scan_by_components
 from ..solvers.bdf import BDFState, LowRankBDF
 from ..solvers.explicit import STABILITY_LIMIT, Stages, UnrolledTsit5, stiffness
 from ..solvers.loop import RUNNING, UNSUITED, Loop, Position, Progress
+from ..solvers.low_rank import LowRankTerm
 from .blocks import Layout
 from .costs import Costs, components_pay
 from .problems import Stack
@@ -216,11 +217,18 @@ def _implicit_loop(job: Job, place: _Place) -> Loop:
         lost = jnp.where(swamped(flow, start, at, job.ts[-1], radius), jnp.inf, lost)
         return jnp.where(job.method == _AUTO, lost, 0)
 
-    rtol: Any = jnp.maximum(_BDF_TIGHTENING * job.rtol, 1e-13)
-    atol = _BDF_TIGHTENING * job.atol * place.unit
-    solver = LowRankBDF(diffrax.VeryChord(rtol, atol, norm=_root_mean_square))
-    controller = diffrax.PIDController(rtol, atol, norm=_root_mean_square, safety=0.9, factormax=2)
-    return Loop(flow_term(flow), solver, controller, job.ts, job.max_steps, doubt)
+    loop = bdf_loop(flow_term(flow), job.rtol, job.atol * place.unit, job.ts, job.max_steps)
+    return loop._replace(doubt=doubt)
+
+
+def bdf_loop(
+    term: LowRankTerm, rtol: Any, atol: Any, ts: Array, max_steps: Any, strictness: float = 1.0
+) -> Loop:
+    """BDF, set to be about as accurate as Tsit5 is at these tolerances."""
+    tolerances = jnp.maximum(_BDF_TIGHTENING * rtol, 1e-13), _BDF_TIGHTENING * atol
+    newton = diffrax.VeryChord(*tolerances, norm=_root_mean_square)  # pyright: ignore[reportArgumentType]
+    controller = diffrax.PIDController(0, 1, norm=jnp.abs, safety=0.9, factormax=2)
+    return Loop(term, LowRankBDF(newton, _strictness=strictness), controller, ts, max_steps)
 
 
 def _implicit_steps(job: Job) -> Float[Array, ""]:

@@ -1,4 +1,7 @@
-"""A flow as a diffrax term, with the approximate Jacobian that suits its size."""
+"""A flow, or its linearisation along a path, as a diffrax term with the Jacobian for its size."""
+
+from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -8,12 +11,15 @@ from jaxtyping import Array, Float
 
 from ..dynamics.flow import Flow
 from ..dynamics.td import TD
+from ..processes.operator import Operator
 from ..solvers.gauss_newton import GaussNewtonTerm
 from ..solvers.low_rank import LowRank, LowRankTerm
-from ..values.linearisation import lineariser
+from ..values.linearisation import Linearisation, column_cost, linearise
 from ..values.value import Value
 
 _RENEWAL = 64  # the most fields that the kernel's columns should cost
+
+OfTime = Callable[[Float[Array, ""]], Float[Array, " m"]]
 
 
 def ode_term(td: TD, flow: str = "td") -> LowRankTerm:
@@ -21,35 +27,78 @@ def ode_term(td: TD, flow: str = "td") -> LowRankTerm:
     return flow_term(td.flow(flow))
 
 
-def flow_term(flow: Flow) -> LowRankTerm:
-    """`flow` with its exact Jacobian if θ is short, and else in Gauss-Newton form."""
-    value, field = flow.value, Partial(_field, flow)
-    if has_exact_jacobian(value):
-        return LowRankTerm(field, Partial(_exact, flow))
-    linear, n, m = lineariser(value), value.state_count, value.size
-    # The landmarks' share of the work is in proportion to rank²/m.
-    rank = min(m, max(48, round(min(2.5 * m**0.5, _RENEWAL / linear.column_cost))))
-    rank = n if n <= 1.3 * rank else rank
-    cost = 2 + rank * linear.column_cost + rank**2 * (3 + rank / n) / (6 * m)
-    magnitudes = eqx.tree_at(lambda each: each.entries, flow.operator, replace_fn=jnp.abs)
-    matrix, weights = flow.operator.__matmul__, magnitudes @ jnp.ones(n)
-    jacobian = Partial(_gauss_newton, flow)
-    return GaussNewtonTerm(
-        field, jacobian, linear.at, matrix, flow.true_values, weights, rank, cost
-    )
-
-
 def has_exact_jacobian(value: Value) -> bool:
     """Whether θ is short enough for BDF to factor an m×m matrix."""
     return value.size <= max(32, min(value.state_count, 128))
+
+
+def flow_term(flow: Flow) -> LowRankTerm:
+    """`flow` with its exact Jacobian if θ is short, and else in Gauss-Newton form."""
+    field = Partial(_field, flow)
+    if has_exact_jacobian(flow.value):
+        return LowRankTerm(field, Partial(_exact, field))
+    return _gauss_newton_term(flow, field, Partial(_linearised, flow.value))
+
+
+def variational_term(flow: Flow, operator: Operator, path: OfTime, forcing: OfTime) -> LowRankTerm:
+    """ẇ = (H − ∇VᵀM∇V)w + forcing(t) at θ = path(t), where H holds V's second derivatives.
+
+    With the flow's own M this carries a change of θ forwards. With Mᵀ it is the adjoint equation.
+    """
+    value = flow.value
+
+    def parts(t: Array, change: Array) -> tuple[Array, Array]:
+        signal = flow.operator @ (flow.true_values - value(path(t)))
+
+        def both(theta: Array) -> tuple[Array, Array]:
+            values, pull_back = jax.vjp(value, theta)
+            return values, pull_back(signal)[0]
+
+        values, curvature = jax.jvp(both, (path(t),), (change,))[1]
+        return values, curvature + forcing(t)
+
+    def field(t: Array, change: Array, args: None) -> Array:
+        values, rest = parts(t, change)
+        return rest - jax.vjp(value, path(t))[1](operator @ values)[0]
+
+    def linearised(t: Array, change: Array) -> tuple[Linearisation, Array]:
+        values, rest = parts(t, change)
+        return linearise(value, path(t))._replace(values=values), rest
+
+    if has_exact_jacobian(value):
+        return LowRankTerm(field, Partial(_exact, Partial(field)))
+    homogeneous = Flow(value, operator, jnp.zeros_like(flow.true_values))
+    return _gauss_newton_term(homogeneous, field, linearised)
+
+
+def _gauss_newton_term(flow: Flow, field: Any, linearised: Any) -> GaussNewtonTerm:
+    cost, n, m = column_cost(flow.value), flow.value.state_count, flow.value.size
+    # The landmarks' share of the work is in proportion to rank²/m.
+    rank = min(m, max(48, round(min(2.5 * m**0.5, _RENEWAL / cost))))
+    rank = n if n <= 1.3 * rank else rank
+    magnitudes = eqx.tree_at(lambda each: each.entries, flow.operator, replace_fn=jnp.abs)
+    return GaussNewtonTerm(
+        field,
+        Partial(_gauss_newton, flow),
+        linearised=linearised,
+        matrix=flow.operator.__matmul__,
+        target=flow.true_values,
+        weights=magnitudes @ jnp.ones(n),
+        rank=rank,
+        cost=2 + rank * cost + rank**2 * (3 + rank / n) / (6 * m),
+    )
 
 
 def _field(flow: Flow, t: Array, theta: Float[Array, " m"], args: None) -> Float[Array, " m"]:
     return flow(theta)
 
 
-def _exact(flow: Flow, t: Array, theta: Float[Array, " m"], args: None) -> LowRank:
-    return LowRank(jnp.eye(theta.size), jax.jacfwd(flow)(theta), max(4, theta.size / 4))
+def _linearised(value: Value, t: Array, theta: Float[Array, " m"]) -> tuple[Linearisation, float]:
+    return linearise(value, theta), 0.0
+
+
+def _exact(field: Any, t: Array, y: Float[Array, " m"], args: None) -> LowRank:
+    return LowRank(jnp.eye(y.size), jax.jacfwd(field, 1)(t, y, args), max(4, y.size / 4))
 
 
 def _gauss_newton(flow: Flow, t: Array, theta: Float[Array, " m"], args: None) -> LowRank:

@@ -8,6 +8,7 @@ import diffrax
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+from jax.lax import optimization_barrier
 from jaxtyping import Array, Bool, Float, Int
 
 from . import newton
@@ -47,6 +48,8 @@ class LowRankBDF(diffrax.AbstractImplicitSolver, diffrax.AbstractAdaptiveSolver,
         default_factory=diffrax.with_stepsize_controller_tols(diffrax.VeryChord)
     )
     max_order: int = eqx.field(default=MAX_ORDER, static=True)
+    # How many times closer than usual each step's equation is solved.
+    _strictness: float = eqx.field(default=1.0, static=True, repr=False)
 
     root_find_max_steps: ClassVar[int] = 4
     term_structure: ClassVar = LowRankTerm
@@ -75,10 +78,12 @@ class LowRankBDF(diffrax.AbstractImplicitSolver, diffrax.AbstractAdaptiveSolver,
             solver_state = choose(made_jump, self.init(terms, t0, t1, y0, args), solver_state)
         state = self.renewed(terms, t0, y0, args, solver_state)
         y1, error, state = self.attempt(terms, t0, t1, y0, args, state)
+        tolerance = self.root_finder.atol + self.root_finder.rtol * jnp.maximum(abs(y0), abs(y1))
+        y_error = error * tolerance / self.root_finder.norm(jnp.ones_like(y0))
         # `diffeqsolve` reports this only if the step is kept, as a fixed step is.
         results: Any = diffrax.RESULTS
-        result = results.where(error[0] < jnp.inf, results.successful, results.nonlinear_divergence)
-        return y1, error, _dense_info(y1, state), state, result
+        result = results.where(error < jnp.inf, results.successful, results.nonlinear_divergence)
+        return y1, y_error, _dense_info(y1, state), state, result
 
     def begin(self, term: Any, t: Time, dt: Time, y: Vector) -> BDFState:
         return _first_state(term, t, dt, y, None, origin=-_FIRST_AGE * dt)
@@ -97,20 +102,22 @@ class LowRankBDF(diffrax.AbstractImplicitSolver, diffrax.AbstractAdaptiveSolver,
 
     def attempt(
         self, term: Any, t0: Time, t1: Time, y0: Vector, args: Any, state: BDFState
-    ) -> tuple[Vector, Vector, BDFState]:
+    ) -> tuple[Vector, Float[Array, ""], BDFState]:
         (term, direction), past, m = _unwrapped(term), state.history, y0.size
         gaps, orders = past.gaps(t1), jnp.clip(state.order + _NEIGHBOURS, 0, MAX_ORDER)
-        extrapolation = lagrange(gaps, orders)
-        weight = 1 / jnp.sum(jnp.where(np.arange(gaps.size) < state.order, 1 / gaps, 0))
-        combined = past.combined(jnp.vstack([extrapolation, weight * extrapolation[0] / gaps]))
-        guesses, base = combined[:3], combined[3, :m]
+        guesses = [past.combined(weights) for weights in lagrange(gaps, orders)]
+        # Without the barrier XLA would find these again later, and copy the history to do so.
+        guesses, (base, weight) = optimization_barrier((guesses, past.formula(t1, state.order)))
         scale = 1 / (self.root_finder.atol + self.root_finder.rtol * jnp.abs(y0))
 
         def size(vector: Array) -> Float[Array, ""]:
             return self.root_finder.norm(vector * scale)
 
+        def newton_size(vector: Array) -> Float[Array, ""]:
+            return self._strictness * size(vector)
+
         equation = newton.Equation(
-            term, direction * t1, y0, state.others, args, base, direction * weight, scale, size
+            term, direction * t1, y0, state.others, args, base[:m], direction * weight, newton_size
         )
         increment, contraction, corrector, convergence = newton.solve(
             state.corrector, state.convergence, equation, guesses[1]
@@ -129,9 +136,8 @@ class LowRankBDF(diffrax.AbstractImplicitSolver, diffrax.AbstractAdaptiveSolver,
         error = errors[1] ** ((self.max_order + 1) / (state.order + 1))
         # Newton's iteration contracts in proportion to the step, which must not outgrow it.
         error = jnp.maximum(error, jnp.minimum((contraction / 0.5) ** (self.max_order + 1), 0.5))
-        y_error = error / jnp.maximum(distances[1], 1e-300) * (increment - guesses[1])[:m]
         state = BDFState(history, others, order, steps, corrector, convergence)
-        return y1, jnp.where(jnp.isfinite(contraction), y_error, jnp.inf), state
+        return y1, jnp.where(jnp.isfinite(contraction + error), error, jnp.inf), state
 
     def settled(self, keep: Bool[Array, ""], new: BDFState, old: BDFState) -> BDFState:
         counts = choose(keep, *((x.others, x.order, x.steps_at_order) for x in (new, old)))

@@ -1,4 +1,4 @@
-"""Gauss-Newton steps for dy/dt = J(y)ᵀu, where u = M(target − V(y)) and J = ∇V, in u's space.
+"""Gauss-Newton steps for dy/dt = Jᵀu + g, where u = M(target − V(y)), J = ∇V and g is not stiff.
 
 The stiff directions of y turn as y moves, and the error of an old Jacobian there is magnified by
 step × eigenvalue. The kernel K = JJᵀ turns far more slowly. So u is made an unknown beside y, as a
@@ -62,7 +62,7 @@ class GaussNewtonTerm(LowRankTerm):
     """A `LowRankTerm` of the form above, which `LowRankBDF` solves without its `jacobian`.
 
     Attributes:
-        linearised: y ↦ V and J there.
+        linearised: (t, y) ↦ V and J there, and g.
         matrix: the product with M.
         target: the V at which u vanishes.
         weights: how much each entry of V counts in M.
@@ -70,7 +70,7 @@ class GaussNewtonTerm(LowRankTerm):
         cost: how many fields it takes to find F.
     """
 
-    linearised: Callable[[Float[Array, " m"]], Linearised]
+    linearised: Callable[[Any, Float[Array, " m"]], tuple[Linearised, Any]]
     matrix: Callable[[Float[Array, " n"]], Float[Array, " n"]]
     target: Float[Array, " n"]
     weights: Float[Array, " n"]
@@ -78,11 +78,11 @@ class GaussNewtonTerm(LowRankTerm):
     cost: float = eqx.field(static=True)
 
     def begin(self, t: Any, y: Array, args: Any) -> tuple[Corrector, Array, Float[Array, " n"]]:
-        here, rank, zero = self.linearised(y), self.rank, jnp.zeros(())
+        (here, rest), rank, zero = self.linearised(t, y), self.rank, jnp.zeros(())
         signal = self.matrix(self.target - here.values)
         rows, core = jnp.zeros((rank, len(signal))), jnp.zeros((rank, rank))
         corrector = Nystrom(self._landmarks(), core, rows, rows, core, core, *[zero] * 4)
-        return corrector, here.gradient(signal), signal
+        return corrector, here.gradient(signal) + rest, signal
 
     def _landmarks(self) -> Int[Array, " rank"]:
         """Entries of V, drawn without replacement in proportion to the roots of their weights."""
@@ -90,16 +90,6 @@ class GaussNewtonTerm(LowRankTerm):
             return jnp.arange(self.rank)
         noise = np.random.default_rng(0).gumbel(size=len(self.weights))
         return jax.lax.top_k(jnp.log(self.weights) / 2 + noise, self.rank)[1]
-
-
-class _Pair(NamedTuple):
-    """A change z of u, and the change cJᵀz of y that goes with it."""
-
-    u: Float[Array, " n"]
-    y: Float[Array, " m"]
-
-    def plus(self, factor: Any, other: "_Pair") -> "_Pair":
-        return _Pair(self.u + factor * other.u, self.y + factor * other.y)
 
 
 class Nystrom(Corrector):
@@ -125,7 +115,7 @@ class Nystrom(Corrector):
     credit: Float[Array, ""]
 
     def renewed(self, term: GaussNewtonTerm, t: Any, y: Array, args: Any) -> Self:
-        here = term.linearised(y)
+        here, _ = term.linearised(t, y)
         columns = here.kernel(self.landmarks)
         block = columns[self.landmarks]
         block += jnp.diag(_RIDGE * jnp.diag(block) + np.finfo(float).tiny)
@@ -155,22 +145,24 @@ class Nystrom(Corrector):
         return jnp.where(contraction < jnp.inf, 0.0, 8)
 
     def _update(self, equation: Equation, unknowns: Array) -> tuple[Array, Array]:
-        term, c, m = equation.term, equation.weight, equation.y0.size
-        here = term.linearised(equation.y0 + unknowns[:m])
-        now = equation.others + unknowns[m:]
-        start = _Pair(now, equation.base + here.gradient(c * now) - unknowns[:m])
-
+        term, c, m, n = equation.term, equation.weight, equation.y0.size, equation.others.size
+        here, rest = term.linearised(equation.t, equation.y0 + unknowns[:m])
+        signal = equation.others + unknowns[m:]
         push, pull = self._products(term, here, c)
 
-        def product(pair: _Pair, first: Bool[Array, ""]) -> _Pair:
-            change = push(pair.y) + jnp.where(first, here.values - term.target, 0)
-            vector = pair.u + term.matrix(change)
-            solution = vector - (self.inverse @ (self.root @ vector)) @ self.image
-            return _Pair(solution, pull(c * solution))
+        # A change z of u carries Fᵀz behind it, for the norm zᵀ(M⁻¹ + cFFᵀ)z.
+        def product(z: Array, y: Array, first: Bool[Array, ""]) -> Array:
+            change = push(y) + jnp.where(first, here.values - term.target, 0)
+            vector = jnp.where(first, signal, z[:n]) + term.matrix(change)
+            within = self.inverse @ (self.root @ vector)
+            return jnp.concatenate([vector - within @ self.image, within / self.weight])
 
-        change, count = _orthomin(product, start, equation)
+        norm = jnp.where(term.weights > 0, 1 / term.weights, 0)
+        norm = jnp.concatenate([norm, jnp.full(term.rank, jnp.abs(c))])
+        residual = equation.base + here.gradient(c * signal) + c * rest - unknowns[:m]
+        z, y, count = _orthomin(product, lambda z: pull(c * z[:n]), residual, norm, equation.size)
         waste = _ITERATION_COST * jnp.where(count > 2, count - 1.8, 0.2 * (count - 1))
-        return jnp.concatenate([change.y, change.u]), waste
+        return jnp.concatenate([y, z[:n]]), waste
 
     def _products(
         self, term: GaussNewtonTerm, here: Linearised, c: Array
@@ -190,36 +182,52 @@ def _may_project(term: GaussNewtonTerm, here: Linearised) -> bool:
     return here.diagonal is not None and len(term.weights) >= 4 * term.rank
 
 
+class _Search(NamedTuple):
+    """Changes of u, and the changes of y that go with the first three of them."""
+
+    solution: Array
+    residual: Array
+    direction: Array
+    image: Array
+    y_solution: Array
+    y_residual: Array
+    y_direction: Array
+    count: Int[Array, ""]
+    going: Bool[Array, ""]
+
+
 def _orthomin(
-    product: Callable[[_Pair, Array], _Pair], start: _Pair, equation: Equation
-) -> tuple[_Pair, Int[Array, ""]]:
-    """Newton's change by Orthomin(1), and the number of products that it took.
+    product: Callable[[Array, Array, Array], Array],
+    to_y: Product,
+    y_start: Float[Array, " m"],
+    norm: Float[Array, " size"],
+    size: Callable[[Array], Float[Array, ""]],
+) -> tuple[Array, Float[Array, " m"], Int[Array, ""]]:
+    """Newton's Δu and Δy by Orthomin(1) (Vinsome 1976), and the number of products that it took.
 
-    `product` is the preconditioned matrix, which is near the identity. On its first call it also
-    adds what makes minus its result the first residual, so that it is compiled only once. The
-    residual is measured by its change of y, and is added to the solution as a last, free step.
+    `product(z, y, first)` is the preconditioned matrix, which is near the identity. Its first call
+    gives minus the right side instead, so that it is compiled only once. The iteration ends when
+    the residual moves y little, and adds it to the solution as a last step that costs nothing.
     """
-    weights = equation.scale**2
 
-    def iterate(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        solution, residual, direction, image, square, count, _ = state
-        first = count == 0
-        new = product(residual, first)
-        overlap = jnp.where(count > 1, -(weights * new.y) @ image.y / square, 0)
-        direction, image = residual.plus(overlap, direction), new.plus(overlap, image)
-        square = (weights * image.y) @ image.y + np.finfo(float).tiny
-        length = jnp.where(first, 1, (weights * image.y) @ residual.y / square)
-        residual = choose(first, zero, residual).plus(-length, image)
-        solution = solution.plus(length, direction)
-        return solution, residual, direction, image, square, count + 1, equation.size(residual.y)
+    def iterate(old: _Search) -> _Search:
+        def dot(left: Array, right: Array) -> Array:
+            return jnp.sum(norm * left * right)
 
-    def unfinished(state: tuple[Any, ...]) -> Bool[Array, ""]:
-        return (state[-1] > TOLERANCE) & (state[-2] < _ITERATIONS)
+        new, first = product(old.residual, old.y_residual, old.count == 0), old.count == 0
+        overlap = jnp.where(old.count > 1, -dot(new, old.image) / dot(old.image, old.image), 0)
+        direction, image = old.residual + overlap * old.direction, new + overlap * old.image
+        length = jnp.where(first, 1, dot(image, old.residual) / dot(image, image))
+        residual, solution = old.residual - length * image, old.solution + length * direction
+        y_direction = old.y_residual + overlap * old.y_direction
+        changes, count = (old.y_solution + length * y_direction, to_y(residual)), old.count + 1
+        going = (size(changes[1]) > TOLERANCE) & (count < _ITERATIONS)
+        return _Search(solution, residual, direction, image, *changes, y_direction, count, going)
 
-    zero = jax.tree.map(jnp.zeros_like, start)
-    state = zero._replace(u=-start.u), start, zero, zero, jnp.ones(()), jnp.int32(0), jnp.inf
-    solution, residual, *_, count, _ = jax.lax.while_loop(unfinished, iterate, state)
-    return solution.plus(1, residual), count
+    zero, y_zero = jnp.zeros_like(norm), jnp.zeros_like(y_start)
+    start = _Search(zero, zero, zero, zero, y_zero, y_start, y_zero, jnp.int32(0), jnp.bool(True))
+    end = jax.lax.while_loop(lambda state: state.going, iterate, start)
+    return end.solution + end.residual, end.y_solution + end.y_residual, end.count
 
 
 def _whitener(block: Float[Array, "rank rank"]) -> Float[Array, "rank rank"]:

@@ -43,14 +43,24 @@ class History(eqx.Module):
         age = t - self.origin
         return -_ROOT * age * jnp.expm1(jnp.log1p((self.times - t) / age) / _ROOT)
 
-    def combined(self, weights: Float[Array, "row point"]) -> Float[Array, "row size"]:
-        """Σⱼ weights[j]·(yⱼ − y₀) for each row, where yⱼ is the solution at `times[j]`."""
+    def combined(self, weights: Float[Array, " point"]) -> Float[Array, " size"]:
+        """Σⱼ weights[j]·(yⱼ − y₀), where yⱼ is the solution at `times[j]`."""
         age = (self.newest - np.arange(_SLOTS)) % _SLOTS
-        return weights @ jnp.where(np.arange(_SLOTS)[:, None] > age, -1.0, 0.0) @ self.increments
+        factors = -jnp.sum(jnp.where(np.arange(_SLOTS) > age[:, None], weights, 0), axis=1)
+        # Written out, the sum fuses with what follows it, which a matrix product can't.
+        return jnp.asarray(sum(map(jnp.multiply, factors, self.increments)))
+
+    def formula(
+        self, t: Float[Array, ""], order: Int[Array, ""]
+    ) -> tuple[Float[Array, " size"], Float[Array, ""]]:
+        """BDF's base and weight, with which y(t) − y₀ = base + weight·y′(t)."""
+        gaps = self.gaps(t)
+        weight = 1 / jnp.sum(jnp.where(np.arange(_SLOTS) < order, 1 / gaps, 0))
+        return self.combined(weight * lagrange(gaps, order[None] - 1)[0] / gaps), weight
 
     def change_until(self, t: Float[Array, ""], degree: Array) -> Float[Array, " size"]:
         """y(t) − y₀, by the polynomial of that degree."""
-        return self.combined(lagrange(self.gaps(t), degree[None]))[0]
+        return self.combined(lagrange(self.gaps(t), degree[None])[0])
 
     def extended(self, t: Float[Array, ""], increment: Float[Array, " size"]) -> "History":
         """With one more step."""

@@ -98,12 +98,12 @@ class Loop(NamedTuple):
                 fresh = solver.renewed(self.term, state.at.t, state.at.y, None, state.solver)
                 return jax.lax.while_loop(
                     lambda state: going(state) & ~jnp.asarray(solver.stale(state.solver)),
-                    self._step,
+                    self.step,
                     state._replace(solver=fresh),
                 )
 
             renews = solver.stale(state.solver) is not None
-            state = jax.lax.while_loop(going, with_one_jacobian if renews else self._step, state)
+            state = jax.lax.while_loop(going, with_one_jacobian if renews else self.step, state)
             y = solver.interpolated(state.solver, state.t_before, state.at.t, state.at.y, t)
             y = jnp.where(t == state.at.t, state.at.y, y)
             return state, jnp.where(t <= state.at.t, y, jnp.nan)
@@ -119,15 +119,17 @@ class Loop(NamedTuple):
         )
         return ys, state._replace(at=state.at._replace(outcome=outcome))
 
-    def _step(self, state: Progress) -> Progress:
+    def step(self, state: Progress) -> Progress:
+        """Try one step, with the Jacobian that the solver holds."""
         (t, y, steps, outcome, dt), solver, end = state.at, self.solver, self.ts[-1]
         target = jnp.minimum(t + dt, end)
         y1, error, solver_state = solver.attempt(self.term, t, target, y, None, state.solver)
         # A step that overflows is only too long. The controller would divide infinity by infinity.
-        sound = jnp.isfinite(y1 + error)
-        error, scale = jnp.where(sound, error, jnp.inf), jnp.where(sound, y1, y)
+        before, after = (y, y1) if jnp.ndim(error) else jnp.zeros(2)
+        sound = jnp.isfinite(after + error)
+        error, after = jnp.where(sound, error, jnp.inf), jnp.where(sound, after, before)
         keep, t1, t_next, _, controller, _ = self.controller.adapt_step_size(
-            t, target, y, scale, None, error, solver.error_order(self.term), state.controller
+            t, target, before, after, None, error, solver.error_order(self.term), state.controller
         )
         at = Position(t1, jnp.where(keep, y1, y), steps + 1, outcome, t_next - t1)
         doubt = jnp.maximum(state.doubt + self.doubt(state.at, at, solver_state), -3)

@@ -18,7 +18,7 @@ class Equation(NamedTuple):
     """y − y0 = base + weight·f(t, y), with the unknowns held as their changes over the step.
 
     `others` is where the corrector's own unknowns stood before the step.
-    `size` measures a change of y against the tolerance, and `scale` divides each entry for that.
+    `size` measures a change of y against the tolerance.
     """
 
     term: Any
@@ -28,7 +28,6 @@ class Equation(NamedTuple):
     args: Any
     base: Float[Array, " m"]
     weight: Float[Array, ""]
-    scale: Float[Array, " m"]
     size: Callable[[Float[Array, " m"]], Float[Array, ""]]
 
 

@@ -31,8 +31,11 @@ class Stepper(eqx.Module, Generic[State]):
     @abc.abstractmethod
     def attempt(
         self, term: Any, t0: Time, t1: Time, y0: Vector, args: Any, state: State
-    ) -> tuple[Vector, Vector, State]:
-        """y at t1, its estimated error, and the new state."""
+    ) -> tuple[Vector, Array, State]:
+        """y at t1, its estimated error, and the new state.
+
+        The error is shaped like y, or is one number that is already in units of the tolerance.
+        """
 
     @abc.abstractmethod
     def settled(self, keep: Bool[Array, ""], new: State, old: State) -> State:

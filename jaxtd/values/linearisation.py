@@ -6,10 +6,9 @@ JJᵀ is a sum of elementwise products of small Gram matrices (Novak, Sohl-Dicks
 2022, "Fast finite width neural tangent kernel").
 """
 
-import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -48,23 +47,27 @@ class Linearisation(NamedTuple):
     rows: Callable[[Int[Array, " rank"]], tuple[Product, Product]] | None = None
 
 
-class Lineariser(NamedTuple):
-    """θ ↦ `Linearisation`, and how many fields one column of the kernel costs."""
-
-    at: Callable[[Float[Array, " m"]], Linearisation]
-    column_cost: float
-
-
-def lineariser(value: Value) -> Lineariser:
+def linearise(value: Value, theta: Float[Array, " m"]) -> Linearisation:
     """By the factors of each state's gradient if those are small, and else by autodiff."""
-    if isinstance(value, Network) and not value._factorises:
-        shapes = jax.ShapeDtypeStruct((value.size,), np.float64), value.features[0]
-        factored = factored_gradient(value._one_state, *shapes)
-        numbers = sum(x.size for x in jax.tree.leaves(jax.eval_shape(factored, *shapes)))
-        if numbers <= _WIDTHS * math.sqrt(value.size):
-            cost = numbers / (3 * value.size)
-            return Lineariser(lambda theta: _by_factors(factored, value.features, theta), cost)
-    return Lineariser(lambda theta: _by_autodiff(value, theta), 1.3)
+    if isinstance(value, Network) and (found := _factored(value)):
+        return _by_factors(found[0], value.features, theta)
+    return _by_autodiff(value, theta)
+
+
+def column_cost(value: Value) -> float:
+    """How many fields one column of the kernel costs."""
+    found = _factored(value) if isinstance(value, Network) else None
+    return found[1] / (3 * value.size) if found else 1.3
+
+
+def _factored(network: Network) -> tuple[Factored, int] | None:
+    """One state's value and factors, and how many numbers those hold, unless it is too many."""
+    if network._factorises:
+        return None
+    row = jax.ShapeDtypeStruct(network.features.shape[1:], network.features.dtype)
+    theta = jax.ShapeDtypeStruct((network.size,), np.float64)
+    factored, numbers = factored_gradient(network._one_state, theta, row)
+    return (factored, numbers) if numbers <= _WIDTHS * math.sqrt(network.size) else None
 
 
 def _by_autodiff(value: Value, theta: Float[Array, " m"]) -> Linearisation:
@@ -89,48 +92,58 @@ def _by_factors(factored: Factored, features: Array, theta: Float[Array, " m"]) 
         return jnp.asarray(sum(shares))
 
     def rows(states: Array) -> tuple[Product, Product]:
-        return _rounded_products(jax.tree.map(lambda factor: factor[states], pieces))
+        return _Factors.of(jax.tree.map(lambda factor: factor[states], pieces)).rounded()
 
     squares = (math.prod(jnp.sum(factor**2, axis=1) for factor in piece) for piece in pieces)
-    gradient, diagonal = functools.partial(_pull, pieces), jnp.asarray(sum(squares))
-    return Linearisation(values, gradient, *_rounded_products(pieces), kernel, diagonal, rows)
+    factors, diagonal = _Factors.of(pieces), jnp.asarray(sum(squares))
+    return Linearisation(values, factors.pull, *factors.rounded(), kernel, diagonal, rows)
 
 
-def _rounded_products(pieces: list[Piece]) -> tuple[Product, Product]:
-    rounded = jax.tree.map(jnp.float32, pieces)
-    return (
-        lambda change: jnp.float64(_push(rounded, jnp.float32(change))),
-        lambda weights: jnp.float64(_pull(rounded, jnp.float32(weights))),
-    )
+class _Factors(NamedTuple):
+    """The pieces of J, each factor with a row for each state, and each narrower factor transposed.
 
+    XLA's fastest products on a CPU sum over their left side's last axis. The barriers keep it from
+    folding the transposes back into the products.
+    """
 
-@jax.default_matmul_precision("highest")
-def _pull(pieces: list[Piece], weights: Float[Array, " n"]) -> Float[Array, " m"]:
-    def part(left: Array, right: Array | None = None) -> Array:
-        if right is None:
-            return weights @ left
-        if 2 * right.shape[1] < left.shape[1]:
-            return _narrow_product(weights, right, left).T.ravel()
-        if 2 * left.shape[1] < right.shape[1]:
-            return _narrow_product(weights, left, right).ravel()
-        return ((weights[:, None] * left).T @ right).ravel()
+    pieces: list[Piece]
+    turned: list[Array | None]
 
-    return jnp.concatenate([part(*piece) for piece in pieces])
+    @classmethod
+    def of(cls, pieces: list[Piece]) -> Self:
+        turned = [min(piece, key=jnp.size).T if len(piece) > 1 else None for piece in pieces]
+        return cls(pieces, [jax.lax.optimization_barrier(each) for each in turned])
 
+    def rounded(self) -> tuple[Product, Product]:
+        """`push` and `pull` in float32."""
+        factors = jax.tree.map(jnp.float32, self)
+        return (
+            lambda change: jnp.float64(factors.push(jnp.float32(change))),
+            lambda weights: jnp.float64(factors.pull(jnp.float32(weights))),
+        )
 
-def _narrow_product(weights: Array, narrow: Array, wide: Array) -> Array:
-    """narrowᵀ·diag(weights)·wide. The barriers keep XLA from undoing a transpose that pays."""
-    turned = jax.lax.optimization_barrier(weights * narrow.T)
-    return jax.lax.optimization_barrier(turned @ wide)
+    @jax.default_matmul_precision("highest")
+    def pull(self, weights: Float[Array, " n"]) -> Float[Array, " m"]:
+        def part(narrow: Array | None, piece: Piece) -> Array:
+            if narrow is None:
+                return weights @ piece[0]
+            left, right = piece
+            if left.size <= right.size:
+                return ((weights * narrow) @ right).ravel()
+            return jax.lax.optimization_barrier((weights * narrow) @ left).T.ravel()
 
+        return jnp.concatenate(list(map(part, self.turned, self.pieces)))
 
-@jax.default_matmul_precision("highest")
-def _push(pieces: list[Piece], change: Float[Array, " m"]) -> Float[Array, " n"]:
-    def part(change: Array, left: Array, right: Array | None = None) -> Array:
-        if right is None:
-            return left @ change
-        return jnp.sum(left * (right @ change.reshape(left.shape[1], -1).T), axis=1)
+    @jax.default_matmul_precision("highest")
+    def push(self, change: Float[Array, " m"]) -> Float[Array, " n"]:
+        def part(change: Array, piece: Piece) -> Array:
+            if len(piece) == 1:
+                return piece[0] @ change
+            left, right = piece
+            weights = change.reshape(left.shape[1], -1)
+            if left.size <= right.size:
+                return jnp.sum(left * (right @ weights.T), axis=1)
+            return jnp.sum(right * (left @ weights), axis=1)
 
-    sizes = [math.prod(factor.shape[1] for factor in piece) for piece in pieces]
-    changes = jax.lax.split(change, sizes)
-    return jnp.asarray(sum(part(x, *piece) for x, piece in zip(changes, pieces, strict=True)))
+        sizes = [math.prod(factor.shape[1] for factor in piece) for piece in self.pieces]
+        return jnp.asarray(sum(map(part, jax.lax.split(change, sizes), self.pieces)))

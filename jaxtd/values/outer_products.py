@@ -23,11 +23,14 @@ _CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "closed_call": "call_jaxpr"}
 _RESHAPES = ("reshape", "squeeze", "broadcast_in_dim", "convert_element_type", "copy")
 
 
-def factored_gradient(function: Callable[[Array, Array], Array], *arguments: Any) -> Factored:
+def factored_gradient(
+    function: Callable[[Array, Array], Array], *arguments: Any
+) -> tuple[Factored, int]:
     """`function(theta, row)` and the pieces of its gradient in θ, which no outer product forms.
 
-    `arguments` give the shapes of θ and a row. JAX has no public way to ask what an operation of
-    a derivative was applied to, so this reads the jaxpr and gives it other outputs.
+    Returns that function, and how many numbers it gives. `arguments` are shaped like θ and a row.
+    JAX has no public way to ask what an operation of a derivative was applied to, so this reads
+    the jaxpr and gives it other outputs.
     """
     traced = jax.make_jaxpr(jax.value_and_grad(function))(*arguments)
     equations, constants = [], {}
@@ -51,7 +54,7 @@ def factored_gradient(function: Callable[[Array, Array], Array], *arguments: Any
             pieces.append((math.prod(scales, start=first), *rest))
         return value, pieces
 
-    return factored
+    return factored, sum(output.aval.size for output in outputs)
 
 
 def _inline(
