@@ -9,14 +9,22 @@ from pathlib import Path
 
 import jax
 import simulation_cases
+import simulation_environments
+import simulation_gradient
 import simulation_kinks
 import simulation_scale
 import simulation_small
 
 from jaxtd.base.machine import cores
 
-CPU_CASES = simulation_cases.CPU_CASES | simulation_kinks.CASES | simulation_scale.CASES
-CPU_CASES |= simulation_small.CASES
+CPU_CASES = (
+    simulation_environments.CASES
+    | simulation_cases.CPU_CASES
+    | simulation_kinks.CASES
+    | simulation_small.CASES
+    | simulation_gradient.CASES
+    | simulation_scale.CASES
+)
 CASES = CPU_CASES | simulation_cases.NAMED_ONLY
 HEADER = "| Case | Peer | jaxtd, s | Peer, s | Speed-up | Notes |\n" + "|---" * 6 + "|\n"
 
@@ -25,6 +33,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results")
+    parser.add_argument("--seed", type=int, default=100, help="for the environments and gradient")
+    parser.add_argument("--draws", type=int, default=12, help="how many problems `family` draws")
     parser.add_argument("--full", action="store_true", help="run Tsit5 to the end in large-mlp")
     parser.add_argument("--tiny", action="store_true", help="shrink each case, to check the script")
     options = parser.parse_args()
@@ -35,8 +45,10 @@ def main():
     heading = f"{jax.devices()[0].device_kind}, {cores()} cores, jax {jax.__version__}\n\n{HEADER}"
     print(heading, end="")
     for name in options.cases or CPU_CASES:
-        table = "".join(row.line(name) for row in CASES[name](name, options))
-        print(table, end="", flush=True)
+        table = ""
+        for row in CASES[name](name, options):
+            table += row.line(name)
+            print(row.line(name), end="", flush=True)
         (options.out / f"simulation-{name}.md").write_text(heading + table, encoding="utf-8")
 
 

@@ -3,6 +3,8 @@
 import diffrax
 import jax
 import numpy as np
+import scipy.sparse
+from measuring import timed
 
 
 def tsit5(flow, start, end, rtol, saveat, **options):
@@ -31,12 +33,27 @@ def vmapped_tsit5(td, starts, ts):
     return lambda rtol: solve(starts, ts, rtol)
 
 
+def fastest_field(td, theta):
+    """TD's jitted field with a sparse A, or with a dense one if that is faster."""
+    matrix, target = scipy.sparse.coo_array(td.process.matrix), td.process.true_values
+
+    def sparse(theta):
+        values, pull_back = jax.vjp(td.value, theta)
+        terms = matrix.data * (target - values)[matrix.col]
+        return pull_back(jax.ops.segment_sum(terms, matrix.row, len(target)))[0]
+
+    def seconds(field):
+        field(theta)
+        return timed(lambda: field(theta), 0.1)[0]
+
+    flow = td.flow()
+    return min(jax.jit(sparse), jax.jit(lambda theta: flow(theta)), key=seconds)
+
+
 def cvode(td, starts, ts):
     from sksundae.cvode import CVODE
 
-    flow = td.flow()
-    field = jax.jit(lambda theta: flow(theta))
-    field(np.asarray(starts[0]))
+    field = fastest_field(td, np.asarray(starts[0]))
 
     def right_side(t, theta, slope):
         slope[:] = field(theta)

@@ -15,13 +15,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from ..base.lapack import map_rows
 from .network import Network
 from .outer_products import Factored, Piece, factored_gradient
 from .value import Value
 
 _WIDTHS = 32  # Factors are kept while one state's hold at most this many times √m numbers.
-_COLUMNS = 8  # of the kernel that are found together where there are no factors
 
 Product = Callable[[Array], Array]
 
@@ -66,8 +64,8 @@ def _factored(network: Network) -> tuple[Factored, int] | None:
         return None
     row = jax.ShapeDtypeStruct(network.features.shape[1:], network.features.dtype)
     theta = jax.ShapeDtypeStruct((network.size,), np.float64)
-    factored, numbers = factored_gradient(network._one_state, theta, row)
-    return (factored, numbers) if numbers <= _WIDTHS * math.sqrt(network.size) else None
+    found = factored_gradient(network._one_state, theta, row)
+    return found if found and found[1] <= _WIDTHS * math.sqrt(network.size) else None
 
 
 def _by_autodiff(value: Value, theta: Float[Array, " m"]) -> Linearisation:
@@ -79,7 +77,7 @@ def _by_autodiff(value: Value, theta: Float[Array, " m"]) -> Linearisation:
 
     def kernel(states: Array) -> Array:
         units = jax.nn.one_hot(states, len(values), dtype=values.dtype)
-        return map_rows(lambda unit: push(pull(unit)), units, _COLUMNS).T
+        return jax.lax.map(lambda unit: push(pull(unit)), units).T
 
     return Linearisation(values, pull, push, pull, kernel)
 

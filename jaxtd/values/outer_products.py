@@ -15,6 +15,8 @@ import numpy as np
 from jax.extend.core import JaxprEqn, Literal, Var
 from jaxtyping import Array, Float
 
+from ..base.primitives import uses
+
 # One piece of a gradient: a vector, or two vectors whose outer product it is, row by row.
 Piece = tuple[Float[Array, " size"], ...]
 Factored = Callable[[Array, Array], tuple[Float[Array, ""], list[Piece]]]
@@ -25,7 +27,7 @@ _RESHAPES = ("reshape", "squeeze", "broadcast_in_dim", "convert_element_type", "
 
 def factored_gradient(
     function: Callable[[Array, Array], Array], *arguments: Any
-) -> tuple[Factored, int]:
+) -> tuple[Factored, int] | None:
     """`function(theta, row)` and the pieces of its gradient in θ, which no outer product forms.
 
     Returns that function, and how many numbers it gives. `arguments` are shaped like θ and a row.
@@ -33,6 +35,8 @@ def factored_gradient(
     the jaxpr and gives it other outputs.
     """
     traced = jax.make_jaxpr(jax.value_and_grad(function))(*arguments)
+    if uses(traced.jaxpr, ["conv_general_dilated"]):
+        return None  # Each state's own gradient of a filter takes XLA tens of times their sum.
     equations, constants = [], {}
     value, gradient = _inline(traced, traced.jaxpr.invars, equations, constants)
     source = {output: equation for equation in equations for output in equation.outvars}
