@@ -45,7 +45,7 @@ class Solve(NamedTuple):
 
 
 class _Segment(NamedTuple):
-    """θ after each of `count` steps, at times from the segment's start. Later times are infinite."""
+    """θ after each of `count` steps, timed from the segment's start. Later times are infinite."""
 
     times: Float[Array, " step"]
     thetas: Float[Array, "step m"]

@@ -119,7 +119,7 @@ class LowRankBDF(diffrax.AbstractImplicitSolver, diffrax.AbstractAdaptiveSolver,
         equation = newton.Equation(
             term, direction * t1, y0, state.others, args, base[:m], direction * weight, newton_size
         )
-        increment, contraction, corrector, convergence = newton.solve(
+        increment, effort, corrector, convergence = newton.solve(
             state.corrector, state.convergence, equation, guesses[1]
         )
         # The local error of order k is this share of the distance from the guess of degree k.
@@ -134,10 +134,10 @@ class LowRankBDF(diffrax.AbstractImplicitSolver, diffrax.AbstractAdaptiveSolver,
         # The controller assumes one fixed order. Raising the error to this power keeps it on the
         # same side of 1, and makes the controller's next step right for the order in use.
         error = errors[1] ** ((self.max_order + 1) / (state.order + 1))
-        # Newton's iteration contracts in proportion to the step, which must not outgrow it.
-        error = jnp.maximum(error, jnp.minimum((contraction / 0.5) ** (self.max_order + 1), 0.5))
+        # Newton's iteration slows as the step grows, so the step must not outgrow it.
+        error = jnp.maximum(error, jnp.minimum((effort / 0.5) ** (self.max_order + 1), 0.5))
         state = BDFState(history, others, order, steps, corrector, convergence)
-        return y1, jnp.where(jnp.isfinite(contraction + error), error, jnp.inf), state
+        return y1, jnp.where(jnp.isfinite(effort + error), error, jnp.inf), state
 
     def settled(self, keep: Bool[Array, ""], new: BDFState, old: BDFState) -> BDFState:
         counts = choose(keep, *((x.others, x.order, x.steps_at_order) for x in (new, old)))

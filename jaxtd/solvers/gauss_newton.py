@@ -26,7 +26,6 @@ from jaxtyping import Array, Bool, Float, Int
 from ..base.lapack import in_small_batches, map_rows
 from .low_rank import LowRankTerm
 from .newton import TOLERANCE, Corrector, Equation, Update, at_most_once, spectral_radius
-from .stepper import choose
 
 _RIDGE = 1e-11  # of each diagonal entry of K, which keeps the landmarks' block definite
 _ROWS = 8  # that M multiplies together. A sparse M holds a copy of its entries for each.
@@ -141,8 +140,8 @@ class Nystrom(Corrector):
         ready = dataclasses.replace(self, inverse=inverse, weight=weight)
         return ready, functools.partial(ready._update, equation)
 
-    def waste(self, iterations: Int[Array, ""], contraction: Float[Array, ""]) -> Float[Array, ""]:
-        return jnp.where(contraction < jnp.inf, 0.0, 8)
+    def waste(self, iterations: Int[Array, ""]) -> Float[Array, ""]:
+        return jnp.zeros(())  # Further updates are due to V's curvature, which no kernel holds.
 
     def _update(self, equation: Equation, unknowns: Array) -> tuple[Array, Array]:
         term, c, m, n = equation.term, equation.weight, equation.y0.size, equation.others.size

@@ -73,10 +73,9 @@ class Chord(Corrector):
 
         return self, update
 
-    def waste(self, iterations: Int[Array, ""], contraction: Float[Array, ""]) -> Float[Array, ""]:
-        # One iteration can hide a stale Jacobian, so even that is charged a little. Slow
-        # contraction also holds the step back.
-        return jnp.where(contraction < jnp.inf, 0.5 * iterations - 0.3 + (contraction > 0.4), 8)
+    def waste(self, iterations: Int[Array, ""]) -> Float[Array, ""]:
+        # One iteration can hide a stale Jacobian, so even that is charged a little.
+        return 0.5 * jnp.float64(iterations) - 0.3
 
 
 def _substitute(factors: Array, pivots: Array, vector: Array) -> Array:

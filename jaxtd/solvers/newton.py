@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-_ITERATIONS = 4
+_ITERATIONS = 8
+_FAILURE = 8  # fields that an iteration which fails is taken to have wasted
 TOLERANCE = 0.3  # of the error that a step is allowed
 _TRUSTED_STEPS = 8  # after which the rate of convergence is measured again
 
@@ -57,8 +58,8 @@ class Corrector(eqx.Module):
         """Itself, ready for this step, and Newton's update."""
 
     @abc.abstractmethod
-    def waste(self, iterations: Int[Array, ""], contraction: Float[Array, ""]) -> Float[Array, ""]:
-        """The fields that a fresh Jacobian would have saved, judged by a whole step."""
+    def waste(self, iterations: Int[Array, ""]) -> Float[Array, ""]:
+        """The fields that a fresh Jacobian would have saved, judged by the number of updates."""
 
 
 class Convergence(NamedTuple):
@@ -73,44 +74,69 @@ class Convergence(NamedTuple):
         return cls(jnp.float64(1), jnp.float64(1), jnp.int32(0))
 
 
-def solve(
-    corrector: Corrector,
-    known: Convergence,
-    equation: Equation,
-    guess: Float[Array, " size"],
-) -> tuple[Float[Array, " size"], Float[Array, ""], Corrector, Convergence]:
-    """The unknowns, the iteration's contraction, and the corrector and rate for the next step.
+class _Iterate(NamedTuple):
+    """The unknowns, and from the last update its change of y, that change's size and its result."""
 
-    The contraction is 0 if one update was enough, and infinite if the iteration failed.
+    unknowns: Float[Array, " size"]
+    change: Float[Array, " m"]
+    length: Float[Array, ""]
+    updated: Float[Array, " size"]
+    iterations: Int[Array, ""]
+    first_rate: Float[Array, ""]
+    wasted: Float[Array, ""]
+    converged: Bool[Array, ""]
+    going: Bool[Array, ""]
+
+
+def solve(
+    corrector: Corrector, known: Convergence, equation: Equation, guess: Float[Array, " size"]
+) -> tuple[Float[Array, " size"], Float[Array, ""], Corrector, Convergence]:
+    """The unknowns, the effort that they took, and the corrector and rate for the next step.
+
+    The effort is the share of the allowed iterations that were used, or infinite if they failed.
+    Anderson acceleration of depth 1 (Anderson 1965) copes with what the Jacobian leaves out.
     """
     (corrector, update), m = corrector.prepared(equation), equation.y0.size
 
-    def iterate(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        unknowns, count, last, rate, wasted, _ = state
-        change, waste = update(unknowns)
-        length, floor = equation.size(change[:m]), jnp.minimum(rate, known.rate)
-        rate = jnp.where(count > 0, jnp.maximum(0.3 * floor, length / last), rate)
+    def iterate(last: _Iterate) -> _Iterate:
+        change, waste = update(last.unknowns)
+        updated, change, count = last.unknowns + change, change[:m], last.iterations + 1
+        length, turn = equation.size(change), change - last.change
+        rate = jnp.where(count > 1, length / last.length, last.first_rate)
+        # One lucky iteration should not erase a slow rate.
+        rate = jnp.where(count == 2, jnp.maximum(rate, 0.3 * known.rate), rate)
+        share = jnp.where((count > 1) & (length > 0), (turn @ change) / (turn @ turn), 0)
         converged = length * jnp.minimum(rate, 1) <= TOLERANCE
-        return unknowns + change, count + 1, length, rate, wasted + waste, converged
-
-    def unfinished(state: tuple[Array, ...]) -> Bool[Array, ""]:
-        _, count, _, rate, _, converged = state
-        return ~converged & (count < _ITERATIONS) & ((count < 2) | (rate < 1))
+        # A rate near 1 would make the extrapolation far longer than the change that was judged.
+        share = jnp.where(converged, jnp.clip(share, -1, 1), share)
+        return _Iterate(
+            updated - share * (updated - last.updated),
+            change,
+            length,
+            updated,
+            count,
+            jnp.where(count == 2, rate, last.first_rate),
+            last.wasted + waste,
+            converged,
+            ~converged & (count < _ITERATIONS) & (rate < jnp.where(count > 2, 1, jnp.inf)),
+        )
 
     # What the Jacobian leaves out slows the iteration in proportion to the step.
     expected = known.rate * jnp.maximum(1, jnp.abs(equation.weight / known.weight))
     expected = jnp.where(known.age < _TRUSTED_STEPS, expected, jnp.maximum(expected, 0.3))
-    start: Any = guess, jnp.int32(0), jnp.inf, expected, 0.0, False
-    unknowns, count, _, rate, wasted, converged = jax.lax.while_loop(unfinished, iterate, start)
-    measured = count > 1
-    contraction = jnp.where(converged, jnp.where(measured, rate, 0), jnp.inf)
-    credit = corrector.credit - wasted - corrector.waste(count, contraction)
+    zero, count, no = jnp.zeros(()), jnp.int32(0), jnp.bool(False)
+    start = _Iterate(guess, guess[:m], zero, guess, count, expected, zero, no, ~no)
+    end = jax.lax.while_loop(lambda state: state.going, iterate, start)
+    measured = end.iterations > 1
+    wasted = jnp.where(end.converged, end.wasted + corrector.waste(end.iterations), _FAILURE)
+    corrector = eqx.tree_at(lambda each: each.credit, corrector, corrector.credit - wasted)
     known = Convergence(
-        jnp.where(measured, jnp.fmin(rate, 1), known.rate),
+        jnp.where(measured, jnp.fmin(end.first_rate, 1), known.rate),
         jnp.where(measured, equation.weight, known.weight),
         jnp.where(measured, 0, known.age + 1),
     )
-    return unknowns, contraction, eqx.tree_at(lambda c: c.credit, corrector, credit), known
+    effort = jnp.where(end.converged, end.iterations / jnp.float64(_ITERATIONS), jnp.inf)
+    return end.unknowns, effort, corrector, known
 
 
 def spectral_radius(matrix: Float[Array, "rank rank"]) -> Float[Array, ""]:

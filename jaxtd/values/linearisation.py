@@ -19,7 +19,8 @@ from .network import Network
 from .outer_products import Factored, Piece, factored_gradient
 from .value import Value
 
-_WIDTHS = 32  # Factors are kept while one state's hold at most this many times √m numbers.
+# Factors are kept while one state's hold at most _WIDTHS·√m numbers, or all states' _NUMBERS.
+_WIDTHS, _NUMBERS = 32, 2**22
 
 Product = Callable[[Array], Array]
 
@@ -65,7 +66,8 @@ def _factored(network: Network) -> tuple[Factored, int] | None:
     row = jax.ShapeDtypeStruct(network.features.shape[1:], network.features.dtype)
     theta = jax.ShapeDtypeStruct((network.size,), np.float64)
     found = factored_gradient(network._one_state, theta, row)
-    return found if found and found[1] <= _WIDTHS * math.sqrt(network.size) else None
+    most = max(_WIDTHS * math.sqrt(network.size), _NUMBERS / network.state_count)
+    return found if found and found[1] <= most else None
 
 
 def _by_autodiff(value: Value, theta: Float[Array, " m"]) -> Linearisation:

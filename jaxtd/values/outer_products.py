@@ -4,6 +4,7 @@ A dense layer's weights have the gradient δxᵀ, where x is its input and δ th
 value in its output. That shows in the traced gradient whichever library or code made the layer.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -16,12 +17,14 @@ from jax.extend.core import JaxprEqn, Literal, Var
 from jaxtyping import Array, Float
 
 from ..base.primitives import uses
+from . import convolutions
 
 # One piece of a gradient: a vector, or two vectors whose outer product it is, row by row.
 Piece = tuple[Float[Array, " size"], ...]
 Factored = Callable[[Array, Array], tuple[Float[Array, ""], list[Piece]]]
 
 _CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "closed_call": "call_jaxpr"}
+_CONVOLUTION = "conv_general_dilated"
 _RESHAPES = ("reshape", "squeeze", "broadcast_in_dim", "convert_element_type", "copy")
 
 
@@ -30,13 +33,11 @@ def factored_gradient(
 ) -> tuple[Factored, int] | None:
     """`function(theta, row)` and the pieces of its gradient in θ, which no outer product forms.
 
-    Returns that function, and how many numbers it gives. `arguments` are shaped like θ and a row.
-    JAX has no public way to ask what an operation of a derivative was applied to, so this reads
-    the jaxpr and gives it other outputs.
+    Returns that function and how many numbers it gives, or None if a grouped convolution would make
+    it slow. `arguments` are shaped like θ and a row. JAX has no public way to ask what an operation
+    of a derivative was applied to, so this reads the jaxpr and gives it other outputs.
     """
     traced = jax.make_jaxpr(jax.value_and_grad(function))(*arguments)
-    if uses(traced.jaxpr, ["conv_general_dilated"]):
-        return None  # Each state's own gradient of a filter takes XLA tens of times their sum.
     equations, constants = [], {}
     value, gradient = _inline(traced, traced.jaxpr.invars, equations, constants)
     source = {output: equation for equation in equations for output in equation.outvars}
@@ -48,6 +49,9 @@ def factored_gradient(
         outvars=outputs,
         debug_info=traced.jaxpr.debug_info._replace(result_paths=None),
     )
+
+    if uses(jaxpr, [_CONVOLUTION]):
+        return None
 
     def factored(theta: Array, row: Array) -> tuple[Array, list[Piece]]:
         results = jax.core.eval_jaxpr(jaxpr, list(constants.values()), theta, row)
@@ -75,15 +79,24 @@ def _inline(
         return [atom if isinstance(atom, Literal) else names[atom] for atom in atoms]
 
     for equation in jaxpr.eqns:
-        if inner := _CALLS.get(equation.primitive.name):
-            outputs = _inline(
-                equation.params[inner], renamed(equation.invars), equations, constants
-            )
+        if inner := _replacement(equation):
+            outputs = _inline(inner, renamed(equation.invars), equations, constants)
         else:
             outputs = [Var(output.aval) for output in equation.outvars]
             equations.append(equation.replace(invars=renamed(equation.invars), outvars=outputs))
         names.update(zip(equation.outvars, outputs, strict=True))
     return renamed(jaxpr.outvars)
+
+
+def _replacement(equation: JaxprEqn) -> Any:
+    """The jaxpr to put in this equation's place, if any."""
+    name = equation.primitive.name
+    if name == _CONVOLUTION and convolutions.is_plain(equation.params):
+        inputs = (jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) for x in equation.invars)
+        return jax.make_jaxpr(functools.partial(convolutions.by_patches, **equation.params))(
+            *inputs
+        )
+    return equation.params[_CALLS[name]] if name in _CALLS else None
 
 
 def _needed(equations: list[JaxprEqn], outputs: list[Any]) -> list[JaxprEqn]:
