@@ -83,7 +83,9 @@ def one_step_error(order, dt):
 
 @pytest.mark.parametrize("order", [1, 2, 3, 4, 5])
 def test_bdf_and_its_interpolation_have_each_order(order):
-    coarse, fine = (one_step_error(np.asarray(order, np.int32), np.asarray(dt)) for dt in (0.04, 0.02))
+    coarse, fine = (
+        one_step_error(np.asarray(order, np.int32), np.asarray(dt)) for dt in (0.04, 0.02)
+    )
     assert_allclose(np.log2(np.asarray(coarse) / fine), order + 1, atol=0.15)
 
 
@@ -91,7 +93,11 @@ def test_bdf_and_its_interpolation_have_each_order(order):
 def tsit5_step(matrix, dt):
     term, solver, y0 = diffrax.ODETerm(lambda t, y, _: matrix @ y), UnrolledTsit5(), jnp.ones(2)
     y1, _, dense, _, _ = solver.step(term, 0.0, dt, y0, None, matrix @ y0, False)
-    return y1, solver.interpolation_cls(t0=0.0, t1=dt, **dense).evaluate(dt / 2), stiffness(dense["k"])
+    return (
+        y1,
+        solver.interpolation_cls(t0=0.0, t1=dt, **dense).evaluate(dt / 2),
+        stiffness(dense["k"]),
+    )
 
 
 def test_tsit5_has_order_five_and_its_interpolation_four():
