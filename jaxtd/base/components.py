@@ -29,7 +29,8 @@ Entries = np.ndarray
 """An array of objects, each a traced scalar or a NumPy one."""
 
 _MOST_ENTRIES = 1024  # in one array. Compiling more would take longer than it saves.
-_FUSED_ENTRIES = 16  # in a matrix whose product is faster as scalar arithmetic
+_FUSED_ENTRIES = 64  # in a matrix whose product is faster as scalar arithmetic
+_REPEATED_ENTRIES = 4  # in a vector that is computed again for each use, not stored
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
 _UNCHANGED = {"copy", "stop_gradient", "nondifferentiable"}
 _ARITHMETIC = (
@@ -128,7 +129,8 @@ class _Interpreter:
 
         def read(atom: Any) -> Entries:
             if isinstance(atom, Literal):
-                return _entries(np.asarray(atom.val, atom.aval.dtype))
+                aval: Any = atom.aval
+                return _entries(np.asarray(atom.val, aval.dtype))
             return values[atom]
 
         for equation in jaxpr.eqns:
@@ -149,7 +151,7 @@ class _Interpreter:
         if name == "while":
             return self._while(params, inputs)
         if name == "optimization_barrier":
-            return list(map(self._stored, inputs))
+            return [_each(self._store, x) for x in inputs]
         if name in _REARRANGEMENTS:
             return _REARRANGEMENTS[name](params, *inputs)
         if name in _ARITHMETIC.split():
@@ -162,7 +164,7 @@ class _Interpreter:
             if name in _REDUCTIONS:
                 return _reduced(_REDUCTIONS[name], inputs[0], params["axes"])
             if name == "dot_general":
-                return _dot(*inputs, *params["dimension_numbers"])
+                return self._product(inputs, avals[0].size, params["dimension_numbers"])
             if name == "cumsum":
                 return _cumulative_sum(inputs[0], params["axis"], params["reverse"])
         if name == "scatter-add" and avals[0].dtype == float:
@@ -174,18 +176,26 @@ class _Interpreter:
         if _known(scalars):  # It may be an index or an exponent.
             return _at_once(equation, *scalars)[()]
         if scalars[0].dtype == float and name in elementary.FUNCTIONS:
-            return elementary.FUNCTIONS[name](*scalars)
+            result = elementary.FUNCTIONS[name](*scalars)
+            return self._store(result) if name.startswith("log") else result
         if scalars[0].dtype == float and name == "pow" and _known(scalars[1:]):
             return elementary.power(scalars[0], float(scalars[1]))
         return equation.primitive.bind(*scalars, **equation.params)
 
-    def _stored(self, entries: Entries) -> Entries:
-        """The same numbers, which XLA computes once and stores.
+    def _product(self, inputs: list[Entries], size: int, axes: Any) -> Entries:
+        sizes = [x.size for x in inputs]
+        if min(size, *sizes) <= _REPEATED_ENTRIES or max(sizes) > _FUSED_ENTRIES:
+            return _dot(*inputs, *axes)
+        left, right = (_each(self._store, x) if x.ndim == 1 else x for x in inputs)
+        return _each(self._store, _dot(left, right, *axes))
+
+    def _store(self, x: Array) -> Array:
+        """The same number, which XLA computes once and stores.
 
         It drops barriers before it fuses on a CPU, and then repeats all cheap arithmetic for each
         use. It never repeats a division.
         """
-        return _each(lambda x: lax.div(x, self.one) if x.dtype == float else x, entries)
+        return lax.div(x, self.one) if x.dtype == float else x
 
     def _while(self, params: dict[str, Any], inputs: list[Entries]) -> list[Entries]:
         first = params["cond_nconsts"]
