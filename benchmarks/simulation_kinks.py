@@ -39,7 +39,8 @@ def relu(name, options):
     def errors(theta):
         return np.array([error(*pair) for pair in zip(theta, truth, strict=True)])
 
-    # Euler's error is first order, so extrapolation removes most of it.
+    # Euler's error is first order, so extrapolation removes most of it. Now and then a path
+    # grazes a repelling kink, and then this reference too can take the other side.
     truth = 2 * euler(REFERENCE_STEP) - euler(2 * REFERENCE_STEP)
     jaxtd.simulate(td, starts, ts, max_steps=1)
     seconds, run = timed(lambda: jaxtd.simulate(td, starts, ts))
@@ -51,7 +52,8 @@ def relu(name, options):
     points = [timed(lambda dt=dt: euler(dt)) for dt in EULER_STEPS]
     products = np.median([taken * errors(theta) for taken, theta in points], axis=0)
     worst = (
-        f"at the worst start's error, {true.max():.1e}. run.error is {ratios.min():.2g} to "
+        f"at the worst start's error, {true.max():.1e}, with {np.sum(true <= 1e-4)} of "
+        f"{len(true)} starts within 1e-4. run.error is {ratios.min():.2g} to "
         f"{ratios.max():.2g} times the true error"
     )
     median = f"at the median start's error, {np.median(true):.1e}"
