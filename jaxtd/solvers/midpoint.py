@@ -45,7 +45,7 @@ class AveragedMidpoint(Stepper[Substeps]):
 
     def attempt(
         self, term: Any, t0: Time, t1: Time, y0: Vector, args: Any, state: Substeps
-    ) -> tuple[Vector, Float[Array, ""], Substeps]:
+    ) -> tuple[Vector, Vector, Substeps]:
         dt = (t1 - t0) / SUBSTEPS
 
         def substep(carry: tuple[Array, ...], index: Array) -> tuple[tuple[Array, ...], Vector]:
@@ -57,7 +57,7 @@ class AveragedMidpoint(Stepper[Substeps]):
 
         first = y0, state.velocity, jnp.zeros(())
         (y1, velocity, worst), points = jax.lax.scan(substep, first, jnp.arange(SUBSTEPS))
-        return y1, jnp.sqrt(worst), Substeps(velocity, points)
+        return y1, jnp.full_like(y1, jnp.sqrt(worst)), Substeps(velocity, points)
 
     def settled(self, keep: Bool[Array, ""], new: Substeps, old: Substeps) -> Substeps:
         return new._replace(velocity=choose(keep, new.velocity, old.velocity))
