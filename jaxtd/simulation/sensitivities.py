@@ -58,6 +58,12 @@ class _Segment(NamedTuple):
         weights = lagrange(t - self.times[rows], jnp.minimum(step, MAX_ORDER)[None])[0]
         return self.thetas[step] + weights @ (self.thetas[rows] - self.thetas[step])
 
+    def step_before(self, t: Float[Array, ""]) -> Float[Array, ""]:
+        """How far before t the solve stood one step earlier."""
+        steps = jnp.minimum(np.arange(len(self.times)), self.count)
+        lengths = jnp.diff(self.times[steps], prepend=-self.times[1])
+        return jnp.interp(t, self.times[steps], lengths[steps])
+
 
 def pushed_forward(solve: Solve, start: Array, parameters: PyTree) -> Float[Array, "time m"]:
     """The change of θ at each saved time, for these changes of the start and the parameters."""
@@ -161,12 +167,18 @@ def _adjoint(
         more = total + increment, history.extended(after.at.t, increment)
         return choose(after.at.t > before.at.t, more, sums)
 
-    strictness = _STRICTNESS if jax.tree.leaves(solve.parameters) else 1.0
+    # The integrand changes as fast as θ, even where a does not.
+    def longest(at: Position) -> Any:
+        return segment.step_before(t - at.t) if integrates else jnp.inf
+
+    integrates = bool(jax.tree.leaves(solve.parameters))
+    strictness = _STRICTNESS if integrates else 1.0
     loop = _linear_loop(solve, term, _largest(adjoint), span[None], strictness)
     first = loop.begin(_origin(adjoint))
     slope = integrand(first.at)
     history = History.along(first.at.t, first.at.dt, slope, first.solver.history.origin)
-    last, (total, _) = _stepped(loop, first, integrate, (jnp.zeros_like(slope), history))
+    sums = jnp.zeros_like(slope), history
+    last, (total, _) = _stepped(loop, first, integrate, sums, longest=longest)
     return jnp.where(last.outcome == Outcome.FINISHED, last.y, jnp.nan), total
 
 
@@ -176,13 +188,15 @@ def _stepped(
     visit: Callable[[Carry, Progress, Progress], Carry],
     carry: Carry,
     going: Callable[[Carry], Any] = lambda _: True,
+    longest: Callable[[Position], Any] = lambda _: jnp.inf,
 ) -> tuple[Position, Carry]:
     """Run the loop without saving, and show `visit` the states before and after each attempt."""
 
     def step(pair: tuple[Progress, Carry]) -> tuple[Progress, Carry]:
         before, carry = pair
         fresh = loop.solver.renewed(loop.term, before.at.t, before.at.y, None, before.solver)
-        after = loop.step(before._replace(solver=fresh))
+        at = before.at._replace(dt=jnp.minimum(before.at.dt, longest(before.at)))
+        after = loop.step(before._replace(at=at, solver=fresh))
         return after, visit(carry, before, after)
 
     def unfinished(pair: tuple[Progress, Carry]) -> Bool[Array, ""]:

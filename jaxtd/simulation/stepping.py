@@ -167,7 +167,8 @@ def _explicit(
 ) -> tuple[Array, _Place]:
     (job, budget), start = shared, place.at
     problem = job.problems[place.problem]
-    flow, cost = problem.td_flow(), Costs.of(problem.value).implicit_step
+    flow, costs = problem.td_flow(), Costs.of(problem.value)
+    cost = costs.implicit_step
     # Where its steps are cheap, BDF wins well before Tsit5 meets the edge of its stability.
     limit, worth = min(1.2 * cost, 2), cost * _implicit_steps(job)
 
@@ -185,7 +186,7 @@ def _explicit(
     start = start._replace(outcome=jnp.where(forced, np.int32(UNSUITED), start.outcome))
     controller = diffrax.PIDController(job.rtol, job.atol * unit, norm=_root_mean_square)
     term = diffrax.ODETerm(lambda t, theta, args: flow(theta))
-    loop = Loop(term, UnrolledTsit5(), controller, job.ts, job.max_steps, doubt)
+    loop = Loop(term, UnrolledTsit5(costs.rolled), controller, job.ts, job.max_steps, doubt)
     if by_components:
         stored = jax.lax.optimization_barrier
         term = diffrax.ODETerm(lambda t, theta, args: stored(flow(stored(theta))))

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import diffrax
+import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
@@ -12,6 +14,9 @@ from .stepper import Stepper, Time, Vector, choose
 
 STABILITY_LIMIT = 3.5
 _TABLEAU = diffrax.Tsit5.tableau
+
+Field = Callable[[Any, Vector], Vector]  # of the fraction of the step, and y
+_Staged = tuple[Vector, Vector, list[Vector]]  # y and the slope at the step's end, and the stages
 
 
 def _interpolation(*, t0: Any, t1: Any, y0: Array, k: Sequence[Array]) -> Any:
@@ -30,7 +35,10 @@ class UnrolledTsit5(diffrax.AbstractAdaptiveSolver, Stepper[Stages]):
     """diffrax's Tsit5 tableau and interpolation, for an ODE on one array, without jumps.
 
     diffrax loops over the stages through a buffer. Written out, they fuse with the vector field.
+    A field too large to gain by that can be `rolled`, and is then compiled once, not six times.
     """
+
+    rolled: bool = eqx.field(default=False, static=True)
 
     term_structure: ClassVar = diffrax.AbstractTerm
     interpolation_cls: ClassVar[Callable[..., Any]] = staticmethod(_interpolation)
@@ -51,12 +59,10 @@ class UnrolledTsit5(diffrax.AbstractAdaptiveSolver, Stepper[Stages]):
         self, terms: Any, t0: Any, t1: Any, y0: Array, args: Any, solver_state: Any, made_jump: Any
     ) -> tuple[Array, Array, dict[str, Any], Array, Any]:
         dt = terms.contr(t0, t1)
-        y1, slope = y0, solver_state
-        k = [terms.prod(slope, dt)]
-        for weights, fraction in zip(_TABLEAU.a_lower, _TABLEAU.c, strict=True):
-            y1 = _combination([1, *weights], [y0, *k])
-            slope = terms.vf(t0 + fraction * (t1 - t0), y1, args)
-            k.append(terms.prod(slope, dt))
+        stages = _rolled_stages if self.rolled else _unrolled_stages
+        y1, slope, k = stages(
+            lambda c, y: terms.vf(t0 + c * (t1 - t0), y, args), dt, y0, solver_state
+        )
         # The last stage is taken at the new solution, and is the next step's first.
         error = _combination(_TABLEAU.b_error, k)
         return y1, error, {"y0": y0, "k": k}, slope, diffrax.RESULTS.successful
@@ -75,6 +81,30 @@ class UnrolledTsit5(diffrax.AbstractAdaptiveSolver, Stepper[Stages]):
 
     def interpolated(self, state: Stages, t0: Time, t1: Time, y1: Vector, t: Time) -> Vector:
         return _interpolation(t0=t0, t1=t1, y0=state.y0, k=state.k).evaluate(t)
+
+
+def _unrolled_stages(field: Field, dt: Time, y0: Vector, slope: Vector) -> _Staged:
+    y1, k = y0, [dt * slope]
+    for weights, fraction in zip(_TABLEAU.a_lower, _TABLEAU.c, strict=True):
+        y1 = _combination([1, *weights], [y0, *k])
+        slope = field(fraction, y1)
+        k.append(dt * slope)
+    return y1, slope, k
+
+
+def _rolled_stages(field: Field, dt: Time, y0: Vector, slope: Vector) -> _Staged:
+    count = len(_TABLEAU.c)
+    rows = np.array([np.pad(row, (0, count - len(row))) for row in _TABLEAU.a_lower])
+
+    def stage(state: tuple[Vector, Vector, Array], row: tuple[Array, ...]) -> tuple[Any, None]:
+        (weights, fraction, index), k = row, state[2]
+        y1 = y0 + sum(weight * k[i] for i, weight in enumerate(weights))
+        slope = field(fraction, y1)
+        return (y1, slope, k.at[index + 1].set(dt * slope)), None
+
+    first = y0, slope, jnp.zeros((count + 1, *y0.shape)).at[0].set(dt * slope)
+    (y1, slope, k), _ = jax.lax.scan(stage, first, (rows, _TABLEAU.c, np.arange(count)))
+    return y1, slope, list(k)
 
 
 def stiffness(k: Sequence[Array]) -> Float[Array, ""]:

@@ -51,7 +51,9 @@ def solve(solver, rate, span, tolerance):
 evaluate = eqx.filter_jit(lambda solution, ts: jax.vmap(solution.evaluate)(ts))
 
 
-@pytest.mark.parametrize("solver", [LowRankBDF(), UnrolledTsit5()], ids=["bdf", "tsit5"])
+@pytest.mark.parametrize(
+    "solver", [LowRankBDF(), UnrolledTsit5(), UnrolledTsit5(True)], ids=["bdf", "tsit5", "rolled"]
+)
 @pytest.mark.parametrize(("rate", "span"), [(3, (0, 6)), (-3, (6, 0))])
 def test_dense_output_follows_the_tolerance_in_both_directions(solver, rate, span):
     ts = np.linspace(0, 6, 101)
