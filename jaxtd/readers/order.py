@@ -18,8 +18,8 @@ _CLOCK = re.compile(
 )
 # Names that may be a clock's, such as created_at, and may be a duration's, such as response_time.
 _PERHAPS = re.compile(
-    rf"(?!.*\b(?:left|remaining|to|until)\b).*\b(?:{_UNITS}|at|epoch|round)s?\b"
-    "|(?:index|idx|seq|row|turn|trial)$"
+    rf"(?!.*\b(?:left|remaining|to|until)\b).*\b(?:{_UNITS}|at|epoch|round|stamp)s?\b"
+    "|(?:index|idx|id|seq|row|turn|trial|unnamed|)$"  # pandas and R save their index unnamed.
 )
 
 
@@ -85,14 +85,17 @@ def disorder(
         if times.kind == "date" and not any((step[within] < 0).any() for step in steps[name]):
             within &= ~(steps[name][0] > 0)
     backwards = np.lexsort((-np.arange(order.size), episodes))
-    for name, (times, sure) in clocks.items():
+    # A column that may be no clock is not asked where one that surely is rises at every step.
+    rising = any(sure and (steps[name][0][within] > 0).all() for name, (_, sure) in clocks.items())
+    for name in sorted(clocks, key=lambda name: (not clocks[name][1], not name)):  # surest first
+        times, sure = clocks[name]
         for reading, step in zip(times.readings, steps[name], strict=True):
             falls = within & (step < 0)
             if times.kind == "cycle":
                 calendar = [other for other in steps if clocks[other][0].kind != "number"]
                 carried = np.any([steps[other][0] > 0 for other in calendar], axis=0)
                 falls &= ~carried & (not _wraps(step[within], times))
-            if not sure and (step[within] > 0).any():
+            if not sure and (rising or (step[within] > 0).any()):
                 continue
             # Read from the bottom, the flags of a log written newest first close whole episodes.
             if (
@@ -109,9 +112,9 @@ def disorder(
                     "to order the rows by it, episode= if several sequences follow each other, or "
                     "time=False to read from the top."
                 )
-    if episodes.any() and (flagged & ~last).any() and (flagged == np.roll(last, 1)).all():
+    if episodes.any() and (flagged & ~last).any() and np.roll(last, 1)[flagged].all():
         return (
-            "each episode is done on its first row, so the log seems to be written newest first. "
+            "episodes are done on their first row, so the log seems to be written newest first. "
             "Pass time= with a column that orders the rows, or time=False to read from the top."
         )
     return None

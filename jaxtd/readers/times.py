@@ -1,5 +1,6 @@
 """Times as people write them: numbers, dates in the usual orders, and times of day."""
 
+import re
 from datetime import datetime
 from typing import Literal, NamedTuple
 
@@ -7,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 _SAMPLE = 20  # A column holds times if most of its first distinct cells do.
-_CLOCK = r"(\d{1,4}):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*([ap])?\.?m?\.?\s*(?:z|utc|gmt)?$"
+_CLOCK = r"(\d{1,4}):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*(?:([ap])\.?m?\b\.?)?"
+_CLOCK += r"\s*(?:z|utc|[a-z]{2,3}t)?(?:\s([+-]\d{4}))?$"  # a zone, as CET or +0100
+_WORDED = r"((?:[^\W\d]+ ?)?)\d+(?:[.,]\d+)?((?: ?[^\W\d]+)?)"  # as "Day 4" or "12 ms"
 _WEEK = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 _WEEKDAY = rf"^(?:{'|'.join(_WEEK)})(?:s|rs|[a-z]*day)?\b"
 _DAYS = ("%d %m", "%m %d", "%d %b", "%b %d", "%d %B", "%B %d")
@@ -40,6 +43,11 @@ def dates_in(cells: np.ndarray) -> Times | None:
 def numbers_in(cells: np.ndarray, decimal: str | None) -> Times | None:
     """The numbers in a column, if it holds any."""
     texts = pd.Series(cells)
+    if re.match(r"\d+ days? \d\d:", cells[0]):  # as pandas writes the time elapsed
+        elapsed = pd.Series(pd.to_timedelta(texts, errors="coerce")).dt.total_seconds()
+        return Times([elapsed.to_numpy(float)], "number")
+    if (words := re.fullmatch(_WORDED, cells[0])) and any(words.groups()):
+        texts = texts.str.removeprefix(words[1]).str.removesuffix(words[2])
     if "," in "".join(cells):
         grouped = texts.str.fullmatch(r"\d{1,3}(?:,\d{3})*(?:\.\d+)?|").all()
         comma = decimal == "," or (decimal is None and not grouped)
@@ -57,13 +65,16 @@ def _dates(texts: np.ndarray) -> Times | None:
         seconds = _seconds(cells, "ISO8601")
         if np.isfinite(seconds).sum() == filled:
             return Times([seconds], "date")
-    cells = cells.str.lower()
+    cells = cells.str.lower().str.replace(r"(?<=\d)(?:st|nd|rd|th)\b", "", regex=True)
+    # C's ctime puts the year after the time of day.
+    cells = cells.str.replace(r"(\d\d:\d\d:\d\d)(?: [a-z]+)? (\d{4})$", r"\2 \1", regex=True)
     clock = cells.str.extract(_CLOCK)
     hours, minutes, seconds = (
         clock[i].fillna("0").str.replace(",", ".").to_numpy(float) for i in range(3)
     )
     hours = np.where(clock[3].isna(), hours, hours % 12 + 12 * (clock[3] == "p"))
-    of_day = 3600 * hours + 60 * minutes + seconds
+    ahead = clock[4].fillna("0").to_numpy(float)
+    of_day = 3600 * (hours - np.trunc(ahead / 100)) + 60 * (minutes - np.fmod(ahead, 100)) + seconds
     days = cells.str.replace(f"t?{_CLOCK}|{_WEEKDAY}", "", regex=True)
     # One decimal mark makes a number, such as 2020.5, and no date.
     days = days.mask(days.str.fullmatch(r"-?\d*[.,]\d*"), "?")

@@ -21,6 +21,14 @@ CLOCKS = {
     "excel": DAYS.strftime("%d-%b-%y"),
     "when": MINUTES.strftime("%H:%M:%S"),
     "noon": MINUTES.strftime("%I:%M %p"),
+    "ctime": DAYS.strftime("%a %b %d %H:%M:%S %Y"),
+    "mail": DAYS.strftime("%a, %d %b %Y %H:%M:%S -0330"),
+    "zone": MINUTES.strftime("%d/%m/%Y %H:%M AEST"),
+    "ordinal": DAYS.strftime("%dth %B %Y"),
+    "time": (DAYS - DAYS[0]).map(str),
+    "period": [f"Day {i}" for i in range(45)],
+    "stamp": 1_600_000_000 + np.arange(45),
+    "id": np.arange(45),
     "monthly": pd.period_range("2019-11", periods=45, freq="M").astype(str),
     "quarterly": pd.period_range("2019Q3", periods=45, freq="Q").astype(str),
 }
@@ -90,3 +98,18 @@ def test_an_order_that_cannot_be_settled_is_refused(read, text, time, cause):
 def test_episodes_that_are_done_on_their_first_row_run_backwards(read):
     with pytest.raises(ValueError, match=r"newest first.*time="):
         read(read_log, "run,state,done\n2,y,1\n2,x,0\n1,y,1\n1,x,0\n", episode="run")
+
+
+def test_a_falling_index_is_refused_unless_a_clock_rises(read):
+    text = cycling(other=np.zeros(45))[::-1].to_csv()
+    with pytest.raises(ValueError, match="time=''"):
+        read(read_log, text)
+    np.testing.assert_allclose(read(read_log, text, time="")[0].transitions, CYCLE)
+    text = cycling(day=np.arange(45)).set_axis(range(45, 0, -1)).to_csv()
+    np.testing.assert_allclose(read(read_log, text)[0].transitions, CYCLE)
+
+
+def test_episodes_written_newest_first_are_refused_though_one_is_unfinished(read):
+    text = "episode,state,done\n2,y,0\n2,x,0\n1,z,1\n1,y,0\n1,x,0"
+    with pytest.raises(ValueError, match="newest first"):
+        read(read_log, text, episode="episode")
