@@ -15,14 +15,16 @@ from .table import Table
 # Matched against a name's letters alone, after any prefix such as "next." or "infos/".
 _PREFIX = "(?:next|infos?)?(?:is|episode|ep)?"
 _KINDS = {
-    "done": "dones?(?:flag)?|gameover|(?<=episode)(?:ends?|ended|over|terminals)",
-    "terminated": "terminals?|terminateds?|terminations?",
+    "done": "dones?|gameover|(?<=episode)(?:ends?|ended|over|terminals)",
+    "terminated": "terminals?|terminated?s?|terminations?",
     "going on": "not?dones?|no[nt]terminals?",
-    "truncated": "(?:timelimit)?truncateds?|truncations?|trunc|timeouts?|timedout|timelimit",
+    "truncated": "(?:timelimit)?trunc(?:ated?s?|ations?)?|timeouts?|timedout|timelimit",
     "first": "(?<=is)first|(?<=episode)starts?",
     "last": "(?<=is)last",
 }
-_DOUBTFUL = "end|ended|finished|last|stop|masks?|discounts?|steptype|donesfloat"
+_DOUBTFUL = (
+    "end|ended|finished|last|stop|masks?|discounts?|steptype|donesfloat|dw?|term(?:inalstate)?"
+)
 
 
 @dataclass(frozen=True)
@@ -78,16 +80,20 @@ def read_flags(
         if kind is None or ("truncated" if kind == "truncated" else "done") in columns:
             continue
         values, wrong = _values(column, missing)
-        if np.isnan(values).all():
+        # Marks such as x among blanks are flags too, in a spelling that is refused.
+        marks = kind == "done" and wrong.any() and len(pd.unique(column.cells[:, 0])) <= 2
+        if np.isnan(values).all() and not marks:
             if wrong.any():
                 notes.append(f"ignored the column {name!r}, which holds no true or false.")
         else:
             add(kind, column, _checked(column, values, wrong))
-    if "done" in named and "truncated" in found:
+    if "done" in named:
         # The named column says which rows are done. Another may still say why.
-        done = found["done"][0]
+        done, usual = found["done"][0], _kind(columns["done"].name) == "done"
         for column in (others[name] for name in others if _kind(name) == "terminated"):
-            found["terminated"].append(done & (_values(column, missing)[0] == 1))
+            terminated = _values(column, missing)[0] == 1
+            if "truncated" in found or (usual and terminated.any() and done[terminated].all()):
+                found["terminated"].append(done & terminated)
     kinds = {kind: np.any(masks, axis=0) for kind, masks in found.items()}
     flags = Flags(kinds, ending, len(columns["state"].cells))
     for name in () if flags.mark_ends else others:
@@ -101,7 +107,7 @@ def _letters(name: str) -> str:
 
 
 def _kind(name: str) -> str | None:
-    letters = _letters(name)
+    letters = re.sub("(?:flags?|bool)$", "", _letters(name))
     kinds = (kind for kind, form in _KINDS.items() if re.fullmatch(f"{_PREFIX}(?:{form})", letters))
     return next(kinds, None)
 

@@ -12,7 +12,7 @@ from .table import PREAMBLE, Table
 
 _ALSO = {
     "next_state": ("next_states", "next_obs", "next_observation", "next_observations"),
-    "episode": ("episode_id", "episode_index", "env_id"),
+    "episode": ("episode_id", "episode_index", "env_id", "ep", "trajectory", "trajectory_id"),
     "reward": ("rewards",),
 }
 

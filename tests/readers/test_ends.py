@@ -27,6 +27,9 @@ def rows(text):
         ("is_done", "", "TRUE"),
         ("next.done", "[False]", "[ True]"),
         ("not_done", 1, 0),
+        ("done_bool", 0, 1),
+        ("terminal_flag", 0, 1),
+        ("terminate", 0, 1),
     ],
 )
 def test_nothing_is_bootstrapped_through_a_done_row(read, name, no, yes, after):
@@ -268,3 +271,14 @@ def test_a_replay_without_flags_is_refused_where_the_chain_may_or_may_not_end(re
     td = jaxtd.TD(read(read_log, text, **PAIRS)[0], jaxtd.Tabular(2))
     with pytest.raises(ValueError, match="done column as ends"):
         jaxtd.sample(td, [0, 0], 1, 1.0, log=jaxtd.Transitions(["y"], [4], ["x"]))
+
+
+def test_naming_the_usual_done_column_keeps_a_cut_from_being_an_end(read):
+    text = rows("state,reward,next_state,done,terminated / x,0,y,1,0 / y,4,x,1,1")
+    for named in ({}, {"done": "done"}):
+        assert_allclose(read(read_log, text, **PAIRS, **named)[0].true_values, [2, 4])
+
+
+def test_marks_of_an_unknown_spelling_in_a_done_column_are_refused(read):
+    with pytest.raises(ValueError, match="'done' must hold true or false"):
+        read(read_log, rows("state,reward,next_state,done / x,0,y, / y,4,x,x"), **PAIRS)
