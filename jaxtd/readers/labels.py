@@ -33,6 +33,8 @@ def among(cells: np.ndarray | pd.Index, spellings: Collection[str]) -> np.ndarra
     found = pd.Index(cells, object).isin([spelling.strip() for spelling in spellings])
     if numeric := [float(text) for text in spellings if _DECIMAL.fullmatch(text)]:
         found |= np.isin(np.asarray(pd.to_numeric(cells, errors="coerce")), numeric)
+    if "nan" in spellings:  # the text of `float("nan")`
+        found |= pd.Index(cells, object).isin(["NaN", "NAN"])
     return found
 
 

@@ -39,11 +39,12 @@ class LogOptions:
 def chain_in(table: Table, notes: list[str], options: LogOptions) -> Estimate:
     """The maximum-likelihood chain of the log in `table`."""
     body, columns, others = named_columns(table, notes, options.names)
-    flags = read_flags(columns, {} if options.done is False else others, options.missing, notes)
+    unknown = _gaps_beside_states(columns, options.missing)
+    flags = read_flags(columns, {} if options.done is False else others, unknown, notes)
     codes, states = _states(columns, flags, options.missing, notes)
     order, last, in_order = _ordered(columns, others, flags, options, notes)
     ends, cut = flags.along(order, last)
-    blank, unpaid = (mask[order] for mask in _without_reward(columns, flags, options.missing))
+    blank, unpaid = (mask[order] for mask in _without_reward(columns, flags, unknown))
     labelled, named = "episode" in columns, named_terminal(options.terminal, states)
     rows = Rows(codes[order, 0], last, ends, cut, blank, unpaid, labelled, states, named)
     weights = _weights(columns, order, options.decimal)
@@ -62,7 +63,7 @@ def chain_in(table: Table, notes: list[str], options: LogOptions) -> Estimate:
     needed += [(columns["reward"], paying)] if "reward" in columns else []
     for column, used in needed:
         cells = column.cells[used, 0]
-        gap |= among(cells, options.missing)
+        gap |= among(cells, unknown)
         if (empty := (cells == "") & wanted & ~gap).any():
             _refuse_blank(column.part(used), empty, "next_state" in columns or options.reward_on)
     if skipped := np.sum(gap & wanted):
@@ -77,6 +78,13 @@ def chain_in(table: Table, notes: list[str], options: LogOptions) -> Estimate:
     final[source[gap & (source != GAP)]] = False  # These were left, if not to be counted.
     starts = None if "probability" in columns else steps.starts
     return estimate(log, states, rows.terminal, final, starts, options.rare, notes)
+
+
+def _gaps_beside_states(columns: Mapping[str, Table], missing: Collection[str]) -> set[str]:
+    """The spellings of a missing reward or flag. −1, 0 or 1 for a missing state is none of them."""
+    states = [columns[key].cells[:, 0] for key in ("state", "next_state") if key in columns]
+    ordinary = [text for text in missing if loose(text) in ("-1", "0", "1")]
+    return set(missing) - {x for x in ordinary if any(among(cells, [x]).any() for cells in states)}
 
 
 def _ordered(

@@ -173,3 +173,10 @@ def test_a_blank_reward_could_be_zero_or_unknown(read):
     with pytest.raises(ValueError, match=r"row 3, column 2 is empty.*missing="):
         read(read_log, text, reward="r")
     np.testing.assert_allclose(read(read_log, text, reward="r", missing=[""])[0].rewards, [3, 1])
+
+
+@pytest.mark.parametrize("gap", [-1, 0, float("nan")])
+def test_the_number_for_a_missing_state_is_still_a_reward_or_flag(read, gap):
+    text = f"state,reward,done\n5,-1,0\n6,0,0\n7,-4,1\n{str(gap).replace('nan', 'NaN')},0,0\n7,-4,1"
+    mrp, _ = read(read_log, text, reward="reward", missing=[gap], discount=0.5)
+    np.testing.assert_allclose(mrp.true_values, [-2, -2, -4])
