@@ -75,7 +75,7 @@ class Walk(Source):
         if not is_traced(episodic) and not episodic:
             ends = np.array(False)
         discount = numpy.where(ends, 0, chain.discount)
-        self.rows = placed(Transition(state, reward, discount, target, ~ends))
+        self.rows = placed(Transition(state, reward, discount, target, numpy.logical_not(ends)))
         restarts = origin is None and (is_traced(episodic) or episodic)
         self.restart = Table(chain.start) if restarts else None
         if origin is None:
