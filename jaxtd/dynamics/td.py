@@ -18,7 +18,7 @@ from ..processes.algorithm import Algorithm
 from ..processes.inputs import fraction
 from ..processes.operator import Operator
 from ..processes.process import Process
-from ..values.linear import Tabular
+from ..values.linear import Linear, Tabular
 from ..values.rows import WithFeatures
 from ..values.value import Value
 from .bracket import Field
@@ -167,17 +167,17 @@ class TD(Jittable):
 
     def _at_each(self, formula: Callable[..., Array], theta: Any, *transform: Field) -> Array:
         self.require_accuracy(_ROUGHEST)
-        points = self.value.checked("theta", in_state_order(self, "theta", theta))
+        points = self.value.checked("theta", in_label_order(self, "theta", theta))
         held = (x if is_frozen(x) else self.checked_transform(x) for x in transform)
         return _vectorised(formula, self._fields(), points, *map(Wrapped, held))
 
 
-def in_state_order(td: TD, name: str, theta: Any) -> Any:
-    """A tabular θ has an entry for each state, so a Series or a DataFrame's columns go by label."""
-    if isinstance(td.value, Tabular) and is_pandas(theta):
-        states = _states(td.process)
-        if set(map(label_key, theta.T.index)) & set(map(label_key, states)):
-            return by_label(name, theta.T, states).T
+def in_label_order(td: TD, name: str, theta: Any) -> Any:
+    """A Series, or a DataFrame's columns, matched to a tabular θ's states or to named features."""
+    if isinstance(td.value, Tabular | Linear) and is_pandas(theta):
+        labels = td.value._columns or () if isinstance(td.value, Linear) else _states(td.process)
+        if set(map(label_key, theta.T.index)) & set(map(label_key, labels)):
+            return by_label(name, theta.T, labels).T
     return theta
 
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from ..base.checks import is_traced, real_array, real_numpy, require_float64
 from ..dynamics.fields import Fields
-from ..dynamics.td import TD, checked_flow, in_state_order
+from ..dynamics.td import TD, checked_flow, in_label_order
 from ..processes.operator import padded_alike
 from ..values.value import fitting
 
@@ -82,7 +82,7 @@ def checked_problems(td: TD | Sequence[TD]) -> tuple[list[TD], tuple[int, ...]]:
 
 def checked_starts(td: TD, axes: tuple[int, ...], starts: Any) -> Float[Array, "problem start m"]:
     """The starts of each problem. Outside a trace this is a NumPy view, which costs nothing."""
-    array = fitting("starts", _real("starts", in_state_order(td, "starts", starts)), td.value.size)
+    array = fitting("starts", _real("starts", in_label_order(td, "starts", starts)), td.value.size)
     if array.ndim > 2 and array.shape[:-2] != axes:
         allowed = f" or [{axes[0]}, start, m]" if axes else ""
         raise ValueError(f"starts has shape {array.shape}, but must be [start, m]{allowed}.")

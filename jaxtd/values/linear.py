@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..base.checks import count, real_array
-from ..base.labelled import Labels, unlabelled
+from ..base.labelled import Labels, is_pandas, row_labels, unlabelled
 from .rows import WithFeatures
 from .value import Value, of_any_theta
 
@@ -35,9 +35,11 @@ class Linear(WithFeatures):
     size: int = eqx.field(static=True)
     state_count: int = eqx.field(static=True)
     _rows: Labels | None = eqx.field(static=True, repr=False)
+    _columns: Labels | None = eqx.field(static=True, repr=False)
     smoothness: int = eqx.field(default=3, static=True)
 
     def __init__(self, features: Any) -> None:
+        self._columns = row_labels(features.T) if is_pandas(features) else None
         features, self._rows = unlabelled(features)
         self.features = real_array("features", features)
         if self.features.ndim != 2 or self.features.size == 0:

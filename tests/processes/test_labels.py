@@ -111,3 +111,9 @@ def test_a_default_index_goes_by_position_beside_names():
 def test_labels_that_do_not_match_are_refused(transitions, rewards, cause):
     with pytest.raises(ValueError, match=cause):
         jaxtd.MRP(transitions, rewards, 0.8)
+
+
+def test_a_linear_theta_is_matched_to_the_features_columns():
+    features = pd.DataFrame(np.arange(8.0).reshape(4, 2), columns=["bias", "speed"])
+    td = jaxtd.TD(jaxtd.MRP(P, PAID, 0.8), jaxtd.Linear(features))
+    assert_allclose(td.field(pd.Series({"speed": 2.0, "bias": 1.0})), td.field([1.0, 2.0]))
