@@ -101,9 +101,9 @@ def paired_steps(
     resets = np.zeros(target.size, bool)
     if in_order and weights is None:
         resets = _reset_rows(rows, target, follows, notes)
-        if not resets.any() and _cut_to_reset(rows, target, follows):
-            notes.append("dropped the truncated rows, whose next state is the reset.")
-            target = np.where(rows.cut, GAP, target)
+    if weights is None and not resets.any() and _cut_to_reset(rows, target, follows):
+        notes.append("dropped the truncated rows, whose next state is the reset.")
+        target = np.where(rows.cut, GAP, target)
     counted = ~resets & ~rows.at_terminal
     final = rows.marked(target[counted & ~rows.cut])
     final &= ~rows.marked(rows.state[~rows.ends & (target == GAP)])
@@ -158,9 +158,17 @@ def _reset_rows(
 
 
 def _cut_to_reset(rows: Rows, target: np.ndarray, follows: np.ndarray) -> bool:
-    """Whether flagged rows all lead to the next start, some by moves that are otherwise unseen."""
-    if not rows.cut.any() or not follows[(rows.ends | rows.cut) & ~rows.last].all():
+    """Whether flagged rows all lead to a start, some by moves that are otherwise unseen."""
+    if not rows.cut.any():
         return False
     usual, move = ~rows.ends & ~rows.cut, rows.state * (len(rows.states) + 1) + target
     known = np.append(_count(rows, rows.state[usual]) >= _MANY, False)[rows.state]
-    return bool(np.sum(~np.isin(move[rows.cut & known], move[usual])) >= 3)
+    unseen = ~np.isin(move[rows.cut & known], move[usual])
+    if unseen.sum() < 3 or follows[~usual & ~rows.last].all():
+        return bool(unseen.sum() >= 3)
+    # Shuffled rows don't show which start comes next, so unseen moves must be far more than
+    # chance. By Good and Turing's estimate, that is the share of moves that were seen once.
+    starts = np.append(_count(rows, rows.state) > _count(rows, target[usual]), True)
+    once = np.sum(np.unique(move[usual & known], return_counts=True)[1] == 1)
+    chance = once / np.sum(usual & known)
+    return bool(starts[target[~usual]].mean() > 0.9 and unseen.mean() > _MANY * chance)

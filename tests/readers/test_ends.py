@@ -282,3 +282,23 @@ def test_naming_the_usual_done_column_keeps_a_cut_from_being_an_end(read):
 def test_marks_of_an_unknown_spelling_in_a_done_column_are_refused(read):
     with pytest.raises(ValueError, match="'done' must hold true or false"):
         read(read_log, rows("state,reward,next_state,done / x,0,y, / y,4,x,x"), **PAIRS)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_shuffled_buffer_is_not_bootstrapped_from_a_cut_to_the_reset(read, seed):
+    rng, log = np.random.default_rng(seed), []
+    for _ in range(60):
+        state = 0
+        for step in range(6):
+            after = state + rng.integers(2)
+            ended, cut = after == 4, step == 5 and after != 4
+            log.append((state, 1, after, 0 if ended or cut else after, ended, cut))
+            if (state := after) == 4:
+                break
+    names = ["state", "reward", "final", "reset", "terminated", "truncated"]
+    table = pd.DataFrame(log, columns=names).sample(frac=1, random_state=seed)
+    for column, counted in (("final", table), ("reset", table[~table.truncated])):
+        moves = pd.crosstab(counted.state, counted.final, normalize="index").to_numpy()
+        mrp, _ = read(read_log, table.to_csv(index=False), next_state=column, **PAID)
+        values = np.linalg.solve(np.eye(4) - 0.5 * moves[:, :4], np.ones(4))
+        assert_allclose(mrp.true_values[:4], values)
