@@ -52,7 +52,11 @@ def by_labels(
     table = by_label(name, value, rows, absent)
     if not is_pandas(value) or value.ndim == 1:
         return table
-    found = places(f"{name}, in its columns,", value.columns.tolist(), columns, absent is None)
+    heads = value.columns.tolist()
+    # `pandas.read_csv` gives one value for each state as a table with one column.
+    if absent is None and len(heads) == 1 < len(columns):
+        return table[:, 0]
+    found = places(f"{name}, in its columns,", heads, columns, absent is None)
     return _taken(table.T, found, absent).T
 
 

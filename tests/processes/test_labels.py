@@ -117,3 +117,10 @@ def test_a_linear_theta_is_matched_to_the_features_columns():
     features = pd.DataFrame(np.arange(8.0).reshape(4, 2), columns=["bias", "speed"])
     td = jaxtd.TD(jaxtd.MRP(P, PAID, 0.8), jaxtd.Linear(features))
     assert_allclose(td.field(pd.Series({"speed": 2.0, "bias": 1.0})), td.field([1.0, 2.0]))
+
+
+def test_rewards_may_be_a_table_of_one_column():
+    rewards = pd.DataFrame({"reward": PAID[0]}, list("abcd"))[::-1]
+    assert_allclose(
+        jaxtd.MRP(mixed(P, list("abcd")), rewards, 0.8, states=list("abcd")).rewards, PAID[0]
+    )
