@@ -168,6 +168,11 @@ def read_log(
 def _reading(path: str | os.PathLike[str], discount: float) -> Iterator[list[str]]:
     """Name the file in each error, and warn of the notes once reading has succeeded."""
     checks.require_float64()
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(
+            f"path must name a file, and is a {type(path).__name__}. Save a table first, as with "
+            "to_csv, or pass a transition matrix to MRP."
+        )
     inputs.fraction("discount", discount)
     notes: list[str] = []
     try:

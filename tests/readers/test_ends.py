@@ -302,3 +302,8 @@ def test_a_shuffled_buffer_is_not_bootstrapped_from_a_cut_to_the_reset(read, see
         mrp, _ = read(read_log, table.to_csv(index=False), next_state=column, **PAID)
         values = np.linalg.solve(np.eye(4) - 0.5 * moves[:, :4], np.ones(4))
         assert_allclose(mrp.true_values[:4], values)
+
+
+def test_a_table_in_place_of_its_file_is_refused_with_the_way_out():
+    with pytest.raises(TypeError, match="to_csv"):
+        read_log(pd.DataFrame({"state": [0, 1]}))
