@@ -17,7 +17,7 @@ def field(result: Any, name: str) -> np.ndarray:
     if isinstance(result, list | tuple):
         return np.stack([field(one, name) for one in result])
     if not has(result, name):
-        reason = getattr(result, "why_no_remainder", None)
+        reason = "remainder" in name and getattr(result, "why_no_remainder", None)
         raise ValueError(
             f"This plot needs the field {name!r}, which this {type(result).__name__} lacks. "
             + (f"It has no remainder: {reason}" if reason else "See which result the plot takes.")

@@ -40,3 +40,8 @@ def test_a_relative_bound_starts_at_the_first_saved_time():
     bound = plots.bound(claim, run).lines[-1]
     assert bound.get_label() == claim.name
     assert_allclose(bound.get_ydata(), np.exp(-claim["rate"] * np.arange(3)))
+
+
+def test_swapped_arguments_are_not_blamed_on_the_remainder(blowing_up):
+    with pytest.raises(ValueError, match=r"which this TD lacks\. See which result"):
+        plots.energy(*blowing_up)
