@@ -143,7 +143,7 @@ class Nystrom(Corrector):
     def waste(self, iterations: Int[Array, ""]) -> Float[Array, ""]:
         return jnp.zeros(())  # Further updates are due to V's curvature, which no kernel holds.
 
-    def _update(self, equation: Equation, unknowns: Array) -> tuple[Array, Array]:
+    def _update(self, equation: Equation, unknowns: Array) -> tuple[Array, Array, Array]:
         term, c, m, n = equation.term, equation.weight, equation.y0.size, equation.others.size
         here, rest = term.linearised(equation.t, equation.y0 + unknowns[:m])
         signal = equation.others + unknowns[m:]
@@ -159,9 +159,11 @@ class Nystrom(Corrector):
         norm = jnp.where(term.weights > 0, 1 / term.weights, 0)
         norm = jnp.concatenate([norm, jnp.full(term.rank, jnp.abs(c))])
         residual = equation.base + here.gradient(c * signal) + c * rest - unknowns[:m]
-        z, y, count = _orthomin(product, lambda z: pull(c * z[:n]), residual, norm, equation.size)
+        z, y, count, solved = _orthomin(
+            product, lambda z: pull(c * z[:n]), residual, norm, equation.size
+        )
         waste = _ITERATION_COST * jnp.where(count > 2, count - 1.8, 0.2 * (count - 1))
-        return jnp.concatenate([y, z[:n]]), waste
+        return jnp.concatenate([y, z[:n]]), waste, solved
 
     def _products(
         self, term: GaussNewtonTerm, here: Linearised, c: Array
@@ -191,8 +193,9 @@ class _Search(NamedTuple):
     y_solution: Array
     y_residual: Array
     y_direction: Array
+    length: Float[Array, ""]
     count: Int[Array, ""]
-    going: Bool[Array, ""]
+    large: Bool[Array, ""]
 
 
 def _orthomin(
@@ -201,8 +204,8 @@ def _orthomin(
     y_start: Float[Array, " m"],
     norm: Float[Array, " size"],
     size: Callable[[Array], Float[Array, ""]],
-) -> tuple[Array, Float[Array, " m"], Int[Array, ""]]:
-    """Newton's Δu and Δy by Orthomin(1) (Vinsome 1976), and the number of products that it took.
+) -> tuple[Array, Float[Array, " m"], Int[Array, ""], Bool[Array, ""]]:
+    """Newton's Δu and Δy by Orthomin(1) (Vinsome 1976), its count of products, and its success.
 
     `product(z, y, first)` is the preconditioned matrix, which is near the identity. Its first call
     gives minus the right side instead, so that it is compiled only once. The iteration ends when
@@ -220,13 +223,18 @@ def _orthomin(
         residual, solution = old.residual - length * image, old.solution + length * direction
         y_direction = old.y_residual + overlap * old.y_direction
         changes, count = (old.y_solution + length * y_direction, to_y(residual)), old.count + 1
-        going = (size(changes[1]) > TOLERANCE) & (count < _ITERATIONS)
-        return _Search(solution, residual, direction, image, *changes, y_direction, count, going)
+        last = y_direction, length, count, size(changes[1]) > TOLERANCE
+        return _Search(solution, residual, direction, image, *changes, *last)
 
     zero, y_zero = jnp.zeros_like(norm), jnp.zeros_like(y_start)
-    start = _Search(zero, zero, zero, zero, y_zero, y_start, y_zero, jnp.int32(0), jnp.bool(True))
-    end = jax.lax.while_loop(lambda state: state.going, iterate, start)
-    return end.solution + end.residual, end.y_solution + end.y_residual, end.count
+    first = jnp.ones(()), jnp.int32(0), jnp.bool(True)
+    start = _Search(zero, zero, zero, zero, y_zero, y_start, y_zero, *first)
+    end = jax.lax.while_loop(
+        lambda state: state.large & (state.count < _ITERATIONS), iterate, start
+    )
+    share = jnp.clip(end.length, 0, 1)  # Where the matrix is far from the identity, this is small.
+    u, y = end.solution + share * end.residual, end.y_solution + share * end.y_residual
+    return u, y, end.count, ~end.large
 
 
 def _whitener(block: Float[Array, "rank rank"]) -> Float[Array, "rank rank"]:

@@ -65,11 +65,11 @@ class Chord(Corrector):
         matrix = jnp.eye(len(self.core)) / equation.weight - self.core_gram
         factors = in_small_batches(jax.scipy.linalg.lu_factor)(matrix)
 
-        def update(unknowns: Array) -> tuple[Array, Array]:
+        def update(unknowns: Array) -> tuple[Array, Array, Array]:
             slope = equation.term.vf(equation.t, equation.y0 + unknowns, equation.args)
             residual = equation.base + equation.weight * slope - unknowns
             within = in_small_batches(_substitute)(*factors, self.core @ (self.basis @ residual))
-            return residual + within @ self.basis, jnp.zeros(())
+            return residual + within @ self.basis, jnp.zeros(()), jnp.bool(True)
 
         return self, update
 

@@ -32,8 +32,9 @@ class Equation(NamedTuple):
     size: Callable[[Float[Array, " m"]], Float[Array, ""]]
 
 
-# From the unknowns to their change, and the fields that a fresh Jacobian would have saved.
-Update = Callable[[Float[Array, " size"]], tuple[Float[Array, " size"], Float[Array, ""]]]
+# From the unknowns to their change, the fields that a fresh Jacobian would have saved, and whether
+# the linear equations for that change were solved.
+Update = Callable[[Array], tuple[Float[Array, " size"], Float[Array, ""], Bool[Array, ""]]]
 
 
 class Corrector(eqx.Module):
@@ -99,14 +100,14 @@ def solve(
     (corrector, update), m = corrector.prepared(equation), equation.y0.size
 
     def iterate(last: _Iterate) -> _Iterate:
-        change, waste = update(last.unknowns)
+        change, waste, solved = update(last.unknowns)
         updated, change, count = last.unknowns + change, change[:m], last.iterations + 1
         length, turn = equation.size(change), change - last.change
         rate = jnp.where(count > 1, length / last.length, last.first_rate)
         # One lucky iteration should not erase a slow rate.
         rate = jnp.where(count == 2, jnp.maximum(rate, 0.3 * known.rate), rate)
         share = jnp.where((count > 1) & (length > 0), (turn @ change) / (turn @ turn), 0)
-        converged = length * jnp.minimum(rate, 1) <= TOLERANCE
+        converged = solved & (length * jnp.minimum(rate, 1) <= TOLERANCE)
         # A rate near 1 would make the extrapolation far longer than the change that was judged.
         share = jnp.where(converged, jnp.clip(share, -1, 1), share)
         return _Iterate(
@@ -118,7 +119,7 @@ def solve(
             jnp.where(count == 2, rate, last.first_rate),
             last.wasted + waste,
             converged,
-            ~converged & (count < _ITERATIONS) & (rate < jnp.where(count > 2, 1, jnp.inf)),
+            solved & ~converged & (count < _ITERATIONS) & (rate < jnp.where(count > 2, 1, jnp.inf)),
         )
 
     # What the Jacobian leaves out slows the iteration in proportion to the step.
