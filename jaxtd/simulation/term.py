@@ -76,8 +76,7 @@ def _gauss_newton_term(flow: Flow, field: Any, linearised: Any) -> GaussNewtonTe
     cost, n, m = column_cost(flow.value), flow.value.state_count, flow.value.size
     # The landmarks' share of the work is in proportion to rank²/m.
     rank = min(m, max(48, round(min(2.5 * m**0.5, _RENEWAL / cost))))
-    # Without factors the values are often tabular, and then no lower rank helps.
-    rank = n if n <= max(1.3 * rank, _ALL_STATES * (2 if cost > 1 else 1)) else rank
+    rank = n if n <= max(1.3 * rank, _ALL_STATES) else rank
     magnitudes = eqx.tree_at(lambda each: each.entries, flow.operator, replace_fn=jnp.abs)
     return GaussNewtonTerm(
         field,

@@ -30,6 +30,7 @@ from .newton import TOLERANCE, Corrector, Equation, Update, at_most_once, spectr
 _RIDGE = 1e-11  # of each diagonal entry of K, which keeps the landmarks' block definite
 _ROWS = 8  # that M multiplies together. A sparse M holds a copy of its entries for each.
 _LEFT_OUT = 0.01  # the most that c·trace(M(K − FFᵀ)) may be for the landmarks to stand for J
+_PROBES = 4
 _ITERATIONS = 30
 _ITERATION_COST = 0.5  # in fields
 _BAND, _LEAD = 1.5, 1.3  # how far c may stray from that of the factors, and their head start
@@ -80,7 +81,9 @@ class GaussNewtonTerm(LowRankTerm):
         (here, rest), rank, zero = self.linearised(t, y), self.rank, jnp.zeros(())
         signal = self.matrix(self.target - here.values)
         rows, core = jnp.zeros((rank, len(signal))), jnp.zeros((rank, rank))
-        corrector = Nystrom(self._landmarks(), core, rows, rows, core, core, *[zero] * 4)
+        remainder = rows[0] if here.diagonal is None and rank < len(signal) else None
+        numbers = zero, zero, remainder, zero, zero
+        corrector = Nystrom(self._landmarks(), core, rows, rows, core, core, *numbers)
         return corrector, here.gradient(signal) + rest, signal
 
     def _landmarks(self) -> Int[Array, " rank"]:
@@ -99,7 +102,8 @@ class Nystrom(Corrector):
         whitener: the inverse of the Cholesky factor of the landmarks' own block of K.
         root, image, core: Fᵀ, (MF)ᵀ and FᵀMF.
         inverse: (I/c + FᵀMF)⁻¹, where c is `weight`.
-        left_out: about trace(M(K − FFᵀ)).
+        left_out: about trace(M(K − FFᵀ)), where that is needed.
+        remainder: the diagonal part of M(K − FFᵀ), where that is needed, or None.
     """
 
     landmarks: Int[Array, " rank"]
@@ -110,6 +114,7 @@ class Nystrom(Corrector):
     inverse: Float[Array, "rank rank"]
     weight: Float[Array, ""]
     left_out: Float[Array, ""]
+    remainder: Float[Array, " n"] | None
     radius: Float[Array, ""]
     credit: Float[Array, ""]
 
@@ -124,14 +129,18 @@ class Nystrom(Corrector):
         core, left_out = root @ image.T, self.left_out
         if _may_project(term, here):
             left_out = term.weights @ jnp.abs(here.diagonal - jnp.sum(root**2, axis=0))
-        numbers = jnp.zeros(()), left_out, spectral_radius(core), jnp.float64(term.cost)
+        remainder = None if self.remainder is None else term.weights / 2 * _diagonal(here, root)
+        numbers = jnp.zeros(()), left_out, remainder, spectral_radius(core), jnp.float64(term.cost)
         return type(self)(self.landmarks, whitener, root, image, core, self.inverse, *numbers)
 
     def prepared(self, equation: Equation) -> tuple[Self, Update]:
         def anew(_: Any) -> tuple[Array, Array]:
             # Steps mostly grow, so an inverse for a longer one lasts longer.
             weight = _LEAD * equation.weight
-            matrix = jnp.eye(len(self.core)) / weight + self.core
+            core = self.core
+            if self.remainder is not None:
+                core = (self.root / self._jacobi(weight)) @ self.image.T
+            matrix = jnp.eye(len(core)) / weight + core
             return in_small_batches(jnp.linalg.inv)(matrix), weight
 
         ratio = self.weight / equation.weight
@@ -147,16 +156,16 @@ class Nystrom(Corrector):
         term, c, m, n = equation.term, equation.weight, equation.y0.size, equation.others.size
         here, rest = term.linearised(equation.t, equation.y0 + unknowns[:m])
         signal = equation.others + unknowns[m:]
-        push, pull = self._products(term, here, c)
+        (push, pull), jacobi = self._products(term, here, c), self._jacobi(self.weight)
 
         # A change z of u carries Fᵀz behind it, for the norm zᵀ(M⁻¹ + cFFᵀ)z.
         def product(z: Array, y: Array, first: Bool[Array, ""]) -> Array:
             change = push(y) + jnp.where(first, here.values - term.target, 0)
             vector = jnp.where(first, signal, z[:n]) + term.matrix(change)
-            within = self.inverse @ (self.root @ vector)
-            return jnp.concatenate([vector - within @ self.image, within / self.weight])
+            within = self.inverse @ (self.root @ (vector / jacobi))
+            return jnp.concatenate([(vector - within @ self.image) / jacobi, within / self.weight])
 
-        norm = jnp.where(term.weights > 0, 1 / term.weights, 0)
+        norm = jnp.where(term.weights > 0, jacobi / term.weights, 0)
         norm = jnp.concatenate([norm, jnp.full(term.rank, jnp.abs(c))])
         residual = equation.base + here.gradient(c * signal) + c * rest - unknowns[:m]
         z, y, count, solved = _orthomin(
@@ -164,6 +173,10 @@ class Nystrom(Corrector):
         )
         waste = _ITERATION_COST * jnp.where(count > 2, count - 1.8, 0.2 * (count - 1))
         return jnp.concatenate([y, z[:n]]), waste, solved
+
+    def _jacobi(self, weight: Array) -> Array | float:
+        """The diagonal that takes the place of I in the preconditioner I + cMFFᵀ."""
+        return 1.0 if self.remainder is None else 1 + jnp.abs(weight) * self.remainder
 
     def _products(
         self, term: GaussNewtonTerm, here: Linearised, c: Array
@@ -177,6 +190,16 @@ class Nystrom(Corrector):
             lambda v: either(lambda: (self.whitener @ push(v)) @ self.root, lambda: here.push(v)),
             lambda z: either(lambda: pull((self.root @ z) @ self.whitener), lambda: here.pull(z)),
         )
+
+
+def _diagonal(here: Linearised, root: Float[Array, "rank n"]) -> Float[Array, " n"]:
+    """The diagonal of K − FFᵀ if that is all of it, as for tabular values, and else less.
+
+    Each probe gives Hutchinson's estimate, and the entries off the diagonal make them disagree.
+    """
+    probes = np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, root.shape[1]))
+    images = jax.lax.map(lambda z: here.push(here.pull(z)), probes) - probes @ root.T @ root
+    return jnp.maximum((probes * images).min(axis=0), 0)
 
 
 def _may_project(term: GaussNewtonTerm, here: Linearised) -> bool:

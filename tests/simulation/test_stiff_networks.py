@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.linalg
 
 import jaxtd
 from jaxtd import simulate
@@ -83,3 +84,11 @@ def test_a_batch_shares_its_renewals(monkeypatch):
     alone = len(renewals)
     assert np.all(solve(starts))
     assert 0 < len(renewals) - alone < 3 * alone
+
+
+def test_a_large_table_needs_no_low_rank():
+    taxi = jaxtd.problems.taxi().process
+    run = simulate(jaxtd.TD(taxi, jaxtd.Tabular(400)), np.zeros(400), [1e6], method="implicit")
+    limit = np.asarray(taxi.true_values)
+    assert error(run.theta[0], [limit - scipy.linalg.expm(-1e6 * taxi.matrix) @ limit]) < 1e-6
+    assert run.steps[0] < 1200
