@@ -114,7 +114,7 @@ CASES = (
         },
     )
     | scaled("problems", 2, 16, {"simulate, a list of h": sweep})
-    | scaled("states", 16, 1000, {"simulate, Krylov, m = 433": large_network})
+    | scaled("states", 16, 1000, {"simulate, BDF, m = 433": large_network})
     | scaled("states", 16, 10_000, {"simulate, closed form, by states": large_linear})
     | scaled(
         "steps",

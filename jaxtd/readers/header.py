@@ -60,8 +60,20 @@ def named_columns(
         body = body.part(slice(-1))
     for option in ("next_state", "episode", "count", "probability", "reward"):
         usual = [i for name in (option, *_ALSO.get(option, ())) for i in find(name, heads[top])]
-        if option not in names and (unused := set(usual) - set(used)):
-            notes.append(f"ignored the column {header[min(unused)]!r}. To use it, pass {option}=.")
+        if option in names or not (unused := [i for i in usual if i not in used]):
+            continue
+        if unused[:1] == find(option, heads[top]) and _matters(option, body, places, unused[0]):
+            places[option] = unused[0]
+        else:
+            notes.append(f"ignored the column {header[unused[0]]!r}. To use it, pass {option}=.")
     each = [replace(body.part(columns=slice(i, i + 1)), name=name) for i, name in enumerate(header)]
-    others = {name: each[i] for i, name in enumerate(header) if i not in used}
+    others = {name: each[i] for i, name in enumerate(header) if i not in places.values()}
     return body, {option: each[place] for option, place in places.items()}, others
+
+
+def _matters(option: str, body: Table, places: Mapping[str, int], column: int) -> bool:
+    """Whether reading each row as leading to the next would contradict this column."""
+    cells = body.cells[:, column]
+    if option == "next_state":
+        return bool((cells[:-1] != body.cells[1:, places["state"]]).any())
+    return option == "episode" and "next_state" not in places and bool((cells != cells[0]).any())

@@ -118,9 +118,10 @@ def read_log(
 
     Args:
         state: the column of states. Alone, it is a sequence, in which each row leads to the next.
-        next_state: with this column, each row is one move.
+        next_state: with this column, each row is one move. A column of that very name is used
+            unasked if it differs from the states that follow.
         reward: the column of rewards, which are averaged for each move. Without it they are 0.
-        episode: the column that tells sequences apart.
+        episode: the column that tells sequences apart. One of that very name is used unasked.
         done: the column that is true where an episode ends. Names such as done, dones, terminals
             and terminated are found without it. `True` makes an end of each episode's last row,
             and `False` says that no row is one.

@@ -45,24 +45,24 @@ class Solve(NamedTuple):
 
 
 class _Segment(NamedTuple):
-    """θ after each of `count` steps, timed from the segment's start. Later times are infinite."""
+    """θ after each of its `steps`, timed from the segment's start. Later times are infinite."""
 
     times: Float[Array, " step"]
     thetas: Float[Array, "step m"]
-    count: Int[Array, ""]
+    steps: Int[Array, ""]
 
     def at(self, t: Float[Array, ""]) -> Float[Array, " m"]:
         """θ by the polynomial that BDF's step over t would use at its highest order."""
-        step = jnp.clip(jnp.sum(self.times < t), MAX_ORDER, None).clip(0, self.count)
+        step = jnp.clip(jnp.sum(self.times < t), MAX_ORDER, None).clip(0, self.steps)
         rows = jnp.maximum(step - np.arange(MAX_ORDER + 1), 0)
         weights = lagrange(t - self.times[rows], jnp.minimum(step, MAX_ORDER)[None])[0]
         return self.thetas[step] + weights @ (self.thetas[rows] - self.thetas[step])
 
     def step_before(self, t: Float[Array, ""]) -> Float[Array, ""]:
         """How far before t the solve stood one step earlier."""
-        steps = jnp.minimum(np.arange(len(self.times)), self.count)
-        lengths = jnp.diff(self.times[steps], prepend=-self.times[1])
-        return jnp.interp(t, self.times[steps], lengths[steps])
+        rows = jnp.minimum(np.arange(len(self.times)), self.steps)
+        lengths = jnp.diff(self.times[rows], prepend=-self.times[1])
+        return jnp.interp(t, self.times[rows], lengths[rows])
 
 
 def pushed_forward(solve: Solve, start: Array, parameters: PyTree) -> Float[Array, "time m"]:
@@ -79,11 +79,11 @@ def pushed_forward(solve: Solve, start: Array, parameters: PyTree) -> Float[Arra
             return jax.jvp(lambda x: solve.field(segment.at(t), x), primals, tangents)[1]
 
         term = variational_term(flow, flow.operator, segment.at, forcing)
-        ts = jnp.clip(solve.ts - t, 0, segment.times[segment.count])
+        ts = jnp.clip(solve.ts - t, 0, segment.times[segment.steps])
         loop = _linear_loop(solve, term, jnp.maximum(_largest(change), 1e-4 * forced), ts)
         changes, _ = loop.run(loop.begin(_origin(change)))
         saved = jnp.where((solve.ts > t)[:, None], changes, saved)
-        return later, segment.thetas[segment.count], changes[-1], saved, count + 1
+        return later, segment.thetas[segment.steps], changes[-1], saved, count + 1
 
     def going(state: tuple[Array, ...]) -> Bool[Array, ""]:
         return (state[0] < solve.ts[-1]) & (state[-1] < _SEGMENTS)
@@ -113,7 +113,7 @@ def pulled_back(solve: Solve, cotangents: Float[Array, "time m"]) -> tuple[Array
 
         t, *sums = jax.lax.while_loop(lambda s: whole & (s[0] > times[top]), back, (t, *sums))
         times = times.at[top + 1].set(reached)
-        thetas = thetas.at[top + 1].set(segment.thetas[segment.count])
+        thetas = thetas.at[top + 1].set(segment.thetas[segment.steps])
         top = jnp.where(jnp.isnan(reached), _SEGMENTS, top + jnp.where(whole, -1, 1))
         return times, thetas, top, t, *sums
 
@@ -132,13 +132,13 @@ def _recorded(solve: Solve, t: Array, theta: Array, end: Array) -> tuple[_Segmen
     first = loop.begin(_origin(theta))
 
     def record(segment: _Segment, _: Progress, after: Progress) -> _Segment:
-        row = segment.count + 1
-        count = jnp.where(after.at.t > segment.times[segment.count], row, segment.count)
+        row = segment.steps + 1
+        count = jnp.where(after.at.t > segment.times[segment.steps], row, segment.steps)
         times = segment.times.at[count].set(after.at.t)
         return _Segment(times, segment.thetas.at[count].set(after.at.y), count)
 
     def has_room(segment: _Segment) -> Bool[Array, ""]:
-        return (segment.count < _STEPS) & (segment.times[segment.count] < _RANGE * first.at.dt)
+        return (segment.steps < _STEPS) & (segment.times[segment.steps] < _RANGE * first.at.dt)
 
     times = jnp.full(_STEPS + 1, jnp.inf).at[0].set(0)
     empty = _Segment(times, jnp.tile(theta, (_STEPS + 1, 1)), jnp.int32(0))

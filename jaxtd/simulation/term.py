@@ -58,7 +58,7 @@ def variational_term(flow: Flow, operator: Operator, path: OfTime, forcing: OfTi
         values, curvature = jax.jvp(both, (path(t),), (change,))[1]
         return values, curvature + forcing(t)
 
-    def field(t: Array, change: Array, args: None) -> Array:
+    def field(t: Any, change: Array, args: None) -> Array:
         values, rest = parts(t, change)
         return rest - jax.vjp(value, path(t))[1](operator @ values)[0]
 

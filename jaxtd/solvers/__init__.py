@@ -1,1 +1,1 @@
-"""diffrax solvers for ODEs whose term offers a low-rank approximate Jacobian."""
+"""ODE solvers that know nothing of chains: Tsit5, BDF for low-rank stiffness, and one for jumps."""

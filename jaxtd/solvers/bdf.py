@@ -140,9 +140,10 @@ class LowRankBDF(diffrax.AbstractImplicitSolver, diffrax.AbstractAdaptiveSolver,
         return y1, jnp.where(jnp.isfinite(effort + error), error, jnp.inf), state
 
     def settled(self, keep: Bool[Array, ""], new: BDFState, old: BDFState) -> BDFState:
-        counts = choose(keep, *((x.others, x.order, x.steps_at_order) for x in (new, old)))
+        parts = ((each.others, each.order, each.steps_at_order) for each in (new, old))
+        others, order, steps = choose(keep, *parts)
         history = new.history.undone(~keep, old.history)
-        return BDFState(history, *counts, new.corrector, new.convergence)
+        return BDFState(history, others, order, steps, new.corrector, new.convergence)
 
     def interpolated(self, state: BDFState, t0: Time, t1: Time, y1: Vector, t: Time) -> Vector:
         return y1 + state.history.change_until(t, state.order)[: y1.size]

@@ -96,7 +96,7 @@ def _rolled_stages(field: Field, dt: Time, y0: Vector, slope: Vector) -> _Staged
     count = len(_TABLEAU.c)
     rows = np.array([np.pad(row, (0, count - len(row))) for row in _TABLEAU.a_lower])
 
-    def stage(state: tuple[Vector, Vector, Array], row: tuple[Array, ...]) -> tuple[Any, None]:
+    def stage(state: tuple[Vector, Vector, Array], row: Any) -> tuple[Any, None]:
         (weights, fraction, index), k = row, state[2]
         y1 = y0 + sum(weight * k[i] for i, weight in enumerate(weights))
         slope = field(fraction, y1)

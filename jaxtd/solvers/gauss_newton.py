@@ -7,15 +7,15 @@ multiplier is in a saddle-point system. Newton's equations, without V's second d
     Δy = r + cJᵀΔu,    (I + cMJJᵀ)Δu = M(target − V − Jr) − u,
 
 where c is the step's weight and r the residual of y's equation. J is always the current one. An old
-K only preconditions the second equation, through its Nyström approximation K ≈ FFᵀ, which
-is made from the columns of K at some landmarks. While that leaves almost nothing out, the equations
-also take J as its projection on the landmarks' rows. Only their right sides then involve all of V.
+K only preconditions the second equation, through its Nyström approximation K ≈ FFᵀ, which is made
+from the columns of K at some landmarks. While that leaves almost nothing out, the equations also
+take J as its projection on the landmarks' rows. Only their right sides then involve all of V.
 """
 
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, Protocol, Self
 
 import equinox as eqx
 import jax
@@ -25,16 +25,15 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ..base.lapack import in_small_batches, map_rows
 from .low_rank import LowRankTerm
-from .newton import TOLERANCE, Corrector, Equation, Update, at_most_once, spectral_radius
+from .newton import Corrector, Equation, Update, at_most_once, spectral_radius
+from .orthomin import orthomin
 
 _RIDGE = 1e-11  # of each diagonal entry of K, which keeps the landmarks' block definite
 _ROWS = 8  # that M multiplies together. A sparse M holds a copy of its entries for each.
 _LEFT_OUT = 0.01  # the most that c·trace(M(K − FFᵀ)) may be for the landmarks to stand for J
 _PROBES = 4
-_ITERATIONS = 30
 _ITERATION_COST = 0.5  # in fields
-_BAND, _LEAD = 1.5, 1.3  # how far c may stray from that of the factors, and their head start
-
+_BAND, _LEAD = 1.5, 1.3  # how far c may stray from that of the inverse, and its head start
 
 Product = Callable[[Array], Array]
 
@@ -82,8 +81,8 @@ class GaussNewtonTerm(LowRankTerm):
         signal = self.matrix(self.target - here.values)
         rows, core = jnp.zeros((rank, len(signal))), jnp.zeros((rank, rank))
         remainder = rows[0] if here.diagonal is None and rank < len(signal) else None
-        numbers = zero, zero, remainder, zero, zero
-        corrector = Nystrom(self._landmarks(), core, rows, rows, core, core, *numbers)
+        arrays = self._landmarks(), core, rows, rows, core, core
+        corrector = Nystrom(*arrays, zero, zero, remainder, zero, zero)
         return corrector, here.gradient(signal) + rest, signal
 
     def _landmarks(self) -> Int[Array, " rank"]:
@@ -127,11 +126,12 @@ class Nystrom(Corrector):
         root = whitener @ columns.T
         image = map_rows(term.matrix, root, _ROWS)
         core, left_out = root @ image.T, self.left_out
-        if _may_project(term, here):
+        if here.diagonal is not None and _has_few_landmarks(term):
             left_out = term.weights @ jnp.abs(here.diagonal - jnp.sum(root**2, axis=0))
         remainder = None if self.remainder is None else term.weights / 2 * _diagonal(here, root)
-        numbers = jnp.zeros(()), left_out, remainder, spectral_radius(core), jnp.float64(term.cost)
-        return type(self)(self.landmarks, whitener, root, image, core, self.inverse, *numbers)
+        arrays = self.landmarks, whitener, root, image, core, self.inverse
+        radius, credit = spectral_radius(core), jnp.float64(term.cost)
+        return type(self)(*arrays, jnp.zeros(()), left_out, remainder, radius, credit)
 
     def prepared(self, equation: Equation) -> tuple[Self, Update]:
         def anew(_: Any) -> tuple[Array, Array]:
@@ -168,7 +168,7 @@ class Nystrom(Corrector):
         norm = jnp.where(term.weights > 0, jacobi / term.weights, 0)
         norm = jnp.concatenate([norm, jnp.full(term.rank, jnp.abs(c))])
         residual = equation.base + here.gradient(c * signal) + c * rest - unknowns[:m]
-        z, y, count, solved = _orthomin(
+        z, y, count, solved = orthomin(
             product, lambda z: pull(c * z[:n]), residual, norm, equation.size
         )
         waste = _ITERATION_COST * jnp.where(count > 2, count - 1.8, 0.2 * (count - 1))
@@ -182,7 +182,7 @@ class Nystrom(Corrector):
         self, term: GaussNewtonTerm, here: Linearised, c: Array
     ) -> tuple[Product, Product]:
         """Those with J and Jᵀ, through the landmarks where that is accurate enough."""
-        if here.rows is None or not _may_project(term, here):
+        if here.rows is None or not _has_few_landmarks(term):
             return here.push, here.pull
         push, pull = here.rows(self.landmarks)
         either = functools.partial(jax.lax.cond, jnp.abs(c) * self.left_out < _LEFT_OUT)
@@ -202,62 +202,8 @@ def _diagonal(here: Linearised, root: Float[Array, "rank n"]) -> Float[Array, " 
     return jnp.maximum((probes * images).min(axis=0), 0)
 
 
-def _may_project(term: GaussNewtonTerm, here: Linearised) -> bool:
-    return here.diagonal is not None and len(term.weights) >= 4 * term.rank
-
-
-class _Search(NamedTuple):
-    """Changes of u, and the changes of y that go with the first three of them."""
-
-    solution: Array
-    residual: Array
-    direction: Array
-    image: Array
-    y_solution: Array
-    y_residual: Array
-    y_direction: Array
-    length: Float[Array, ""]
-    count: Int[Array, ""]
-    large: Bool[Array, ""]
-
-
-def _orthomin(
-    product: Callable[[Array, Array, Array], Array],
-    to_y: Product,
-    y_start: Float[Array, " m"],
-    norm: Float[Array, " size"],
-    size: Callable[[Array], Float[Array, ""]],
-) -> tuple[Array, Float[Array, " m"], Int[Array, ""], Bool[Array, ""]]:
-    """Newton's Δu and Δy by Orthomin(1) (Vinsome 1976), its count of products, and its success.
-
-    `product(z, y, first)` is the preconditioned matrix, which is near the identity. Its first call
-    gives minus the right side instead, so that it is compiled only once. The iteration ends when
-    the residual moves y little, and adds it to the solution as a last step that costs nothing.
-    """
-
-    def iterate(old: _Search) -> _Search:
-        def dot(left: Array, right: Array) -> Array:
-            return jnp.sum(norm * left * right)
-
-        new, first = product(old.residual, old.y_residual, old.count == 0), old.count == 0
-        overlap = jnp.where(old.count > 1, -dot(new, old.image) / dot(old.image, old.image), 0)
-        direction, image = old.residual + overlap * old.direction, new + overlap * old.image
-        length = jnp.where(first, 1, dot(image, old.residual) / dot(image, image))
-        residual, solution = old.residual - length * image, old.solution + length * direction
-        y_direction = old.y_residual + overlap * old.y_direction
-        changes, count = (old.y_solution + length * y_direction, to_y(residual)), old.count + 1
-        last = y_direction, length, count, size(changes[1]) > TOLERANCE
-        return _Search(solution, residual, direction, image, *changes, *last)
-
-    zero, y_zero = jnp.zeros_like(norm), jnp.zeros_like(y_start)
-    first = jnp.ones(()), jnp.int32(0), jnp.bool(True)
-    start = _Search(zero, zero, zero, zero, y_zero, y_start, y_zero, *first)
-    end = jax.lax.while_loop(
-        lambda state: state.large & (state.count < _ITERATIONS), iterate, start
-    )
-    share = jnp.clip(end.length, 0, 1)  # Where the matrix is far from the identity, this is small.
-    u, y = end.solution + share * end.residual, end.y_solution + share * end.y_residual
-    return u, y, end.count, ~end.large
+def _has_few_landmarks(term: GaussNewtonTerm) -> bool:
+    return len(term.weights) >= 4 * term.rank
 
 
 def _whitener(block: Float[Array, "rank rank"]) -> Float[Array, "rank rank"]:

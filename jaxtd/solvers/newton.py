@@ -151,4 +151,5 @@ def at_most_once(due: Bool[Array, ""], change: Callable[[Any], Any], state: Any)
 
     A loop works in place where `cond` would copy, and `vmap` skips it unless some member is due.
     """
-    return jax.lax.while_loop(lambda s: s[0], lambda s: (False, change(s[1])), (due, state))[1]
+    done = jnp.bool(False)
+    return jax.lax.while_loop(lambda s: s[0], lambda s: (done, change(s[1])), (due, state))[1]

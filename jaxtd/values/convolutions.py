@@ -29,8 +29,8 @@ def by_patches(signal: Array, filters: Array, **parameters: Any) -> Array:
     sides, window = np.array(signal.shape[2:]), np.array(filters.shape[2:])
     strides, spacing = (np.array(parameters[name]) for name in ("window_strides", "rhs_dilation"))
     places = np.maximum((sides - spacing * (window - 1) - 1) // strides + 1, 0)
-    corners = strides[:, None] * np.indices(places).reshape(len(sides), -1)
-    offsets = spacing[:, None] * np.indices(window).reshape(len(sides), -1)
+    corners = strides[:, None] * np.indices(tuple(places)).reshape(len(sides), -1)
+    offsets = spacing[:, None] * np.indices(tuple(window)).reshape(len(sides), -1)
     index = np.ravel_multi_index(tuple(corners[:, :, None] + offsets[:, None]), tuple(sides))
 
     patches = signal.reshape(*signal.shape[:2], math.prod(sides))[:, :, index]

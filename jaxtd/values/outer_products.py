@@ -92,7 +92,7 @@ def _replacement(equation: JaxprEqn) -> Any:
     """The jaxpr to put in this equation's place, if any."""
     name = equation.primitive.name
     if name == _CONVOLUTION and convolutions.is_plain(equation.params):
-        inputs = (jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) for x in equation.invars)
+        inputs = (given.aval for given in equation.invars)
         return jax.make_jaxpr(functools.partial(convolutions.by_patches, **equation.params))(
             *inputs
         )

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 
 from jaxtd import read_log
 
@@ -180,3 +181,16 @@ def test_the_number_for_a_missing_state_is_still_a_reward_or_flag(read, gap):
     text = f"state,reward,done\n5,-1,0\n6,0,0\n7,-4,1\n{str(gap).replace('nan', 'NaN')},0,0\n7,-4,1"
     mrp, _ = read(read_log, text, reward="reward", missing=[gap], discount=0.5)
     np.testing.assert_allclose(mrp.true_values, [-2, -2, -4])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Episode,state\n1,a\n1,a\n1,b\n1,b\n2,a\n2,b\n",
+        "state,next_state\nb,b\na,b\na,a\na,b\n",
+    ],
+    ids=["episodes", "shuffled"],
+)
+def test_a_column_that_contradicts_the_order_of_the_rows_is_used_unasked(read, text):
+    mrp, _ = read(read_log, text, rare=0)
+    assert_allclose(mrp.transitions, [[1 / 3, 2 / 3], [0, 1]])
