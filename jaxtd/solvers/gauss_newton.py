@@ -32,7 +32,7 @@ _RIDGE = 1e-11  # of each diagonal entry of K, which keeps the landmarks' block 
 _ROWS = 8  # that M multiplies together. A sparse M holds a copy of its entries for each.
 _LEFT_OUT = 0.01  # the most that c·trace(M(K − FFᵀ)) may be for the landmarks to stand for J
 _PROBES = 4
-_ITERATION_COST = 0.5  # in fields
+_PRODUCTS_COST, _PROJECTED_COST = 0.5, 0.15  # of a product with J and one with Jᵀ, in fields
 _BAND, _LEAD = 1.5, 1.3  # how far c may stray from that of the inverse, and its head start
 
 Product = Callable[[Array], Array]
@@ -156,7 +156,7 @@ class Nystrom(Corrector):
         term, c, m, n = equation.term, equation.weight, equation.y0.size, equation.others.size
         here, rest = term.linearised(equation.t, equation.y0 + unknowns[:m])
         signal = equation.others + unknowns[m:]
-        (push, pull), jacobi = self._products(term, here, c), self._jacobi(self.weight)
+        (push, pull, cost), jacobi = self._products(term, here, c), self._jacobi(self.weight)
 
         # A change z of u carries Fᵀz behind it, for the norm zᵀ(M⁻¹ + cFFᵀ)z.
         def product(z: Array, y: Array, first: Bool[Array, ""]) -> Array:
@@ -169,9 +169,9 @@ class Nystrom(Corrector):
         norm = jnp.concatenate([norm, jnp.full(term.rank, jnp.abs(c))])
         residual = equation.base + here.gradient(c * signal) + c * rest - unknowns[:m]
         z, y, count, solved = orthomin(
-            product, lambda z: pull(c * z[:n]), residual, norm, equation.size
+            product, lambda z: pull(c * z), residual, norm, equation.size
         )
-        waste = _ITERATION_COST * jnp.where(count > 2, count - 1.8, 0.2 * (count - 1))
+        waste = cost * jnp.where(count > 2, count - 1.8, 0.2 * (count - 1))
         return jnp.concatenate([y, z[:n]]), waste, solved
 
     def _jacobi(self, weight: Array) -> Array | float:
@@ -180,15 +180,18 @@ class Nystrom(Corrector):
 
     def _products(
         self, term: GaussNewtonTerm, here: Linearised, c: Array
-    ) -> tuple[Product, Product]:
-        """Those with J and Jᵀ, through the landmarks where that is accurate enough."""
+    ) -> tuple[Product, Product, Array | float]:
+        """v ↦ Jv and (z, Fᵀz) ↦ Jᵀz, through the landmarks if that is accurate, and their cost."""
+        n = len(term.weights)
         if here.rows is None or not _has_few_landmarks(term):
-            return here.push, here.pull
+            return here.push, lambda z: here.pull(z[:n]), _PRODUCTS_COST
         push, pull = here.rows(self.landmarks)
-        either = functools.partial(jax.lax.cond, jnp.abs(c) * self.left_out < _LEFT_OUT)
+        accurate = jnp.abs(c) * self.left_out < _LEFT_OUT
+        either = functools.partial(jax.lax.cond, accurate)
         return (
             lambda v: either(lambda: (self.whitener @ push(v)) @ self.root, lambda: here.push(v)),
-            lambda z: either(lambda: pull((self.root @ z) @ self.whitener), lambda: here.pull(z)),
+            lambda z: either(lambda: pull(z[n:] @ self.whitener), lambda: here.pull(z[:n])),
+            jnp.where(accurate, _PROJECTED_COST, _PRODUCTS_COST),
         )
 
 
