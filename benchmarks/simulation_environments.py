@@ -110,7 +110,7 @@ def of_each(*network):
 CASES = {
     "tanh": of_each("mlp", "tanh"),
     "layer-norm": of_each("layer-norm", "gelu"),
-    "skip": of_each("skip", "tanh"),
+    "skip": functools.partial(fixed, [Draw(name, "skip") for name in ("Four Rooms", "Taxi")]),
     "other-networks": functools.partial(
         fixed,
         [

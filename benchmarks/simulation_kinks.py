@@ -1,5 +1,7 @@
 """ReLU networks on Four Rooms: the default solve's true error, and Euler's method at that error."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,7 @@ from measuring import timed
 from simulation_race import Row, error
 
 import jaxtd
+from jaxtd.base.machine import cores
 
 STARTS, HORIZON = 8, 300
 REFERENCE_STEP = 5e-4
@@ -33,15 +36,16 @@ def relu(name, options):
     starts = jaxtd.fresh_starts(value, model, 2 if options.tiny else STARTS, key=jax.random.key(1))
     ts = workloads.saved_times(HORIZON / (1000 if options.tiny else 1))
 
-    def euler(dt):
-        return np.array([euler_path(td.flow(), start, ts, dt) for start in starts])
+    def euler(dt, each=map):
+        return np.array([*each(lambda x: np.asarray(euler_path(td.flow(), x, ts, dt)), starts)])
 
     def errors(theta):
         return np.array([error(*pair) for pair in zip(theta, truth, strict=True)])
 
     # Euler's error is first order, so extrapolation removes most of it. Now and then a path
     # grazes a repelling kink, and then this reference too can take the other side.
-    truth = 2 * euler(REFERENCE_STEP) - euler(2 * REFERENCE_STEP)
+    with ThreadPoolExecutor(cores()) as pool:
+        truth = 2 * euler(REFERENCE_STEP, pool.map) - euler(2 * REFERENCE_STEP, pool.map)
     jaxtd.simulate(td, starts, ts, max_steps=1)
     seconds, run = timed(lambda: jaxtd.simulate(td, starts, ts))
     true = errors(run.theta)

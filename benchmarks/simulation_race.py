@@ -53,7 +53,9 @@ class Curve:
 
     def reaching(self, target):
         """The seconds at the loosest tolerance that reaches the error, and that tolerance."""
-        k = round(-4 * np.log10(target))
+        k = round(-4 * np.log10(target / 10))
+        if 0 < (found := self.at(k)[1]) < np.inf:  # The error is roughly in proportion.
+            k = int(np.clip(k + np.round(4 * np.log10(found / target)), 9, 54))
         while k > 8 and self.at(k)[1] <= target:
             k -= 1
         while self.at(k)[1] > target:

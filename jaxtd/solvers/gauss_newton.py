@@ -81,8 +81,9 @@ class GaussNewtonTerm(LowRankTerm):
         signal = self.matrix(self.target - here.values)
         rows, core = jnp.zeros((rank, len(signal))), jnp.zeros((rank, rank))
         remainder = rows[0] if here.diagonal is None and rank < len(signal) else None
-        arrays = self._landmarks(), core, rows, rows, core, core
-        corrector = Nystrom(*arrays, zero, zero, remainder, zero, zero)
+        corrector = Nystrom(
+            self._landmarks(), core, rows, rows, core, core, zero, zero, remainder, zero, zero
+        )
         return corrector, here.gradient(signal) + rest, signal
 
     def _landmarks(self) -> Int[Array, " rank"]:
@@ -129,9 +130,18 @@ class Nystrom(Corrector):
         if here.diagonal is not None and _has_few_landmarks(term):
             left_out = term.weights @ jnp.abs(here.diagonal - jnp.sum(root**2, axis=0))
         remainder = None if self.remainder is None else term.weights / 2 * _diagonal(here, root)
-        arrays = self.landmarks, whitener, root, image, core, self.inverse
-        radius, credit = spectral_radius(core), jnp.float64(term.cost)
-        return type(self)(*arrays, jnp.zeros(()), left_out, remainder, radius, credit)
+        return dataclasses.replace(
+            self,
+            whitener=whitener,
+            root=root,
+            image=image,
+            core=core,
+            weight=jnp.zeros(()),
+            left_out=left_out,
+            remainder=remainder,
+            radius=spectral_radius(core),
+            credit=jnp.float64(term.cost),
+        )
 
     def prepared(self, equation: Equation) -> tuple[Self, Update]:
         def anew(_: Any) -> tuple[Array, Array]:
