@@ -42,14 +42,14 @@ class Costs(NamedTuple):
         return cls(1, 1, implicit_step, math.ceil(_OPERATIONS / (6 * field)))
 
     @property
-    def rolled(self) -> bool:
-        """Whether a field costs so much that Tsit5 gains nothing by writing its stages out."""
-        return self.explicit_lanes == 1
-
-    @property
     def implicit_budget(self) -> int:
         """How many steps of BDF take as long as `explicit_budget` of Tsit5."""
         return math.ceil(self.explicit_budget / self.implicit_step)
+
+
+def is_rolled(value: Value) -> bool:
+    """Whether a field costs so much that Tsit5 gains nothing by writing its stages out."""
+    return value.size > 32
 
 
 def has_few_components(value: Value) -> bool:

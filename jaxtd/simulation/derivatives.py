@@ -20,7 +20,7 @@ from ..base.paired import paired
 from ..dynamics.flow import Flow
 from ..solvers.explicit import UnrolledTsit5
 from ..solvers.outcome import Outcome
-from .costs import Costs
+from .costs import is_rolled
 from .sensitivities import Solve, pulled_back, pushed_forward
 from .stepping import Job, Member, Solved
 
@@ -174,7 +174,7 @@ def _by_tsit5(job: Job, adjoint: Any, member: Member, chosen: Array) -> Float[Ar
     atol = job.atol * problem.unit(start, ts[-1])
     solution = diffrax.diffeqsolve(
         diffrax.ODETerm(_with_probe),
-        UnrolledTsit5(Costs.of(problem.value).rolled),
+        UnrolledTsit5(is_rolled(problem.value)),
         0.0,
         ts[-1],
         None,

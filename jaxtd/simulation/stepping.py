@@ -17,7 +17,7 @@ from ..solvers.explicit import STABILITY_LIMIT, Stages, UnrolledTsit5, stiffness
 from ..solvers.loop import RUNNING, UNSUITED, Loop, Position, Progress
 from ..solvers.low_rank import LowRankTerm
 from .blocks import Layout
-from .costs import Costs, components_pay
+from .costs import Costs, components_pay, is_rolled
 from .problems import Stack
 from .rounding import swamped
 from .term import flow_term
@@ -167,8 +167,7 @@ def _explicit(
 ) -> tuple[Array, _Place]:
     (job, budget), start = shared, place.at
     problem = job.problems[place.problem]
-    flow, costs = problem.td_flow(), Costs.of(problem.value)
-    cost = costs.implicit_step
+    flow, cost = problem.td_flow(), Costs.of(problem.value).implicit_step
     # Where its steps are cheap, BDF wins well before Tsit5 meets the edge of its stability.
     limit, worth = min(1.2 * cost, 2), cost * _implicit_steps(job)
 
@@ -186,7 +185,9 @@ def _explicit(
     start = start._replace(outcome=jnp.where(forced, np.int32(UNSUITED), start.outcome))
     controller = diffrax.PIDController(job.rtol, job.atol * unit, norm=_root_mean_square)
     term = diffrax.ODETerm(lambda t, theta, args: flow(theta))
-    loop = Loop(term, UnrolledTsit5(costs.rolled), controller, job.ts, job.max_steps, doubt)
+    loop = Loop(
+        term, UnrolledTsit5(is_rolled(problem.value)), controller, job.ts, job.max_steps, doubt
+    )
     if by_components:
         stored = jax.lax.optimization_barrier
         term = diffrax.ODETerm(lambda t, theta, args: stored(flow(stored(theta))))
