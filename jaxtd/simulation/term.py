@@ -1,6 +1,7 @@
 """A flow, or its linearisation along a path, as a diffrax term with the Jacobian for its size."""
 
 from collections.abc import Callable
+from operator import matmul
 from typing import Any
 
 import equinox as eqx
@@ -82,7 +83,7 @@ def _gauss_newton_term(flow: Flow, field: Any, linearised: Any) -> GaussNewtonTe
         field,
         Partial(_gauss_newton, flow),
         linearised=linearised,
-        matrix=flow.operator.__matmul__,
+        matrix=Partial(matmul, flow.operator),
         target=flow.true_values,
         weights=magnitudes @ jnp.ones(n),
         rank=rank,

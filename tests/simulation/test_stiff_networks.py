@@ -92,3 +92,18 @@ def test_a_large_table_needs_no_low_rank():
     limit = np.asarray(taxi.true_values)
     assert error(run.theta[0], [limit - scipy.linalg.expm(-1e6 * taxi.matrix) @ limit]) < 1e-6
     assert run.steps[0] < 1200
+
+
+def test_a_networks_term_is_a_pytree_of_arrays():
+    """So it can be an argument of `jit`, and another h compiles nothing."""
+    td, theta = problems.network(states=9, width=15)
+    traces = []
+
+    @jax.jit
+    def field(term):
+        traces.append(1)
+        return term.vf(0.0, theta, None)
+
+    for each in td.with_h(0.1), td.with_h(0.2):
+        assert error([field(jaxtd.ode_term(each))], [each.flow()(theta)]) < 1e-12
+    assert len(traces) == 1
