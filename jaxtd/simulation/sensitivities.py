@@ -95,7 +95,7 @@ def pushed_forward(solve: Solve, start: Array, parameters: PyTree) -> Float[Arra
 
 def pulled_back(solve: Solve, cotangents: Float[Array, "time m"]) -> tuple[Array, PyTree]:
     """The derivatives of Σ cotangents·θ in the start and the parameters."""
-    zeros, unravel = jnp.zeros_like(_flat(solve.parameters)), ravel_pytree(solve.parameters)[1]
+    flat, unravel = ravel_pytree(solve.parameters)
     jumps = jnp.where((cotangents != 0).any(axis=1), solve.ts, 0)
 
     # The starts of the segments that lie before `t` are kept on a stack.
@@ -118,10 +118,11 @@ def pulled_back(solve: Solve, cotangents: Float[Array, "time m"]) -> tuple[Array
         return times, thetas, top, t, *sums
 
     stack = jnp.zeros(_SEGMENTS + 1), jnp.tile(solve.start, (_SEGMENTS + 1, 1)), jnp.int32(0)
-    first = *stack, jumps.max(), jnp.zeros_like(solve.start), zeros
+    first = *stack, jumps.max(), jnp.zeros_like(solve.start), jnp.zeros(flat.shape)
     end = jax.lax.while_loop(lambda s: (s[3] > 0) & (s[2] < _SEGMENTS), advance, first)
     adjoint, integral = (jnp.where(end[3] > 0, jnp.nan, x) for x in end[4:])
-    return adjoint + jnp.where(solve.ts == 0, 1.0, 0) @ cotangents, unravel(integral)
+    adjoint += jnp.where(solve.ts == 0, 1.0, 0) @ cotangents
+    return adjoint, unravel(integral.astype(flat.dtype))
 
 
 def _recorded(solve: Solve, t: Array, theta: Array, end: Array) -> tuple[_Segment, Array]:

@@ -53,3 +53,14 @@ def test_a_networks_gradient_matches_finite_differences_with_a_traced_tolerance(
     expected = [loss(gap, h) - loss(-gap, h), loss(0, h + gap) - loss(0, h - gap)]
     found = jax.jit(jax.grad(loss, (0, 1)))(0.0, h, 1e-8)
     assert_allclose(found, np.array(expected) / (2 * gap), rtol=2e-5)
+
+
+def test_a_float32_parameter_gets_its_gradient():
+    """V = aθ with V* = 0 decays as exp(−a²t)."""
+
+    def final(a):
+        value = jaxtd.Formula(jax.tree_util.Partial(jnp.multiply, a), 1)
+        td = jaxtd.TD(jaxtd.RawProcess([[1.0]], [0.0]), value)
+        return simulate(td, [1.0], [1.0], method="implicit").theta.sum()
+
+    assert_allclose(jax.jit(jax.grad(final))(np.float32(1.5)), -3 * np.exp(-2.25), rtol=1e-6)
