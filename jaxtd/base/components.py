@@ -1,44 +1,42 @@
-"""Running a function of tiny arrays with each of their entries as a scalar of its own.
+"""Batching a function of tiny arrays with each of their entries as an array of its own.
 
 Under `vmap`, XLA can't vectorise over the batch once an axis of length 2 to 4 is reversed, stacked,
-indexed or summed. So this evaluates the function's jaxpr on NumPy arrays whose entries are JAX
-scalars. NumPy does all the rearranging while tracing, and only arithmetic is left for XLA, each
-operation on one contiguous vector of the batch. Loops carry their state in the same form.
+indexed or summed. So this evaluates the function's jaxpr on NumPy arrays whose entries are
+expressions. NumPy does all the rearranging while tracing, and only arithmetic is left for XLA, each
+operation on one contiguous vector of the batch.
 """
 
 import functools
-import operator
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
+import equinox as eqx
 import jax
 import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.custom_batching import custom_vmap
 from jax.extend.core import JaxprEqn, Literal
 from jax.typing import ArrayLike
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from . import elementary
-from .primitives import uses
+from .fusion import Expression, computed_together
 
-_State = TypeVar("_State")
+_Result = TypeVar("_Result")
 Entries = np.ndarray
-"""An array of objects, each a traced scalar or a NumPy one."""
+"""An array of objects, each an `Expression` or a NumPy scalar."""
 
 _MOST_ENTRIES = 1024  # in one array. Compiling more would take longer than it saves.
-_FUSED_ENTRIES = 64  # in a matrix whose product is faster as scalar arithmetic
-_REPEATED_ENTRIES = 4  # in a vector that is computed again for each use, not stored
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
 _UNCHANGED = {"copy", "stop_gradient", "nondifferentiable"}
-_ARITHMETIC = (
-    "abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp "
-    "convert_element_type cos cosh div eq erf erfc exp exp2 expm1 floor ge gt integer_pow "
-    "is_finite le log log1p logistic lt max min mul ne neg not or pow rem round rsqrt select_n "
-    "sign sin sinh sqrt square sub tan tanh xor"
+_CHEAP = (
+    "abs add add_any and ceil clamp convert_element_type eq floor ge gt is_finite le lt max min "
+    "mul ne neg not or round select_n sign square sub xor"
 )
+_COSTLY = f"div integer_pow pow rsqrt sqrt {' '.join(elementary.FUNCTIONS)}"
+_LIBRARY_CALLS = "acos acosh asin asinh atan2 atanh cbrt erf erfc exp2 rem"
 _REDUCTIONS = {
     "reduce_sum": lax.add,
     "reduce_prod": lax.mul,
@@ -80,165 +78,158 @@ _COPIES = {
 }
 
 
-class _Unsupported(Exception):
-    """The function has an operation with no rule here."""
+class Unsupported(Exception):
+    """The function has an array that is too large, or an operation with no rule here."""
 
 
-def scan_by_components(
-    one: Array, step: Callable[[_State, Array], tuple[_State, Array]], state: _State, xs: Array
-) -> tuple[_State, Array]:
-    """`lax.scan(step, state, xs)`, on scalars if all the operations of `step` allow that.
+class _Split(eqx.Module):
+    """A batch of arrays of one `shape`, held as a vector over the batch for each entry."""
 
-    `one` is a 1.0 whose value the compiler can't know.
+    vectors: list[Array]
+    shape: tuple[int, ...] = eqx.field(static=True)
+
+
+def split(batch: PyTree) -> Any:
+    """A tree of arrays [member, ...] in the form that `by_components` takes and returns."""
+
+    def one(array: Array) -> _Split | Array:
+        if array.ndim == 1:
+            return array
+        if not 0 < array.size <= _MOST_ENTRIES * len(array):
+            raise Unsupported
+        return _Split(list(jnp.unstack(array.reshape(len(array), -1), axis=1)), array.shape[1:])
+
+    return jax.tree.map(one, batch)
+
+
+def joined(batch: PyTree) -> Any:
+    """The inverse of `split`."""
+
+    def one(x: _Split | Array) -> Array:
+        return jnp.stack(x.vectors, axis=1).reshape(-1, *x.shape) if isinstance(x, _Split) else x
+
+    return jax.tree.map(one, batch, is_leaf=_is_split)
+
+
+def by_components(function: Callable[..., _Result], *batches: PyTree) -> _Result:
+    """`vmap(function)` for `split` batches, on a CPU. It may raise `Unsupported`.
+
+    It makes one pass over the batch for each `optimization_barrier`, and one for the result.
     """
-    traced = jax.make_jaxpr(step)(state, xs[0])
-    leaves, structure = jax.tree.flatten(state)
-
-    def on_scalars(scalars: list[Array], x: Array) -> tuple[list[Array], list[Array]]:
-        *after, y = _Interpreter(one).run(traced, [*_shaped(scalars, like), _entries(x)])
-        return _flat(after), _flat([y])
-
-    try:
-        like = [_entries(jnp.asarray(leaf)) for leaf in leaves]
-        scalars, ys = lax.scan(on_scalars, _flat(like), xs)
-    except _Unsupported:
-        return lax.scan(step, state, xs)
-    ys = jnp.stack(ys, axis=1).reshape(len(xs), *traced.out_avals[-1].shape)
-    return jax.tree.unflatten(structure, map(_whole, _shaped(scalars, like))), ys
+    leaves, structure = jax.tree.flatten(batches, is_leaf=_is_split)
+    leaves = [x if isinstance(x, _Split) else _Split([x], ()) for x in leaves]
+    like = [jax.ShapeDtypeStruct(x.shape, x.vectors[0].dtype) for x in leaves]
+    traced, result = jax.make_jaxpr(function, return_shape=True)(*structure.unflatten(like))
+    size = len(leaves[0].vectors[0])
+    outputs = _run(traced, [_filled(map(Expression.of, x.vectors), x.shape) for x in leaves], size)
+    vectors = iter(computed_together(_flat(outputs), size))
+    parts = [_Split(list(itertools.islice(vectors, x.size)), x.shape) for x in outputs]
+    return jax.tree.structure(result).unflatten([x if x.shape else x.vectors[0] for x in parts])
 
 
-def only_sums(function: Callable[[Array], Array], like: Array) -> bool:
-    """Whether it never reorders, picks or mixes entries, and needs no function that is slow."""
-    slow = {*_REARRANGEMENTS, *_COPIES, *elementary.FUNCTIONS, "dot_general", "cumsum", "pow"}
-    return not uses(jax.make_jaxpr(lambda x: function(x))(like), slow - {"broadcast_in_dim"})
+def _is_split(node: object) -> bool:
+    return isinstance(node, _Split)
 
 
-class _Interpreter:
-    """Evaluates jaxprs on `Entries`."""
+def _run(traced: Any, inputs: Sequence[Entries], size: int) -> list[Entries]:
+    """The outputs of a jaxpr, which may be closed, for a batch of `size` members."""
+    jaxpr = getattr(traced, "jaxpr", traced)
+    values = dict(zip(jaxpr.invars, inputs, strict=True))
+    values.update(zip(jaxpr.constvars, map(_entries, getattr(traced, "consts", ())), strict=True))
 
-    def __init__(self, one: Array) -> None:
-        self.one = one
+    def read(atom: Any) -> Entries:
+        if isinstance(atom, Literal):
+            aval: Any = atom.aval
+            return _entries(np.asarray(atom.val, aval.dtype))
+        return values[atom]
 
-    def run(self, traced: Any, inputs: Sequence[Entries]) -> list[Entries]:
-        """The outputs of a jaxpr, which may be closed."""
-        jaxpr = getattr(traced, "jaxpr", traced)
-        values = dict(zip(jaxpr.invars, inputs, strict=True))
-        values.update(
-            zip(jaxpr.constvars, map(_entries, getattr(traced, "consts", ())), strict=True)
-        )
+    for equation in jaxpr.eqns:
+        results = _equation(equation, list(map(read, equation.invars)), size)
+        results = results if isinstance(results, list) else [results]
+        values.update(zip(equation.outvars, results, strict=True))
+    return list(map(read, jaxpr.outvars))
 
-        def read(atom: Any) -> Entries:
-            if isinstance(atom, Literal):
-                aval: Any = atom.aval
-                return _entries(np.asarray(atom.val, aval.dtype))
-            return values[atom]
 
-        for equation in jaxpr.eqns:
-            results = self._equation(equation, list(map(read, equation.invars)))
-            results = results if isinstance(results, list) else [results]
-            values.update(zip(equation.outvars, results, strict=True))
-        return list(map(read, jaxpr.outvars))
+def _equation(equation: JaxprEqn, inputs: list[Entries], size: int) -> Entries | list[Entries]:
+    name, params = equation.primitive.name, equation.params
+    avals: list[Any] = [each.aval for each in (*equation.outvars, *equation.invars)]
+    if equation.effects or not all(0 < aval.size <= _MOST_ENTRIES for aval in avals):
+        raise Unsupported(name)
+    if name in _CALLS:
+        return _run(params["jaxpr" if "jaxpr" in params else "call_jaxpr"], inputs, size)
+    if name in _UNCHANGED:
+        return inputs
+    if name == "optimization_barrier":
+        return _stored(inputs, size)
+    if name in _REARRANGEMENTS:
+        return _REARRANGEMENTS[name](params, *inputs)
+    arithmetic = functools.partial(_arithmetic, equation)
+    if name in _LIBRARY_CALLS.split() or (name == "pow" and not _known(inputs[1].flat)):
+        # A call to the C library would keep all the rest of its pass from being vectorised.
+        return _stored([_each(arithmetic, *_stored(inputs, size))], size)
+    if name in f"{_CHEAP} {_COSTLY}".split():
+        return _each(arithmetic, *inputs)
+    if name == "iota":
+        return _entries(np.indices(avals[0].shape, avals[0].dtype)[params["dimension"]])
+    if name in _COPIES:
+        return _copied(equation, inputs)
+    if len({aval.dtype for aval in avals}) == 1:
+        if name in _REDUCTIONS:
+            return _reduced(_REDUCTIONS[name], inputs[0], params["axes"])
+        if name == "dot_general":
+            return _dot(*inputs, *params["dimension_numbers"])
+        if name == "cumsum":
+            return _cumulative_sum(inputs[0], params["axis"], params["reverse"])
+    if name == "scatter-add" and avals[0].dtype == float:
+        return _scatter_added(equation, *inputs)
+    raise Unsupported(name)
 
-    def _equation(self, equation: JaxprEqn, inputs: list[Entries]) -> Entries | list[Entries]:
-        name, params = equation.primitive.name, equation.params
-        avals: list[Any] = [each.aval for each in (*equation.outvars, *equation.invars)]
-        if equation.effects or not all(0 < aval.size <= _MOST_ENTRIES for aval in avals):
-            raise _Unsupported(name)
-        if name in _CALLS:
-            return self.run(params["jaxpr" if "jaxpr" in params else "call_jaxpr"], inputs)
-        if name in _UNCHANGED:
-            return inputs
-        if name == "while":
-            return self._while(params, inputs)
-        if name == "optimization_barrier":
-            return [_each(self._store, x) for x in inputs]
-        if name in _REARRANGEMENTS:
-            return _REARRANGEMENTS[name](params, *inputs)
-        if name in _ARITHMETIC.split():
-            return _each(functools.partial(self._arithmetic, equation), *inputs)
-        if name == "iota":
-            return _entries(np.indices(avals[0].shape, avals[0].dtype)[params["dimension"]])
-        if name in _COPIES:
-            return _copied(equation, inputs)
-        if len({aval.dtype for aval in avals}) == 1:
-            if name in _REDUCTIONS:
-                return _reduced(_REDUCTIONS[name], inputs[0], params["axes"])
-            if name == "dot_general":
-                return self._product(inputs, avals[0].size, params["dimension_numbers"])
-            if name == "cumsum":
-                return _cumulative_sum(inputs[0], params["axis"], params["reverse"])
-        if name == "scatter-add" and avals[0].dtype == float:
-            return _scatter_added(equation, *inputs)
-        raise _Unsupported(name)
 
-    def _arithmetic(self, equation: JaxprEqn, *scalars: Any) -> Any:
-        name = equation.primitive.name
-        if _known(scalars):  # It may be an index or an exponent.
-            return _at_once(equation, *scalars)[()]
-        if scalars[0].dtype == float and name in elementary.FUNCTIONS:
-            result = elementary.FUNCTIONS[name](*scalars)
-            return self._store(result) if name.startswith("log") else result
-        if scalars[0].dtype == float and name == "pow" and _known(scalars[1:]):
-            return elementary.power(scalars[0], float(scalars[1]))
-        return equation.primitive.bind(*scalars, **equation.params)
+def _stored(arrays: list[Entries], size: int) -> list[Entries]:
+    computed_together(_flat(arrays), size)
+    return arrays
 
-    def _product(self, inputs: list[Entries], size: int, axes: Any) -> Entries:
-        sizes = [x.size for x in inputs]
-        if min(size, *sizes) <= _REPEATED_ENTRIES or max(sizes) > _FUSED_ENTRIES:
-            return _dot(*inputs, *axes)
-        left, right = (_each(self._store, x) if x.ndim == 1 else x for x in inputs)
-        return _each(self._store, _dot(left, right, *axes))
 
-    def _store(self, x: Array) -> Array:
-        """The same number, which XLA computes once and stores.
+def _flat(arrays: Sequence[Entries]) -> list[Expression | np.generic]:
+    return [x for entries in arrays for x in entries.flat]
 
-        It drops barriers before it fuses on a CPU, and then repeats all cheap arithmetic for each
-        use. It never repeats a division.
-        """
-        return lax.div(x, self.one) if x.dtype == float else x
 
-    def _while(self, params: dict[str, Any], inputs: list[Entries]) -> list[Entries]:
-        first = params["cond_nconsts"]
-        second = first + params["body_nconsts"]
-        like = inputs[second:]
+def _arithmetic(equation: JaxprEqn, *scalars: Any) -> Expression | np.generic:
+    if _known(scalars):  # It may be an index or an exponent.
+        return _at_once(equation, *scalars).flat[0]
+    name, function = equation.primitive.name, functools.partial(_bound, equation)
+    if scalars[0].dtype == float and name in elementary.FUNCTIONS:
+        function = elementary.FUNCTIONS[name]
+    elif scalars[0].dtype == float and name == "pow" and _known(scalars[1:]):
+        function = functools.partial(elementary.power, exponent=float(scalars[1]))
+        scalars = scalars[:1]
+    aval: Any = equation.outvars[0].aval
+    return Expression(function, scalars, aval.dtype, costly=name not in _CHEAP.split())
 
-        def going(state: list[Array]) -> Array:
-            return self.run(params["cond_jaxpr"], inputs[:first] + _shaped(state, like))[0].item()
 
-        def step(state: list[Array]) -> list[Array]:
-            return _flat(
-                self.run(params["body_jaxpr"], inputs[first:second] + _shaped(state, like))
-            )
+def _bound(equation: JaxprEqn, *arrays: ArrayLike) -> Array:
+    if equation.primitive.name in {"add_any", "clamp", "select_n"}:  # They broadcast no scalar.
+        arrays = tuple(jnp.broadcast_arrays(*arrays))
+    return equation.primitive.bind(*arrays, **equation.params)
 
-        return _shaped(lax.while_loop(going, step, _flat(like)), like)
+
+def _applied(operation: Callable[..., Array], *scalars: Any) -> Expression:
+    return Expression(operation, scalars, scalars[0].dtype)
 
 
 def _entries(array: Any) -> Entries:
+    """The entries of an array that the whole batch shares."""
     if array.size > _MOST_ENTRIES or not isinstance(array.dtype, np.dtype):
-        raise _Unsupported
-    if isinstance(array, jax.core.Tracer):
-        flat: Any = array.reshape(-1)
-        return _filled(
-            [lax.index_in_dim(flat, i, keepdims=False) for i in range(flat.size)], array.shape
-        )
-    return _filled(np.asarray(array).flat, array.shape)
+        raise Unsupported
+    if not isinstance(array, jax.core.Tracer):
+        return _filled(np.asarray(array).flat, array.shape)
+    flat: Any = array.reshape(-1)
+    scalars = (lax.index_in_dim(flat, i, keepdims=False) for i in range(flat.size))
+    return _filled(map(Expression.of, scalars), array.shape)
 
 
 def _filled(scalars: Iterable[Any], shape: tuple[int, ...]) -> Entries:
     return np.fromiter(scalars, object).reshape(shape)
-
-
-def _whole(entries: Entries) -> Array:
-    return jnp.stack(list(entries.flat)).reshape(entries.shape)
-
-
-def _flat(arrays: Sequence[Entries]) -> list[Array]:
-    return [x for entries in arrays for x in entries.flat]
-
-
-def _shaped(scalars: Sequence[Array], like: Sequence[Entries]) -> list[Entries]:
-    rest = iter(scalars)
-    return [_filled([next(rest) for _ in each.flat], each.shape) for each in like]
 
 
 def _each(function: Callable[..., Any], *arrays: Entries) -> Entries:
@@ -252,13 +243,13 @@ def _known(scalars: Iterable[Any]) -> bool:
 
 def _indices(entries: Entries) -> np.ndarray:
     if not _known(entries.flat):
-        raise _Unsupported
+        raise Unsupported
     return np.array(entries.tolist(), entries.flat[0].dtype)
 
 
 def _at_once(equation: JaxprEqn, *arrays: ArrayLike) -> np.ndarray:
     with jax.ensure_compile_time_eval():
-        return np.asarray(equation.primitive.bind(*arrays, **equation.params))
+        return np.asarray(_bound(equation, *arrays))
 
 
 def _copied(equation: JaxprEqn, inputs: list[Entries]) -> Entries:
@@ -275,7 +266,7 @@ def _copied(equation: JaxprEqn, inputs: list[Entries]) -> Entries:
         equation = equation.replace(params=equation.params | {"fill_value": len(pool) - 1.0})
     numbers = _at_once(equation, *operands)
     if np.isnan(numbers).any():
-        raise _Unsupported
+        raise Unsupported
     return _filled((pool[int(i)] for i in numbers.flat), numbers.shape)
 
 
@@ -285,31 +276,27 @@ def _scatter_added(equation: JaxprEqn, base: Entries, indices: Entries, terms: E
     for term, lone in zip(terms.flat, np.eye(terms.size), strict=True):
         added = _at_once(equation, np.zeros(base.shape), indices, lone.reshape(terms.shape))
         for i in np.flatnonzero(added):
-            sums[i] = lax.add(sums[i], term)
+            sums[i] = _applied(lax.add, sums[i], term)
     return sums.reshape(base.shape)
 
 
 def _reduced(operation: Callable[..., Array], entries: Entries, axes: Sequence[int]) -> Entries:
     entries = np.moveaxis(entries, axes, range(-len(axes), 0))
     shape = entries.shape[: entries.ndim - len(axes)]
+    pair = functools.partial(_applied, operation)
     return _filled(
-        (functools.reduce(operation, entries[*i, ...].flat) for i in np.ndindex(shape)), shape
+        (functools.reduce(pair, entries[*i, ...].flat) for i in np.ndindex(shape)), shape
     )
 
 
 def _cumulative_sum(entries: Entries, axis: int, reverse: bool) -> Entries:
     flipped = (axis,) if reverse else ()
-    return np.flip(np.cumsum(np.flip(entries, flipped), axis), flipped)
+    add = np.frompyfunc(functools.partial(_applied, lax.add), 2, 1)
+    return np.flip(add.accumulate(np.flip(entries, flipped), axis), flipped)
 
 
 def _dot(left: Entries, right: Entries, summed: Any, paired: Any) -> Entries:
     """`lax.dot_general`, whose result has the paired axes, then those of `left` and `right`."""
-    if not paired[0] and len(summed[0]) == 1 and {left.ndim, right.ndim} == {1, 2}:
-        side = right.ndim - 1
-        matrix, vector = (left, right)[side], (right, left)[side]
-        if matrix.size > _FUSED_ENTRIES:
-            rows = np.moveaxis(matrix, summed[side][0], 1).tolist()
-            return _filled(_matrix_product(rows, vector.tolist()), (len(rows),))
     left, right = (
         np.moveaxis(x, (*first, *last), (*range(len(first)), *range(-len(last), 0)))
         for x, first, last in zip((left, right), paired, summed, strict=True)
@@ -318,22 +305,5 @@ def _dot(left: Entries, right: Entries, summed: Any, paired: Any) -> Entries:
     middle, end = left.ndim - last, left.ndim + right.ndim - first - 2 * last
     left = np.expand_dims(left, tuple(range(middle, end)))
     right = np.expand_dims(right, tuple(range(first, middle)))
-    return _reduced(lax.add, _each(lax.mul, left, right), range(end, end + last))
-
-
-def _sums_of_products(rows: list[list[Array]], vector: list[Array]) -> list[Array]:
-    return [functools.reduce(operator.add, map(operator.mul, row, vector)) for row in rows]
-
-
-_matrix_product = custom_vmap(_sums_of_products)
-
-
-@_matrix_product.def_vmap
-def _batched_product(
-    size: int, batched: list[Any], rows: list[list[Array]], vector: list[Array]
-) -> tuple[list[Array], list[bool]]:
-    """A matrix that the whole batch shares multiplies all its vectors at once."""
-    vector = [jnp.broadcast_to(x, size) for x in vector]
-    if np.any(batched[0]):
-        return _sums_of_products(rows, vector), [True] * len(rows)
-    return list(jnp.array(rows) @ jnp.stack(vector)), [True] * len(rows)
+    products = _each(functools.partial(_applied, lax.mul), left, right)
+    return _reduced(lax.add, products, range(end, end + last))

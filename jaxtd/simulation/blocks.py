@@ -25,6 +25,15 @@ _ALIGNMENT = 64  # bytes, which XLA asks of the memory that it shares
 _GROUPS = 8  # run in turn by each CPU device, so that devices seldom wait for each other
 
 
+class Batched(NamedTuple):
+    """A function that batches itself: it takes `shared` and all the members in the lanes."""
+
+    function: Callable[[Any, Any], Any]
+
+    def __call__(self, shared: PyTree, members: PyTree) -> Any:
+        return self.function(shared, members)
+
+
 class Layout(NamedTuple):
     """How a batch is cut: `lanes` members advance together, and one call takes `block`."""
 
@@ -34,7 +43,7 @@ class Layout(NamedTuple):
     threads: int
 
     def apply(self, function: Callable[[Any, Any], Any], shared: PyTree, members: PyTree) -> Any:
-        """`function(shared, member)` for each member of one block."""
+        """`function(shared, member)` for each member of one block. It may be `Batched`."""
         if self.mesh is not None:
             team.gather(None, "solving")
         results = _apply(function, self.lanes, self.mesh, shared, members)
@@ -133,7 +142,8 @@ def _apply(
     function: Callable[[Any, Any], Any], lanes: int, mesh: Mesh | None, shared: Any, members: Any
 ) -> Any:
     def on_one_device(shared: PyTree, members: PyTree) -> Any:
-        return map_rows(functools.partial(function, shared), members, lanes)
+        mapped = _map_groups if isinstance(function, Batched) else map_rows
+        return mapped(functools.partial(function, shared), members, lanes)
 
     if mesh is None:
         return on_one_device(shared, members)
@@ -141,6 +151,16 @@ def _apply(
     return jax.shard_map(
         on_one_device, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
     )(shared, members)
+
+
+def _map_groups(function: Callable[[Any], Any], members: PyTree, lanes: int) -> Any:
+    """`function` of `lanes` members at a time. The last group repeats its last member."""
+    count = len(jax.tree.leaves(members)[0])
+    if count <= lanes:
+        return function(members)
+    index = np.minimum(np.arange(count + -count % lanes), count - 1).reshape(-1, lanes)
+    results = jax.lax.map(function, jax.tree.map(lambda x: x[index], members))
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], results)
 
 
 def _room(count: int, block: np.ndarray) -> np.ndarray:

@@ -5,18 +5,22 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import diffrax
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from ..base import interrupts
-from ..base.components import only_sums, scan_by_components
+from ..base.components import Unsupported
+from ..base.lapack import map_rows
+from ..dynamics.flow import Flow
 from ..solvers.bdf import BDFState, LowRankBDF
 from ..solvers.explicit import STABILITY_LIMIT, Stages, UnrolledTsit5, stiffness
 from ..solvers.loop import RUNNING, UNSUITED, Loop, Position, Progress
 from ..solvers.low_rank import LowRankTerm
-from .blocks import Layout
+from ..solvers.wide import run_wide
+from .blocks import Batched, Layout
 from .costs import Costs, components_pay, is_rolled
 from .problems import Stack
 from .rounding import swamped
@@ -152,22 +156,51 @@ def _handed_back(numpy: Any, before: _Place, at: Position) -> _Place:
 
 
 def _explicit_for(layout: Layout, job: Job) -> Callable[[Any, _Place], tuple[Array, _Place]]:
-    return _explicit_wide if components_pay(job.problems.shared.value, layout) else _explicit
+    wide = components_pay(job.problems.shared.value, layout)
+    return Batched(_explicit_wide) if wide else _explicit
 
 
-def _explicit_wide(shared: tuple[Job, Any], place: _Place) -> tuple[Array, _Place]:
-    """Tsit5 for many small systems. XLA vectorises the plainest of them without help."""
-    value = shared[0].problems[place.problem].value
-    plain = max(value.size, value.state_count) <= 2 and only_sums(value, place.at.y)
-    return _explicit(shared, place, by_components=not plain)
+def _explicit(shared: tuple[Job, Any], place: _Place) -> tuple[Array, _Place]:
+    job, budget = shared
+    place, state = _begin_explicit(job, place)
+    loop = _explicit_loop(job, job.problems[place.problem].td_flow(), place)
+    theta, state = loop.run(state, budget)
+    return theta, place._replace(at=state.at)
 
 
-def _explicit(
-    shared: tuple[Job, Any], place: _Place, by_components: bool = False
-) -> tuple[Array, _Place]:
-    (job, budget), start = shared, place.at
-    problem = job.problems[place.problem]
-    flow, cost = problem.td_flow(), Costs.of(problem.value).implicit_step
+def _explicit_wide(shared: tuple[Job, Any], places: _Place) -> tuple[Array, _Place]:
+    """`_explicit` for a whole batch of small systems, with an array for each entry of θ."""
+    job, budget = shared
+    to_the_end = job._replace(ts=job.ts[-1:])
+    common = job.problems[0].td_flow() if job.problems.varying is None else None
+
+    def loop_of(member: tuple[_Place, Any]) -> Loop:
+        place, own = member
+        flow = eqx.combine(job.problems.shared, own).td_flow() if common is None else common
+        term = diffrax.ODETerm(lambda t, theta, args: jax.lax.optimization_barrier(flow(theta)))
+        return _explicit_loop(to_the_end, flow, place)._replace(term=term)
+
+    begun, states = jax.vmap(functools.partial(_begin_explicit, job))(places)
+    members = begun, jax.tree.map(lambda x: x[places.problem], job.problems.varying)
+    try:
+        theta, states = run_wide(loop_of, members, states, job.ts, budget)
+    except Unsupported:
+        return map_rows(functools.partial(_explicit, shared), places)
+    states = jax.vmap(lambda member, state: loop_of(member).ended(state))(members, states)
+    return theta, begun._replace(at=states.at)
+
+
+def _begin_explicit(job: Job, place: _Place) -> tuple[_Place, Progress]:
+    problem, start = job.problems[place.problem], place.at
+    unit = jnp.where(start.steps > 0, place.unit, problem.unit(start.y, job.ts[-1]))
+    forced = (job.method == _IMPLICIT) & (start.outcome == RUNNING)
+    start = start._replace(outcome=jnp.where(forced, np.int32(UNSUITED), start.outcome))
+    place = place._replace(unit=unit)
+    return place, _explicit_loop(job, problem.td_flow(), place).begin(start)
+
+
+def _explicit_loop(job: Job, flow: Flow, place: _Place) -> Loop:
+    cost = Costs.of(flow.value).implicit_step
     # Where its steps are cheap, BDF wins well before Tsit5 meets the edge of its stability.
     limit, worth = min(1.2 * cost, 2), cost * _implicit_steps(job)
 
@@ -180,21 +213,10 @@ def _explicit(
         # If BDF has given up before, the wait keeps further attempts a small part of the work.
         return jnp.where((job.method == _AUTO) & (at.steps >= _RETRY * place.returned), score, 0)
 
-    unit = jnp.where(start.steps > 0, place.unit, problem.unit(start.y, job.ts[-1]))
-    forced = (job.method == _IMPLICIT) & (start.outcome == RUNNING)
-    start = start._replace(outcome=jnp.where(forced, np.int32(UNSUITED), start.outcome))
-    controller = diffrax.PIDController(job.rtol, job.atol * unit, norm=_root_mean_square)
+    controller = diffrax.PIDController(job.rtol, job.atol * place.unit, norm=_root_mean_square)
     term = diffrax.ODETerm(lambda t, theta, args: flow(theta))
-    loop = Loop(
-        term, UnrolledTsit5(is_rolled(problem.value)), controller, job.ts, job.max_steps, doubt
-    )
-    if by_components:
-        stored = jax.lax.optimization_barrier
-        term = diffrax.ODETerm(lambda t, theta, args: stored(flow(stored(theta))))
-        one = jnp.where(job.max_steps > 0, 1.0, 0.0)
-        loop = loop._replace(term=term, scan=functools.partial(scan_by_components, one))
-    theta, state = loop.run(loop.begin(start), budget)
-    return theta, place._replace(at=state.at, unit=unit)
+    solver = UnrolledTsit5(is_rolled(flow.value))
+    return Loop(term, solver, controller, job.ts, job.max_steps, doubt)
 
 
 def _begin_implicit(job: Job, place: _Place) -> Progress:

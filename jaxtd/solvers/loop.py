@@ -53,7 +53,6 @@ class Loop(NamedTuple):
     `doubt(before, after, solver_state)` scores each step as evidence that another solver would be
     faster. The solve stops as UNSUITED once the sum reaches 1. The sum never falls below −3, so
     that many good steps excuse only a few bad ones. An infinite score ends it as STEP_LIMIT.
-    `scan` runs the loop over the saved times, as `lax.scan` does.
     """
 
     term: diffrax.AbstractTerm
@@ -62,7 +61,6 @@ class Loop(NamedTuple):
     ts: Float[Array, " time"]
     max_steps: Int[Array, ""]
     doubt: Doubt = lambda *_: 0.0
-    scan: Callable[..., tuple[Progress, Array]] = jax.lax.scan
 
     def begin(self, start: Position) -> Progress:
         """The state before the first step."""
@@ -104,11 +102,19 @@ class Loop(NamedTuple):
 
             renews = solver.stale(state.solver) is not None
             state = jax.lax.while_loop(going, with_one_jacobian if renews else self.step, state)
-            y = solver.interpolated(state.solver, state.t_before, state.at.t, state.at.y, t)
-            y = jnp.where(t == state.at.t, state.at.y, y)
-            return state, jnp.where(t <= state.at.t, y, jnp.nan)
+            return state, self.saved(state, t)
 
-        state, ys = self.scan(advance, state, self.ts)
+        state, ys = jax.lax.scan(advance, state, self.ts)
+        return ys, self.ended(state)
+
+    def saved(self, state: Progress, t: Float[Array, ""]) -> Float[Array, " m"]:
+        """y at a time within the last step, or NaN at a later one."""
+        y = self.solver.interpolated(state.solver, state.t_before, state.at.t, state.at.y, t)
+        y = jnp.where(t == state.at.t, state.at.y, y)
+        return jnp.where(t <= state.at.t, y, jnp.nan)
+
+    def ended(self, state: Progress) -> Progress:
+        """The state after the last step, with the outcome of a solve whose steps vanished."""
         # Steps also vanish without a blow-up, where y is so large that rounding swamps the field.
         blew_up = ~(_size(self.term.vf(state.at.t, state.at.y, None)) <= state.slope)
         stalled = state.at.outcome == _STALLED
@@ -117,7 +123,7 @@ class Loop(NamedTuple):
             (stalled, Outcome.STEP_LIMIT),
             (True, state.at.outcome),
         )
-        return ys, state._replace(at=state.at._replace(outcome=outcome))
+        return state._replace(at=state.at._replace(outcome=outcome))
 
     def step(self, state: Progress) -> Progress:
         """Try one step, with the Jacobian that the solver holds."""

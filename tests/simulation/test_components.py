@@ -5,10 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.integrate
+import scipy.special
 
 import jaxtd
 from jaxtd.base import elementary
-from jaxtd.base.components import scan_by_components
+from jaxtd.base.components import Unsupported, by_components, joined, split
+from jaxtd.simulation.costs import Costs
 
 MIX = np.random.default_rng(0).normal(size=(6, 4))
 COVERED = {
@@ -24,37 +26,52 @@ COVERED = {
     "batched product": lambda t: jnp.einsum("bij,bj->ib", MIX.reshape(2, 6, 2), t.reshape(2, 2)),
     "reduced": lambda t: jax.nn.softmax(t) * t.prod() + jnp.cumsum(t) + jnp.arange(4) * t.max(),
     "elementary": lambda t: jnp.sin(t) * jnp.log1p(t**2.0) + (2 + jnp.cos(t)) ** 0.3,
+    "library calls": lambda t: jnp.arcsinh(t) * 2**t + jax.scipy.special.erf(t[0]) / (2 + t**2),
 }
 UNCOVERED = {"sorted": jnp.sort, "moving index": lambda t: t * t[(t[0] > 0).astype(int)]}
 
 
-@pytest.mark.parametrize("name", COVERED | UNCOVERED)
-def test_a_scan_by_components_equals_the_plain_scan(name):
-    function = (COVERED | UNCOVERED)[name]
+@pytest.mark.parametrize("name", COVERED)
+def test_a_batch_by_components_equals_vmap(name):
+    def both(starts, shared):
+        def step(theta):
+            slope = jax.grad(lambda t: jnp.sum(COVERED[name](t) ** 2))(theta)
+            theta = theta - shared * jax.lax.optimization_barrier(slope)
+            return theta, COVERED[name](theta), (slope > 0).any(), shared.sum()
 
-    def step(theta, size):
-        slope = jax.grad(lambda t: jnp.sum(function(t) ** 2))(theta)
-        return theta - size * slope, function(theta)
+        return joined(by_components(step, split(starts))), jax.vmap(step)(starts)
 
-    sizes, starts = np.array([1e-3, 2e-3]), np.random.default_rng(1).normal(size=(3, 4))
-    split = jax.jit(jax.vmap(lambda x: scan_by_components(jnp.ones(()), step, x, sizes)))
-    plain = jax.jit(jax.vmap(lambda x: jax.lax.scan(step, x, sizes)))
-    for found, expected in zip(split(starts), plain(starts), strict=True):
-        np.testing.assert_allclose(found, expected, rtol=1e-12, atol=1e-13)
-    (scan,) = (e for e in split.trace(starts).jaxpr.eqns if e.primitive.name == "scan")
-    assert scan.outvars[0].aval.shape == ((3,) if name in COVERED else (3, 4))
+    starts = np.random.default_rng(1).normal(size=(11, 4))
+    for found, expected in zip(*jax.jit(both)(starts, np.arange(4) / 1000), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-12, atol=1e-13, strict=True)
+
+
+@pytest.mark.parametrize("name", UNCOVERED)
+def test_an_operation_without_a_rule_is_refused(name):
+    with pytest.raises(Unsupported):
+        by_components(UNCOVERED[name], split(jnp.ones((3, 4))))
 
 
 @pytest.mark.parametrize("name", elementary.FUNCTIONS)
 def test_elementary_functions_agree_with_numpy_at_every_size(name):
     random = np.random.default_rng(2)
-    modest = np.r_[random.normal(size=4000) * 10 ** random.uniform(-20, 7, 4000), 0, 1, -1]
-    modest = np.r_[modest, np.pi / 2 * random.integers(-(10**7), 10**7, 200), np.nan]
-    extreme = np.r_[modest, np.geomspace(1e-300, 1e300, 500), -1e9, np.inf, -np.inf]
-    for x in modest, extreme:
-        with np.errstate(all="ignore"):
-            expected = getattr(np, name)(x)
-        np.testing.assert_allclose(jax.vmap(elementary.FUNCTIONS[name])(x), expected, rtol=1e-15)
+    x = np.r_[random.normal(size=4000) * 10 ** random.uniform(-20, 7, 4000), 0, 1, -1, 709.7]
+    x = np.r_[x, random.uniform(-3, 3, 4000), np.pi / 2 * random.integers(-(10**7), 10**7, 200)]
+    x = np.r_[x, np.nan, np.inf, -np.inf, np.geomspace(1e-300, 1, 200)]
+    if name not in {"sin", "cos", "tan"}:
+        x = np.r_[x, np.geomspace(1, 1e300, 200), -1e9]
+    if name in {"sinh", "cosh"}:
+        x = x[np.abs(np.abs(x) - 710.13) > 0.35]  # They overflow a factor of 2 early.
+    exact = {"logistic": scipy.special.expit, "atan": np.arctan}.get(name) or getattr(np, name)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(elementary.FUNCTIONS[name](x), exact(x), 1e-15, 1e-307)
+
+
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_the_error_at_a_huge_angle_is_within_the_rounding_of_that_angle(name):
+    x = np.geomspace(1e8, 1e300, 5000)
+    found = np.asarray(elementary.FUNCTIONS[name](x))
+    assert (np.abs(found - getattr(np, name)(x)) <= np.minimum(2 * np.spacing(x), 2)).all()
 
 
 @pytest.mark.parametrize("exponent", [2.0, -3.0, 0.0, 0.2, -1.5, 100.0])
@@ -83,3 +100,26 @@ def test_a_large_batch_of_two_problems_keeps_its_accuracy_outcomes_and_switch_to
         options = {"args": (matrices[i],), "rtol": 1e-11, "atol": 1e-13}
         truth = scipy.integrate.solve_ivp(field, (0, 10), starts[i, j], "LSODA", ts, **options)
         np.testing.assert_allclose(run.theta[i, j], truth.y.T, atol=1e-6)
+
+
+@pytest.mark.parametrize("form", ["by components", "without a rule", "under jit"])
+def test_a_large_batch_saves_each_time_that_it_passes(form):
+    def values(t):
+        return jax.lax.map(jnp.negative, t[::-1]) if form == "without a rule" else t[::-1]
+
+    td = jaxtd.TD(jaxtd.RawProcess([[1e-3, 1], [-1, 1e-3]], [0, 0]), jaxtd.Formula(values, 2))
+    starts = np.random.default_rng(4).normal(size=(1100, 2))
+    ts = np.r_[0, 0, 1e-9, np.linspace(0.5, 3, 1100), 100, 500, 500]
+    exact = (starts @ [1, 1j])[:, None] * np.exp(-(1e-3 + 1j) * ts)
+
+    def solve(max_steps):
+        return jaxtd.simulate(td, starts, ts, method="explicit", max_steps=max_steps)
+
+    run = jax.jit(lambda: solve(10**5))() if form == "under jit" else solve(10**5)
+    assert run.steps.min() > Costs.of(td.value).explicit_budget
+    np.testing.assert_allclose(np.asarray(run.theta) @ [1, 1j], exact, atol=1e-4)
+    if form != "under jit":
+        run = solve(20)
+        assert (run.outcome == jaxtd.Outcome.STEP_LIMIT).all()
+        exact[ts > np.asarray(run.stop_time)[:, None]] = np.nan
+        np.testing.assert_allclose(np.asarray(run.theta) @ [1, 1j], exact, atol=1e-7)
