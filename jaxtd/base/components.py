@@ -22,13 +22,15 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, PyTree
 
 from . import elementary
-from .fusion import Expression, computed_together
+from .fusion import Expression, computed_together, needed_by
 
 _Result = TypeVar("_Result")
 Entries = np.ndarray
 """An array of objects, each an `Expression` or a NumPy scalar."""
 
 _MOST_ENTRIES = 1024  # in one array. Compiling more would take longer than it saves.
+_MOST_OPERATIONS = 2000  # in one pass, for the same reason
+_FUSED_ENTRIES = 200  # in a matrix whose product is written out
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
 _UNCHANGED = {"copy", "stop_gradient", "nondifferentiable"}
 _CHEAP = (
@@ -79,7 +81,7 @@ _COPIES = {
 
 
 class Unsupported(Exception):
-    """The function has an array that is too large, or an operation with no rule here."""
+    """The function is too large, or has an operation with no rule here."""
 
 
 class _Split(eqx.Module):
@@ -122,7 +124,7 @@ def by_components(function: Callable[..., _Result], *batches: PyTree) -> _Result
     traced, result = jax.make_jaxpr(function, return_shape=True)(*structure.unflatten(like))
     size = len(leaves[0].vectors[0])
     outputs = _run(traced, [_filled(map(Expression.of, x.vectors), x.shape) for x in leaves], size)
-    vectors = iter(computed_together(_flat(outputs), size))
+    vectors = iter(_computed(_flat(outputs), size))
     parts = [_Split(list(itertools.islice(vectors, x.size)), x.shape) for x in outputs]
     return jax.tree.structure(result).unflatten([x if x.shape else x.vectors[0] for x in parts])
 
@@ -160,13 +162,16 @@ def _equation(equation: JaxprEqn, inputs: list[Entries], size: int) -> Entries |
     if name in _UNCHANGED:
         return inputs
     if name == "optimization_barrier":
-        return _stored(inputs, size)
+        _computed(_flat(inputs), size)
+        return inputs
     if name in _REARRANGEMENTS:
         return _REARRANGEMENTS[name](params, *inputs)
     arithmetic = functools.partial(_arithmetic, equation)
     if name in _LIBRARY_CALLS.split() or (name == "pow" and not _known(inputs[1].flat)):
         # A call to the C library would keep all the rest of its pass from being vectorised.
-        return _stored([_each(arithmetic, *_stored(inputs, size))], size)
+        _interrupted(inputs, size)
+        _computed(_flat([results := _each(arithmetic, *inputs)]), size)
+        return results
     if name in f"{_CHEAP} {_COSTLY}".split():
         return _each(arithmetic, *inputs)
     if name == "iota":
@@ -177,7 +182,7 @@ def _equation(equation: JaxprEqn, inputs: list[Entries], size: int) -> Entries |
         if name in _REDUCTIONS:
             return _reduced(_REDUCTIONS[name], inputs[0], params["axes"])
         if name == "dot_general":
-            return _dot(*inputs, *params["dimension_numbers"])
+            return _product(inputs, size, *params["dimension_numbers"])
         if name == "cumsum":
             return _cumulative_sum(inputs[0], params["axis"], params["reverse"])
     if name == "scatter-add" and avals[0].dtype == float:
@@ -185,9 +190,17 @@ def _equation(equation: JaxprEqn, inputs: list[Entries], size: int) -> Entries |
     raise Unsupported(name)
 
 
-def _stored(arrays: list[Entries], size: int) -> list[Entries]:
-    computed_together(_flat(arrays), size)
-    return arrays
+def _computed(entries: list[Expression | np.generic], size: int) -> list[Array]:
+    if len(needed_by(entries)) > _MOST_OPERATIONS:
+        raise Unsupported
+    return computed_together(entries, size)
+
+
+def _interrupted(arrays: list[Entries], size: int) -> list[Array]:
+    """Their entries, from a pass that also stores what would be costly to compute again."""
+    entries = _flat(arrays)
+    costly = [x for x in needed_by(entries) if x.costly]
+    return _computed(entries + costly, size)[: len(entries)]
 
 
 def _flat(arrays: Sequence[Entries]) -> list[Expression | np.generic]:
@@ -293,6 +306,21 @@ def _cumulative_sum(entries: Entries, axis: int, reverse: bool) -> Entries:
     flipped = (axis,) if reverse else ()
     add = np.frompyfunc(functools.partial(_applied, lax.add), 2, 1)
     return np.flip(add.accumulate(np.flip(entries, flipped), axis), flipped)
+
+
+def _product(inputs: list[Entries], size: int, summed: Any, paired: Any) -> Entries:
+    """A large matrix that the whole batch shares multiplies all its vectors at once."""
+    side = int(inputs[1].ndim == 2)
+    matrix, vector = inputs[side], inputs[1 - side]
+    plain = (matrix.ndim, vector.ndim, len(summed[0])) == (2, 1, 1)
+    if plain and matrix.size > _FUSED_ENTRIES:
+        rows = np.moveaxis(matrix, summed[side][0], 1)
+        numbers = [x.array if isinstance(x, Expression) else x for x in rows.flat]
+        if all(x is not None and x.ndim == 0 for x in numbers):
+            vectors = jnp.stack(_interrupted([vector], size))
+            product = jnp.array(numbers).reshape(rows.shape) @ vectors
+            return _filled(map(Expression.of, jnp.unstack(product)), rows.shape[:1])
+    return _dot(inputs[0], inputs[1], summed, paired)
 
 
 def _dot(left: Entries, right: Entries, summed: Any, paired: Any) -> Entries:

@@ -50,24 +50,29 @@ def computed_together(results: Sequence[Expression | np.generic], size: int) -> 
     return [jnp.broadcast_to(array, size) for array in arrays]  # pyright: ignore[reportArgumentType]
 
 
-def _in_two_rows(wanted: Sequence[Expression], size: int) -> dict[Expression, Array]:
-    """The values of `wanted` and of all that they need, each shared or of shape [2, size]."""
-    needed, pending = set[Expression](), list(wanted)
+def needed_by(results: Sequence[Expression | np.generic]) -> list[Expression]:
+    """The results and what they are made of, back to those computed already, operands first."""
+    needed, pending = set[Expression](), list(results)
     while pending:
-        if (expression := pending.pop()) not in needed:
+        if isinstance(expression := pending.pop(), Expression) and expression not in needed:
             needed.add(expression)
             if expression.array is None:
-                pending += (x for x in expression.operands if isinstance(x, Expression))
-    ordered = sorted(needed, key=lambda x: x.serial)
+                pending += expression.operands
+    return sorted(needed, key=lambda x: x.serial)
+
+
+def _in_two_rows(wanted: Sequence[Expression], size: int) -> dict[Expression, Array]:
+    """The values of `wanted` and of all that they need, each shared or of shape [2, size]."""
+    needed = needed_by(wanted)
     # Each pass has its own dummy, or XLA would store what two passes have in common, in both rows.
     dummy = np.int32(len(needed))
     # The second row is real whatever the newest input holds. But XLA can't tell, and so does not
     # move parts of this pass out of an enclosing loop.
-    vectors = [x.array for x in ordered if x.array is not None and x.array.ndim]
+    vectors = [x.array for x in needed if x.array is not None and x.array.ndim]
     first = (vectors[-1] != 0).astype(np.int32) if vectors else 0
     real = lax.broadcasted_iota(np.int32, (2, size), 0) >= first
     values: dict[Expression, Array] = {}
-    for expression in ordered:
+    for expression in needed:
         if (value := expression.array) is None:
             operands = (values[x] if isinstance(x, Expression) else x for x in expression.operands)
             value = expression.function(*operands)

@@ -21,14 +21,18 @@ COVERED = {
     "filled": lambda t: jnp.take(t, np.array([1, 7]), fill_value=2) * jnp.pad(t[:1], (1, 0)),
     "mixed": lambda t: jax.nn.softplus(MIX @ t)[:5] @ MIX.ravel()[:20].reshape(5, 4),
     "square matrix": lambda t: (MIX @ MIX.T) @ jnp.r_[t, t[:2]],
-    "tall matrix": lambda t: np.tile(MIX, (3, 1)) @ t,
+    "large matrix": lambda t: jnp.tanh(t) @ np.tile(MIX, (9, 1)).T / 9,
     "own matrix": lambda t: (np.tile(MIX, (3, 1)) * t[0]) @ t,
     "batched product": lambda t: jnp.einsum("bij,bj->ib", MIX.reshape(2, 6, 2), t.reshape(2, 2)),
     "reduced": lambda t: jax.nn.softmax(t) * t.prod() + jnp.cumsum(t) + jnp.arange(4) * t.max(),
     "elementary": lambda t: jnp.sin(t) * jnp.log1p(t**2.0) + (2 + jnp.cos(t)) ** 0.3,
     "library calls": lambda t: jnp.arcsinh(t) * 2**t + jax.scipy.special.erf(t[0]) / (2 + t**2),
 }
-UNCOVERED = {"sorted": jnp.sort, "moving index": lambda t: t * t[(t[0] > 0).astype(int)]}
+UNCOVERED = {
+    "sorted": jnp.sort,
+    "moving index": lambda t: t * t[(t[0] > 0).astype(int)],
+    "too long": lambda t: jnp.sin(t[0] * np.arange(1000.0)).sum(),
+}
 
 
 @pytest.mark.parametrize("name", COVERED)
@@ -47,7 +51,7 @@ def test_a_batch_by_components_equals_vmap(name):
 
 
 @pytest.mark.parametrize("name", UNCOVERED)
-def test_an_operation_without_a_rule_is_refused(name):
+def test_a_function_without_a_rule_or_too_long_is_refused(name):
     with pytest.raises(Unsupported):
         by_components(UNCOVERED[name], split(jnp.ones((3, 4))))
 
