@@ -26,6 +26,7 @@ from .stepping import Job, Member, Solved
 
 _MAX_STEPS, _CHECKPOINTS = 2**20, 128
 _MAX_STIFF_STEPS = 8192  # A solve that took more was mostly Tsit5's, or is too long to keep.
+_ACCELERATOR_LANES = 256  # Each keeps a segment of its trajectory.
 
 
 class _Batch(NamedTuple):
@@ -133,7 +134,7 @@ class _Maps(NamedTuple):
         return map_rows(lambda row: _by_tsit5(job, loop, *row), rows)
 
     def _each_stiff(self, chosen: Array, fixed: Any, function: Any, vectors: Array) -> Any:
-        """`function(solve, vector)` for one chosen member after another, and 0 for the others."""
+        """`function(solve, vector)` for each chosen member, and 0 for the others."""
         job, members, *_ = self.structure.unflatten(fixed)
 
         def one(row: tuple[Member, Array, Array]) -> Any:
@@ -148,7 +149,8 @@ class _Maps(NamedTuple):
             )
             return jax.tree.map(lambda x: jnp.where(chosen, x, 0), function(solve, vector))
 
-        return jax.lax.map(one, (members, chosen, vectors))
+        lanes = 1 if jax.default_backend() == "cpu" else _ACCELERATOR_LANES
+        return map_rows(one, (members, chosen, vectors), lanes)
 
 
 def _if_any(chosen: Bool[Array, " member"], function: Callable[..., Any], *arguments: Any) -> Any:

@@ -67,8 +67,8 @@ class _Segment(NamedTuple):
 
 def pushed_forward(solve: Solve, start: Array, parameters: PyTree) -> Float[Array, "time m"]:
     """The change of θ at each saved time, for these changes of the start and the parameters."""
-    problem, forced = solve.problem(solve.parameters), _largest(parameters)
-    flow = problem.td_flow()
+    unit, (start, parameters) = _normalised((start, parameters))
+    flow, forced = solve.problem(solve.parameters).td_flow(), _largest(parameters)
 
     def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
         t, theta, change, saved, count = state
@@ -90,12 +90,13 @@ def pushed_forward(solve: Solve, start: Array, parameters: PyTree) -> Float[Arra
 
     first: Any = jnp.zeros(()), solve.start, start, jnp.tile(start, (len(solve.ts), 1)), 0
     t, _, _, saved, _ = jax.lax.while_loop(going, advance, first)
-    return jnp.where(t >= solve.ts[-1], saved, jnp.nan)
+    return jnp.where(t >= solve.ts[-1], unit * saved, jnp.nan)
 
 
 def pulled_back(solve: Solve, cotangents: Float[Array, "time m"]) -> tuple[Array, PyTree]:
     """The derivatives of Σ cotangents·θ in the start and the parameters."""
     flat, unravel = ravel_pytree(solve.parameters)
+    unit, cotangents = _normalised(cotangents)
     jumps = jnp.where((cotangents != 0).any(axis=1), solve.ts, 0)
 
     # The starts of the segments that lie before `t` are kept on a stack.
@@ -122,7 +123,7 @@ def pulled_back(solve: Solve, cotangents: Float[Array, "time m"]) -> tuple[Array
     end = jax.lax.while_loop(lambda s: (s[3] > 0) & (s[2] < _SEGMENTS), advance, first)
     adjoint, integral = (jnp.where(end[3] > 0, jnp.nan, x) for x in end[4:])
     adjoint += jnp.where(solve.ts == 0, 1.0, 0) @ cotangents
-    return adjoint, unravel(integral.astype(flat.dtype))
+    return unit * adjoint, unravel((unit * integral).astype(flat.dtype))
 
 
 def _recorded(solve: Solve, t: Array, theta: Array, end: Array) -> tuple[_Segment, Array]:
@@ -215,6 +216,12 @@ def _linear_loop(solve: Solve, term: Any, size: Array, ts: Array, strictness: fl
 
 def _origin(y: Array) -> Position:
     return Position(jnp.zeros(()), y, jnp.int32(0), jnp.int32(RUNNING))
+
+
+def _normalised(tree: PyTree) -> tuple[Float[Array, ""], PyTree]:
+    """A size, and the tree divided by it, which keeps BDF's float32 products in range."""
+    unit = jnp.where((largest := _largest(tree)) > 0, largest, 1)
+    return unit, jax.tree.map(lambda x: (x / unit).astype(x.dtype), tree)
 
 
 def _flat(tree: PyTree) -> Float[Array, " entry"]:

@@ -46,7 +46,7 @@ def test_a_networks_gradient_matches_finite_differences_with_a_traced_tolerance(
 
     def loss(step, h, rtol=1e-11):
         run = simulate(td.with_h(h), theta + step * direction, [30, 3000], "td", rtol, rtol / 100)
-        return jnp.sum(run.theta[0] @ weights)
+        return 1e45 * jnp.sum(run.theta[0] @ weights)  # beyond float32
 
     assert simulate(td, theta, [30, 3000]).stiff[0]
     h, gap = float(td.h), 1e-5
