@@ -12,6 +12,7 @@ from ..solvers.newton import at_most_once
 _PATIENCE, _INTERVAL = 400, 64  # steps before the first look, and between looks
 _STIFFNESS = 1e5  # step × radius, below which looking would only slow sound solves
 _HOPELESS = 1e12  # steps to the end, above which it looks whatever the stiffness
+_STALLING = 1e-14  # of the time so far. The loop gives up at a tenth of this step.
 _NUDGE = 1e-8  # half of float64's digits
 
 
@@ -25,6 +26,7 @@ def swamped(
     if flow.value.smoothness < 2:  # A kink would look the same.
         return jnp.bool(False)
     due = (at.steps >= _PATIENCE) & ((at.steps - start.steps) % _INTERVAL == 1)
+    due |= at.dt < _STALLING * at.t  # Or the stall might be taken for a blow-up.
     hopeless = end - at.t > _HOPELESS * at.dt
     due &= (end - at.t > _PATIENCE * at.dt) & (hopeless | ~(radius * at.dt < _STIFFNESS))
     return at_most_once(due, lambda _: _unresolved(flow, at.y), jnp.bool(False))

@@ -142,8 +142,9 @@ def solve(
 
 def spectral_radius(matrix: Float[Array, "rank rank"]) -> Float[Array, ""]:
     """|Σλ⁴|^¼ over the eigenvalues λ, which is near the largest."""
-    squared = matrix @ matrix
-    return jnp.abs(jnp.sum(squared * squared.T)) ** 0.25
+    unit = jnp.abs(matrix).max() + jnp.finfo(matrix.dtype).tiny  # so that λ⁴ can't overflow
+    squared = (matrix / unit) @ (matrix / unit)
+    return unit * jnp.abs(jnp.sum(squared * squared.T)) ** 0.25
 
 
 def at_most_once(due: Bool[Array, ""], change: Callable[[Any], Any], state: Any) -> Any:
