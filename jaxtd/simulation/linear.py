@@ -78,7 +78,7 @@ def closed_form_block(layout: Layout, maps: list[np.ndarray], job: Job, members:
     narrow = layout.narrowed(1 if 16 * failed.size <= count else layout.lanes)
     for index, size in narrow.cuts(failed):
         stepped = step_block(narrow, job, Member(members.problem[index], members.start[index]))
-        for whole, part in zip(solved, stepped, strict=True):
+        for whole, part in zip(*map(jax.tree.leaves, (solved, stepped)), strict=True):
             whole[index[:size]] = part[:size]
     return solved
 

@@ -105,7 +105,7 @@ def trained(
             except KeyboardInterrupt:
                 interrupted = True
             course = {"history": History.of(pupil.rows), "met_nan": pupil.met_nan}
-            begun = bool(pupil.rows)
+            begun = bool(pupil.rows) or not interrupted
             yield Found(function if begun else Zero(), course | {"interrupted": interrupted}, begun)
 
 

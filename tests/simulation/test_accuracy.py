@@ -94,7 +94,8 @@ def test_bdf_hands_back_where_the_stiffness_is_not_gauss_newton():
     assert auto.stiff[0]
     assert auto.steps[0] < 1.3 * explicit.steps[0]
     assert error(auto.theta, explicit.theta) < 1e-6
-    assert simulate(td, start, ts, method="implicit", max_steps=2 * auto.steps[0]).outcome[0] == 2
+    limit = 3 * auto.steps[0] // 2
+    assert simulate(td, start, ts, method="implicit", max_steps=limit).outcome[0] == 2
 
 
 def test_a_large_network_forms_no_square_matrix():

@@ -118,9 +118,10 @@ def test_tsit5_knows_how_near_the_edge_of_stability_it_is():
 
 
 def test_a_fixed_step_that_newton_cannot_solve_is_reported():
-    blind = LowRankTerm(lambda t, y, _: -100 * y, lambda *_: LowRank(jnp.eye(1), jnp.zeros((1, 1))))
+    rates, nothing = np.array([1e2, 1e3, 1e4]), LowRank(jnp.eye(3), jnp.zeros((3, 3)))
+    blind = LowRankTerm(lambda t, y, _: -rates * y, lambda *_: nothing)
     solver = LowRankBDF(diffrax.VeryChord(1e-6, 1e-6))
-    solution = diffrax.diffeqsolve(blind, solver, 0, 1, 0.5, jnp.ones(1), throw=False)
+    solution = diffrax.diffeqsolve(blind, solver, 0, 1, 0.5, jnp.ones(3), throw=False)
     assert solution.result == diffrax.RESULTS.nonlinear_divergence
 
 
