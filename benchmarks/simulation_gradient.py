@@ -26,7 +26,7 @@ def gradient(name, options):
 
     gradients = [jax.jit(jax.grad(loss)) for loss in (ours, theirs)]
     firsts = [once(lambda each=each: each(start, 1e-4))[0] for each in gradients]
-    truth = gradients[1](start, 1e-11)
+    truth = np.asarray(gradients[1](start, 1e-11))
     (own, rtol), (peer, their_rtol) = (
         Curve(lambda rtol, each=each: each(start, rtol), truth).reaching(1e-4) for each in gradients
     )
