@@ -15,12 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from ..base.primitives import uses
 from .network import Network
-from .outer_products import Factored, Piece, factored_gradient
+from .outer_products import CONVOLUTION, Factored, Piece, factored_gradient
 from .value import Value
 
-# Factors are kept while one state's hold at most _WIDTHS·√m numbers, or all states' _NUMBERS.
-_WIDTHS, _NUMBERS = 32, 2**22
+_WIDTHS = 32  # Factors are kept while one state's hold at most this many times √m numbers,
+_NUMBERS = 2**22  # or with convolutions, while all states' hold at most this many.
 
 Product = Callable[[Array], Array]
 
@@ -66,8 +67,11 @@ def _factored(network: Network) -> tuple[Factored, int] | None:
     row = jax.ShapeDtypeStruct(network.features.shape[1:], network.features.dtype)
     theta = jax.ShapeDtypeStruct((network.size,), np.float64)
     found = factored_gradient(network._one_state, theta, row)
-    most = max(_WIDTHS * math.sqrt(network.size), _NUMBERS / network.state_count)
-    return found if found and found[1] <= most else None
+    if not found or found[1] <= _WIDTHS * math.sqrt(network.size):
+        return found
+    # A filter's gradient costs far more to find than to keep. An embedding's is the opposite.
+    convolves = uses(jax.make_jaxpr(network._one_state)(theta, row).jaxpr, [CONVOLUTION])
+    return found if convolves and found[1] * network.state_count <= _NUMBERS else None
 
 
 def _by_autodiff(value: Value, theta: Float[Array, " m"]) -> Linearisation:

@@ -24,7 +24,7 @@ Piece = tuple[Float[Array, " size"], ...]
 Factored = Callable[[Array, Array], tuple[Float[Array, ""], list[Piece]]]
 
 _CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "closed_call": "call_jaxpr"}
-_CONVOLUTION = "conv_general_dilated"
+CONVOLUTION = "conv_general_dilated"
 _RESHAPES = ("reshape", "squeeze", "broadcast_in_dim", "convert_element_type", "copy")
 
 
@@ -50,7 +50,7 @@ def factored_gradient(
         debug_info=traced.jaxpr.debug_info._replace(result_paths=None),
     )
 
-    if uses(jaxpr, [_CONVOLUTION]):
+    if uses(jaxpr, [CONVOLUTION]):
         return None
 
     def factored(theta: Array, row: Array) -> tuple[Array, list[Piece]]:
@@ -91,7 +91,7 @@ def _inline(
 def _replacement(equation: JaxprEqn) -> Any:
     """The jaxpr to put in this equation's place, if any."""
     name = equation.primitive.name
-    if name == _CONVOLUTION and convolutions.is_plain(equation.params):
+    if name == CONVOLUTION and convolutions.is_plain(equation.params):
         inputs = (given.aval for given in equation.invars)
         return jax.make_jaxpr(functools.partial(convolutions.by_patches, **equation.params))(
             *inputs
