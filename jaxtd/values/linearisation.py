@@ -70,7 +70,8 @@ def _factored(network: Network) -> tuple[Factored, int] | None:
     if not found or found[1] <= _WIDTHS * math.sqrt(network.size):
         return found
     # A filter's gradient costs far more to find than to keep. An embedding's is the opposite.
-    convolves = uses(jax.make_jaxpr(network._one_state)(theta, row).jaxpr, [CONVOLUTION])
+    traced = jax.make_jaxpr(lambda *given: network._one_state(*given))(theta, row)
+    convolves = uses(traced.jaxpr, [CONVOLUTION])
     return found if convolves and found[1] * network.state_count <= _NUMBERS else None
 
 

@@ -115,3 +115,16 @@ def test_patches_give_the_convolution(seed):
     parameters = jax.make_jaxpr(convolved)(signal, filters).eqns[0].params
     found = jax.jit(lambda *arrays: by_patches(*arrays, **parameters))(signal, filters)
     assert_allclose(found, convolved(signal, filters), atol=1e-12)
+
+
+def test_a_large_embedding_takes_autodiff_when_the_network_is_traced():
+    table, states = RANDOM.normal(size=(400, 4)), np.arange(400)
+    value = jaxtd.Network.from_function(lambda p, s: jnp.sin(p[s]).sum(), table, states)
+
+    @jax.jit
+    def gradient(value):
+        here = linearise(value, table.ravel())
+        assert here.rows is None
+        return here.gradient(jnp.ones(400))
+
+    assert_allclose(gradient(value), np.cos(table).ravel(), atol=1e-12)
