@@ -82,7 +82,17 @@ class GaussNewtonTerm(LowRankTerm):
         rows, core = jnp.zeros((rank, len(signal))), jnp.zeros((rank, rank))
         remainder = rows[0] if here.diagonal is None and rank < len(signal) else None
         corrector = Nystrom(
-            self._landmarks(), core, rows, rows, core, core, zero, zero, remainder, zero, zero
+            landmarks=self._landmarks(),
+            whitener=core,
+            root=rows,
+            image=rows,
+            core=core,
+            inverse=core,
+            weight=zero,
+            left_out=zero,
+            remainder=remainder,
+            radius=zero,
+            credit=zero,
         )
         return corrector, here.gradient(signal) + rest, signal
 
