@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from .._jax.wrapped import Wrapped
 from ..base import checks
 from ..base.machine import require_memory
-from ..base.wrapped import Wrapped
 from ..dynamics.bracket import Field
 from ..dynamics.flow import Flow
 from ..dynamics.images import shifts_at

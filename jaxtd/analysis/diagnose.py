@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from .._linalg.graded import solve
 from ..base.checks import count
 from ..dynamics.bracket import Field
 from ..dynamics.td import TD
 from .diagnosis import Diagnosis, Verdict
 from .equilibria import Equilibria, brief, linear_equilibria, require_concrete, search
 from .extent import Extent, extent_of, given_points
-from .graded import solve
 from .invertibility import Stretching, stretching
 from .linear import EXACT, affine_solution, is_linear, linear_parts, lost_in_rounding
 from .local import batch_size, local

@@ -6,13 +6,13 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Bool, Complex, Float, PRNGKeyArray
 
+from .._linalg.graded import eigenvalues, rounding_level, solve
+from .._linalg.levenberg_marquardt import settle
 from ..base.checks import is_traced
 from ..dynamics.td import TD, checked_flow
 from .extent import Extent, extent_of
-from .graded import eigenvalues, rounding_level, solve
 from .linear import LinearParts, is_linear, linear_parts
 from .local import batch_size, local
-from .roots import settle
 
 _MAX_WORK = 2**33  # m²·max(n, m), the cost of factoring one Jacobian
 _SINGULAR = 1e-11  # an eigenvalue this far below the largest counts as 0

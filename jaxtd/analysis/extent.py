@@ -8,8 +8,8 @@ import scipy.optimize
 from jaxtyping import Array, Float, PRNGKeyArray
 from scipy.spatial.distance import cdist
 
-from ..base.lapack import map_rows
-from ..base.lifted import Lifted
+from .._jax.lapack import map_rows
+from .._jax.lifted import Lifted
 from ..base.randomness import generator
 from ..dynamics.regions import Box, Trajectories, judged_times
 from ..dynamics.td import TD

@@ -14,12 +14,12 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Complex, Float, Int
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from ..base.lapack import map_rows
-from ..base.padded import in_blocks
-from ..base.wrapped import Wrapped
+from .._jax.lapack import map_rows
+from .._jax.padded import in_blocks
+from .._jax.wrapped import Wrapped
+from .._linalg.levenberg_marquardt import finite
 from ..dynamics.bracket import Field
 from ..simulation.blocks import one_blas_thread
-from .roots import finite
 
 DENSE_SIZE = 512
 _QUICK_STEPS, _FULL_STEPS = 12, 80  # of Arnoldi's method

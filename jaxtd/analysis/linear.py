@@ -6,10 +6,10 @@ import numpy as np
 from jaxtyping import Float
 from scipy.sparse import csr_array
 
+from .._linalg.graded import EPSILON, rounding_level, symmetric_spectrum
 from ..dynamics.td import TD
 from ..values.linear import Linear, Tabular
 from .definiteness import definite
-from .graded import EPSILON, rounding_level, symmetric_spectrum
 from .resonances import Resonance
 
 MAX_SIZE = 4096

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..base.lapack import map_rows
+from .._jax.lapack import map_rows
 from ..dynamics.flow import Flow
 from ..dynamics.td import TD
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from ..base.lapack import map_rows
+from .._jax.lapack import map_rows
 from ..dynamics.flow import Flow
 
 

@@ -3,7 +3,7 @@
 import jax
 from jaxtyping import Array, Float
 
-from ..base.wrapped import Jittable
+from .._jax.wrapped import Jittable
 from ..processes.operator import Operator
 from ..values.value import Value
 

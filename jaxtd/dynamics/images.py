@@ -6,9 +6,9 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..base.frozen import frozen
-from ..base.lapack import map_points
-from ..base.wrapped import Wrapped
+from .._jax.frozen import frozen
+from .._jax.lapack import map_points
+from .._jax.wrapped import Wrapped
 from .bracket import Field
 
 

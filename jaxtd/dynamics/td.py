@@ -9,11 +9,11 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
+from .._jax.frozen import frozen, is_frozen
+from .._jax.lapack import map_points
+from .._jax.wrapped import Jittable, Wrapped
 from ..base.checks import count, is_traced, output_shapes, real_array, require_float64
-from ..base.frozen import frozen, is_frozen
 from ..base.labelled import Labels, by_label, is_pandas, label_key
-from ..base.lapack import map_points
-from ..base.wrapped import Jittable, Wrapped
 from ..processes.algorithm import Algorithm
 from ..processes.inputs import fraction
 from ..processes.operator import Operator

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from jaxtyping import ArrayLike
 
-from ..base import interrupts, team
+from ..base import distributed, interrupts
 from ..dynamics.bracket import Field
 from ..dynamics.regions import Box, Trajectories
 from ..dynamics.td import TD
@@ -28,7 +28,7 @@ _AXES = ("start", "time", "parameter")
 FIGURES = ("residual", "smallest_stretch", "largest_stretch", "separation")
 
 
-@team.together()
+@distributed.together()
 def compute(
     experiment: Experiment, piece: Piece, progress: bool | None
 ) -> tuple[xr.Dataset, Transform | None]:
@@ -40,7 +40,7 @@ def compute(
     interrupted = isinstance(transform, Transform) and transform.report.interrupted
     if interrupted or interrupts.pressed():  # `learn_transform` answers Ctrl-C by returning.
         raise KeyboardInterrupt
-    transform = team.agreed(transform)
+    transform = distributed.agreed(transform)
     if jax.process_count() > 1:
         _require_agreement(setting, transform)
     made_here = transform if isinstance(transform, Transform) else None
@@ -72,7 +72,7 @@ def _require_agreement(setting: Setting, transform: Field) -> None:
     td, starts, _ = setting
     shifts = jax.vmap(td.checked_transform(transform))(jax.device_put(starts))
     for name, own in {"problem": td.field(starts), "T": shifts}.items():
-        if not nearly_equal(own, team.agreed(own)):
+        if not nearly_equal(own, distributed.agreed(own)):
             raise ValueError(
                 f"Its {name} is not that of process 0. Your functions must give the same in every "
                 "process, except that a T that is an equinox module gets process 0's arrays."

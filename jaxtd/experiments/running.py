@@ -9,7 +9,7 @@ from pathlib import Path
 
 import xarray as xr
 
-from ..base import interrupts, team
+from ..base import distributed, interrupts
 from ..base.checks import require_float64
 from ..base.files import replacing
 from ..base.progress import progress_bar
@@ -50,22 +50,22 @@ def run_experiment(
     """
     experiment = read_experiment(experiment)
     require_float64()
-    with team.together():
+    with distributed.together():
         require_room(experiment)
         inputs = read_inputs(experiment)
     folder = Folder(Path(out), experiment.holding(inputs))
-    if len(set(team.gather(folder.fingerprint, "starting an experiment"))) > 1:
+    if len(set(distributed.gather(folder.fingerprint, "starting an experiment"))) > 1:
         raise ValueError("The processes were given different experiments, or different files.")
     with contextlib.ExitStack() as stack:
-        tables = team.by_writer(stack.enter_context, folder.claimed())
+        tables = distributed.by_writer(stack.enter_context, folder.claimed())
         experiment = Experiment.model_validate(tables, context=experiment.home).holding(inputs)
         stack.enter_context(_resumable(folder))
-        progress = progress if team.is_writer() else False
+        progress = progress if distributed.is_writer() else False
         failures = _compute_missing(experiment, folder, keep_going, progress)
         if len(failures) == experiment.piece_count():
             raise RuntimeError("\n".join(["No piece finished.", *grouped("Failed", failures)]))
-        team.by_writer(_write_results, experiment, folder, failures, figures)
-        return load_results(folder.results) if team.is_writer() else None
+        distributed.by_writer(_write_results, experiment, folder, failures, figures)
+        return load_results(folder.results) if distributed.is_writer() else None
 
 
 def resuming_note(out: str | os.PathLike[str]) -> str:
@@ -86,7 +86,7 @@ def _compute_missing(
     experiment: Experiment, folder: Folder, keep_going: bool, progress: bool | None
 ) -> dict[str, str]:
     pieces, failures = experiment.pieces(), {}
-    finished = team.by_writer(finished_pieces, experiment, folder)
+    finished = distributed.by_writer(finished_pieces, experiment, folder)
     missing = [piece for piece, done in zip(pieces, finished, strict=True) if not done]
     if any(finished):
         _log.info("Resuming: %d of %d pieces are already saved", sum(finished), len(pieces))
@@ -98,12 +98,12 @@ def _compute_missing(
             except Exception as error:
                 if interrupts.pressed():  # Some libraries turn Ctrl-C into an error of their own.
                     raise KeyboardInterrupt from error
-                if not keep_going or isinstance(error, team.ProcessLost):
+                if not keep_going or isinstance(error, distributed.ProcessLost):
                     raise
                 failures[piece.name] = describe(error)
             else:
                 # A failure to save, as on a full disk, would meet every piece, so it ends the run.
-                team.by_writer(folder.store, piece, *computed)
+                distributed.by_writer(folder.store, piece, *computed)
             bar.update()
     return failures
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from .._jax.padded import in_blocks
+from .._linalg.levenberg_marquardt import finite
 from ..analysis.definiteness import definite
-from ..analysis.roots import finite
-from ..base.padded import in_blocks
 from ..dynamics.td import TD
 from . import marks
 from .canvas import prepared

@@ -6,10 +6,10 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy.sparse import csr_array
 
+from .._linalg.elimination import factorised
 from ..base.checks import count, is_traced
 from . import inputs
 from .bellman import System, bellman_matrix, bellman_system
-from .elimination import factorised
 from .mrp import MRP
 from .process import Process
 from .reduction import off_diagonal

@@ -9,8 +9,8 @@ import scipy.sparse
 import scipy.sparse.linalg
 from scipy.sparse import csr_array
 
+from .._linalg.elimination import factorised
 from ..base.checks import is_traced
-from .elimination import factorised
 from .moves import Moves
 from .reduction import reductions, suits_dense
 

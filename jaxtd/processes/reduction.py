@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from .dissection import Dissection, TooWide, dissect
-from .elimination import PivotUnderflow
+from .._linalg.elimination import PivotUnderflow
+from .._linalg.nested_dissection import Dissection, TooWide, dissect
 from .inputs import size_of
 
 ELIMINATION_SIZE = 2048

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 
+from .._linalg.elimination import OUT_OF_RANGE, dense_stationary
 from .bellman import values_for
-from .elimination import OUT_OF_RANGE, dense_stationary
 from .inputs import size_of
 from .reduction import ELIMINATION_SIZE, off_diagonal, reductions
 

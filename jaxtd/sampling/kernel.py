@@ -16,7 +16,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Jaxpr, jaxprs_in_params
 from jaxtyping import Array, PyTree
 
-from ..base.lifted import Lifted
+from .._jax.lifted import Lifted
 from ..values.linear import Linear, Tabular
 from ..values.value import Value
 from .pointwise import WRITTEN_OUT

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..base import team
+from ..base import distributed
 
 _SECONDS = 0.25  # the aim for one call
 FIRST_STEPS = 1024  # the most that are taken before any has been timed
@@ -22,7 +22,7 @@ class Pace:
         began = time.perf_counter()
         yield
         # Several processes must make the same calls, so they go by the slowest.
-        seconds = max(team.gather(time.perf_counter() - began, "sampling"))
+        seconds = max(distributed.gather(time.perf_counter() - began, "sampling"))
         fitting = max(1, int(steps * _SECONDS / max(seconds, 1e-5)))
         # A first call includes compiling, and a short one is mostly overhead.
         too_slow = self._compiled and seconds > _SECONDS

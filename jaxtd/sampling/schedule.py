@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from .._jax.lifted import Lifted
 from ..base import checks
-from ..base.lifted import Lifted
 from .pace import Pace
 
 _MOST_STEPS = 10**15

@@ -14,9 +14,9 @@ import threadpoolctl
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
-from ..base import interrupts, team
+from .._jax.lapack import map_rows
+from ..base import distributed, interrupts
 from ..base.checks import is_traced
-from ..base.lapack import map_rows
 from ..base.machine import cores
 from ..base.progress import progress_bar
 
@@ -45,7 +45,7 @@ class Layout(NamedTuple):
     def apply(self, function: Callable[[Any, Any], Any], shared: PyTree, members: PyTree) -> Any:
         """`function(shared, member)` for each member of one block. It may be `Batched`."""
         if self.mesh is not None:
-            team.gather(None, "solving")
+            distributed.gather(None, "solving")
         results = _apply(function, self.lanes, self.mesh, shared, members)
         if self.mesh is None or jax.process_count() == 1:
             return results

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from .._jax.lapack import map_rows
+from .._jax.wrapped import Wrapped
 from ..base.checks import is_traced
-from ..base.lapack import map_rows
 from ..base.machine import require_memory
-from ..base.wrapped import Wrapped
 from ..dynamics.bracket import Field, bracket
 from ..dynamics.bracket import remainder as exact_remainder
 from ..dynamics.images import shifts_at

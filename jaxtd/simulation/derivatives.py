@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from ..base.lapack import map_rows
-from ..base.paired import paired
+from .._jax.lapack import map_rows
+from .._jax.paired import paired
 from ..dynamics.flow import Flow
 from ..solvers.explicit import UnrolledTsit5
 from ..solvers.outcome import Outcome

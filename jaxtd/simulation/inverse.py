@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..base.lapack import map_rows
+from .._jax.lapack import map_rows
 from ..dynamics.bracket import Field
 from .pull_back import pull_back
 

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from .._jax.frozen import frozen
+from .._jax.wrapped import Wrapped
 from ..base import checks, interrupts
-from ..base.frozen import frozen
 from ..base.machine import require_memory
-from ..base.wrapped import Wrapped
 from ..dynamics.td import TD
 from .blocks import Layout, layout
 from .costs import Costs, member_bytes

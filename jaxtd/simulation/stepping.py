@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from .._jax.components import Unsupported
+from .._jax.lapack import map_rows
 from ..base import interrupts
-from ..base.components import Unsupported
-from ..base.lapack import map_rows
 from ..dynamics.flow import Flow
 from ..solvers.bdf import BDFState, LowRankBDF
 from ..solvers.explicit import STABILITY_LIMIT, Stages, UnrolledTsit5, stiffness

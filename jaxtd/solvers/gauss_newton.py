@@ -23,7 +23,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ..base.lapack import in_small_batches, map_rows
+from .._jax.lapack import in_small_batches, map_rows
 from .low_rank import LowRankTerm
 from .newton import Corrector, Equation, Update, at_most_once, spectral_radius
 from .orthomin import orthomin

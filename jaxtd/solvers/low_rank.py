@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from ..base.lapack import in_small_batches
+from .._jax.lapack import in_small_batches
 from .newton import Corrector, Equation, Update, spectral_radius
 
 

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
-from ..base.components import by_components, joined, split
+from .._jax.components import by_components, joined, split
 from .loop import RUNNING, Loop, Progress
 from .stepper import choose
 

@@ -9,12 +9,12 @@ import numpy as np
 from jaxtyping import Array
 from scipy.spatial.distance import pdist
 
+from .._jax.padded import in_blocks
+from .._jax.wrapped import Wrapped
+from .._linalg.levenberg_marquardt import finite
 from ..analysis.diagnose import diagnose
 from ..analysis.invertibility import Stretching, most_suspect, stretching
-from ..analysis.roots import finite
 from ..base import interrupts
-from ..base.padded import in_blocks
-from ..base.wrapped import Wrapped
 from ..dynamics.bracket import Field
 from ..dynamics.regions import Trajectories
 from ..dynamics.td import TD

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.linalg
 from jaxtyping import Array, Float
 
-from ..base.lapack import map_rows
+from .._jax.lapack import map_rows
 from ..values.value import Value
 from .network import Exchange, Gated, NeuronWeights, Scales, ShiftNetwork, Weights, observe
 from .neurons import Neurons

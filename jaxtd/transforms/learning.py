@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from ..base import checks, interrupts, team
+from ..base import checks, distributed, interrupts
 from ..dynamics.regions import Trajectories
 from ..dynamics.td import TD
 from ..simulation.problems import Problem, Stack, checked_problems
@@ -24,7 +24,7 @@ OBJECTIVES = ("residual", "pde", "trajectories")
 
 
 @interrupts.watching()
-@team.together()
+@distributed.together()
 def learn_transform(
     td: TD | Sequence[TD],
     region: Any,
@@ -67,13 +67,13 @@ def learn_transform(
     if optimizer is not None and not hasattr(optimizer, "update"):
         raise TypeError(f"optimizer must be an optax one, such as optax.adam(1e-3): {optimizer!r}.")
     tasks = []
-    for problem, seed in zip(problems, team.agreed(seeds), strict=True):
+    for problem, seed in zip(problems, distributed.agreed(seeds), strict=True):
         random = np.random.default_rng(seed)
-        starts = team.agreed(split_region(problem, region, random))
+        starts = distributed.agreed(split_region(problem, region, random))
         tasks.append(Task(problem, region, starts, objective, effort, random))
 
     own = network is not None or optimizer is not None
-    direct = [team.agreed(solved_directly(task, own)) for task in tasks]
+    direct = [distributed.agreed(solved_directly(task, own)) for task in tasks]
     waiting = [task for task, found in zip(tasks, direct, strict=True) if found is None]
     others = trained(waiting, network, optimizer, progress)
     transforms = [
@@ -90,7 +90,7 @@ def _reported(task: Task, found: Found, costly: bool, progress: bool | None) -> 
         if interrupts.pressed():
             raise KeyboardInterrupt
         if found.begun:
-            fields |= team.agreed(
+            fields |= distributed.agreed(
                 assess(task.td, found.function, task.region, task.starts, progress)
             )
     except KeyboardInterrupt:

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..analysis.roots import finite
-from ..base.lapack import map_rows
-from ..base.padded import in_blocks
-from ..base.wrapped import Wrapped
+from .._jax.lapack import map_rows
+from .._jax.padded import in_blocks
+from .._jax.wrapped import Wrapped
+from .._linalg.levenberg_marquardt import finite
 from ..dynamics.images import shifts_at
 from ..dynamics.td import TD
 from ..simulation.pull_back import pull_back

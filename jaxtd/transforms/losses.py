@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from ..base.lapack import map_rows
+from .._jax.lapack import map_rows
 from ..dynamics.bracket import Field, bracket
 from ..dynamics.flow import Flow
 from .sensitivity import Sensitivity

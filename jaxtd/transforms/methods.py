@@ -8,7 +8,7 @@ import numpy as np
 
 from ..analysis.diagnose import MAX_LINEAR
 from ..analysis.linear import is_linear
-from ..base import interrupts, team
+from ..base import distributed, interrupts
 from ..dynamics.bracket import Field
 from ..dynamics.regions import Box
 from ..dynamics.td import TD
@@ -56,10 +56,10 @@ def solved_directly(task: Task, must_train: bool) -> Found | None:
     if must_train or objective == "trajectories":
         return None
     # Beyond that size, no obstruction is reported.
-    if team.agreed(is_linear(td)) and td.value.size <= MAX_LINEAR:
+    if distributed.agreed(is_linear(td)) and td.value.size <= MAX_LINEAR:
         affine = affine_transform(td, least_squares=True)
         # Without an affine solution, a polynomial one may still exist away from the minimum.
-        if team.agreed(affine.report.obstruction is None) or td.value.size not in DEGREES:
+        if distributed.agreed(affine.report.obstruction is None) or td.value.size not in DEGREES:
             fields = {name: getattr(affine.report, name) for name in ("slope", "h_limit")}
             return Found(affine.function.unwrap(), fields)
     if td.value.size not in DEGREES:
@@ -128,7 +128,7 @@ def _harms(task: Task, function: Field, error: float) -> bool:
     if interrupts.pressed():  # There is no time left to settle it.
         return error > 1
     found = gains(task.td, function, task.starts.validation, task.starts)
-    return team.agreed(bool(found["gain"] < 1 or found["gain_in_theta"] < 1))
+    return distributed.agreed(bool(found["gain"] < 1 or found["gain_in_theta"] < 1))
 
 
 def _pupil(task: Task, network: Any, plan: Plan) -> Pupil:
@@ -143,4 +143,6 @@ def _pupil(task: Task, network: Any, plan: Plan) -> Pupil:
         lessons.append(Equation(td, starts, plan, random, _EQUATION_WEIGHT if lessons else 1))
     if network is None:
         network = initial_network(td.value, plan.by_neuron, *lessons[0].sample(), random)
-    return Pupil(team.agreed(cast(network, plan.dtype)), lessons, int(random.integers(2**31)))
+    return Pupil(
+        distributed.agreed(cast(network, plan.dtype)), lessons, int(random.integers(2**31))
+    )

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from ..base.lapack import in_small_batches, map_rows
+from .._jax.lapack import in_small_batches, map_rows
 from ..dynamics.flow import Flow
 from ..values.value import Value
 

@@ -15,10 +15,10 @@ import numpy as np
 import optax
 from jaxtyping import Array, PyTree
 
-from ..analysis.roots import finite
-from ..base import interrupts, team
+from .._jax.wrapped import Wrapped
+from .._linalg.levenberg_marquardt import finite
+from ..base import distributed, interrupts
 from ..base.progress import progress_bar
-from ..base.wrapped import Wrapped
 from ..processes.operator import padded_alike
 from ..simulation.blocks import one_blas_thread
 from .lessons import Lesson
@@ -53,7 +53,7 @@ class Pupil:
     def validate(self, network: Any, step: int, training: float) -> bool:
         """Record a checkpoint. False if `network` is far worse than it has been."""
         errors = np.sum([lesson.errors(Wrapped(network)) for lesson in self.lessons], axis=0)
-        errors = team.agreed(errors)
+        errors = distributed.agreed(errors)
         self.rows.append((step, training, errors[0]))
         if errors.max() < self.best_error:
             self.best, self.best_error = network, errors.max()
@@ -111,7 +111,7 @@ def train(pupils: Sequence[Pupil], optimizer: Any, plan: Plan, progress: bool | 
                     losses = new_losses(trained=stage > 0)
                 state, means = stepping.result()
                 # Processes may round differently, so process 0's network is the one that counts.
-                means, average = team.agreed((means, state.average))
+                means, average = distributed.agreed((means, state.average))
                 state = state._replace(average=average)
                 clean = _finite((state.average, means))
                 state = _chosen(clean & sound, state, saved)

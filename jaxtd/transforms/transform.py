@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from .._jax.frozen import frozen
+from .._jax.lapack import map_points
+from .._jax.wrapped import Jittable, Wrapped
 from ..base.checks import is_traced, real_array, real_numpy
-from ..base.frozen import frozen
-from ..base.lapack import map_points
-from ..base.wrapped import Jittable, Wrapped
 from ..dynamics.bracket import Field
 from ..dynamics.images import shifts_at
 from ..dynamics.td import TD

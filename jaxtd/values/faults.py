@@ -6,8 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from ..base.primitives import uses
-from .operations import Operation, operations
+from .._jax.operations import Operation, operations
+from .._jax.primitives import uses
 
 IN_FLAX = "In flax, pass dtype=jnp.float64 to a layer that fixes its type, as nnx.Embed does."
 _SCATTERS = ("scatter", "scatter-add", "scatter-sub", "scatter-mul", "scatter-min", "scatter-max")

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from .._jax.frozen import frozen
+from .._jax.operations import Varying
+from .._jax.wrapped import Wrapped
 from ..base.checks import count, output_shapes, require_float64
-from ..base.frozen import frozen
-from ..base.wrapped import Wrapped
 from .faults import refuse_faults
-from .operations import Varying
 from .smoothness import smoothness_of
 from .value import Value, of_any_theta
 

@@ -15,9 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from ..base.primitives import uses
+from .._jax.outer_products import CONVOLUTION, Factored, Piece, factored_gradient
+from .._jax.primitives import uses
 from .network import Network
-from .outer_products import CONVOLUTION, Factored, Piece, factored_gradient
 from .value import Value
 
 _WIDTHS = 32  # Factors are kept while one state's hold at most this many times √m numbers,

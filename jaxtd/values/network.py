@@ -12,14 +12,14 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PyTree
 
+from .._jax.frozen import Recording
+from .._jax.lapack import jaxpr_calls_lapack
+from .._jax.operations import Varying, known
+from .._jax.wrapped import Wrapped
 from ..base.checks import is_traced, require_float64
-from ..base.frozen import Recording
 from ..base.labelled import Labels, unlabelled
-from ..base.lapack import jaxpr_calls_lapack
-from ..base.wrapped import Wrapped
 from .faults import refuse_faults
 from .one_state import recorded, state_value
-from .operations import Varying, known
 from .rows import WithFeatures
 from .smoothness import smoothness_of
 from .trainable import Filter, chosen_leaves, learning_leaves, places

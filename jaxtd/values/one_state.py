@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
+from .._jax.frozen import Recording
+from .._jax.wrapped import Wrapped
 from ..base.checks import complaining, is_traced, real_array
-from ..base.frozen import Recording
-from ..base.wrapped import Wrapped
 from .faults import IN_FLAX
 
 

@@ -16,11 +16,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._jax.identities import is_square, simplified, uniform
+from .._jax.offsets import Offsets
+from .._jax.operations import Operand, Operation, Varying, operations
+from .._jax.piecewise import ARITHMETIC, BRANCHES, POWERS, SMOOTH, Step, continuous_derivatives
 from ..base.checks import count
-from .identities import is_square, simplified, uniform
-from .offsets import Offsets
-from .operations import Operand, Operation, Varying, operations
-from .piecewise import ARITHMETIC, BRANCHES, POWERS, SMOOTH, Step, continuous_derivatives
 
 _ROUGH = {*BRANCHES, "argmax", "argmin", "atan2", "cbrt", "ceil", "clamp", "cummax", "cummin"}
 _ROUGH |= {"eq", "floor", "ne", "reduce_max", "reduce_min", "reduce_window_max", "rem", "round"}

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from .._jax.frozen import fingerprint
 from ..base import checks
-from ..base.frozen import fingerprint
 from ..base.randomness import key_words
 from .network import Network
 

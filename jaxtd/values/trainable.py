@@ -13,7 +13,7 @@ import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, PyTree
 
-from ..base.primitives import uses
+from .._jax.primitives import uses
 
 # Without one of these, an array that V reads has a gradient.
 _WITHOUT_GRADIENT = ("stop_gradient", "lt", "le", "gt", "ge", "eq", "ne")

@@ -10,10 +10,10 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
+from .._jax.eager import compiled_if_eager
+from .._jax.lapack import map_points
+from .._jax.wrapped import Jittable
 from ..base.checks import real_array
-from ..base.eager import compiled_if_eager
-from ..base.lapack import map_points
-from ..base.wrapped import Jittable
 
 
 def of_any_theta(method: Callable[[Any, Array], Array]) -> Callable[..., Array]:

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import jaxtd
+from jaxtd._jax.lifted import Lifted
+from jaxtd._jax.wrapped import Wrapped
 from jaxtd.analysis import extent, local, polynomials
 from jaxtd.analysis.lecture import geometry
 from jaxtd.analysis.paper import perturbation
-from jaxtd.base.lifted import Lifted
-from jaxtd.base.wrapped import Wrapped
 from tests import problems
 from tests.analysis.test_lecture import problem
 from tests.simulation.reference import compilations

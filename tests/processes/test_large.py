@@ -12,8 +12,8 @@ import scipy.sparse.linalg
 from numpy.testing import assert_allclose
 
 from jaxtd import MRP, garnet, random_walk, ring
+from jaxtd._linalg.nested_dissection import dissect
 from jaxtd.processes import reduction
-from jaxtd.processes.dissection import dissect
 
 
 def linked_blocks(size, link, blocks=3):
@@ -83,7 +83,7 @@ def test_a_sparse_chain_of_middle_size_is_never_held_whole():
 def test_a_chain_that_no_method_can_settle_is_refused(monkeypatch):
     monkeypatch.setattr("jaxtd.processes.stationary._FEW_BLOCKS", 2)
     monkeypatch.setattr("jaxtd.processes.stationary.ELIMINATION_SIZE", 2)
-    monkeypatch.setattr("jaxtd.processes.dissection._WIDEST", 0)
+    monkeypatch.setattr("jaxtd._linalg.nested_dissection._WIDEST", 0)
     monkeypatch.setattr(reduction, "LAST_RESORT_SIZE", 0)
     with pytest.raises(ValueError, match="wrong mass"):
         check_walk_on(linked_blocks(8000, 1e-18))

@@ -8,8 +8,8 @@ import scipy.integrate
 import scipy.special
 
 import jaxtd
-from jaxtd.base import elementary
-from jaxtd.base.components import Unsupported, by_components, joined, split
+from jaxtd._jax import elementary
+from jaxtd._jax.components import Unsupported, by_components, joined, split
 from jaxtd.simulation.costs import Costs
 
 MIX = np.random.default_rng(0).normal(size=(6, 4))

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxtd
-from jaxtd.base.lapack import in_small_batches, map_rows
+from jaxtd._jax.lapack import in_small_batches, map_rows
 from tests import problems
 
 RANDOM = np.random.default_rng(0)

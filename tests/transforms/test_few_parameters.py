@@ -8,7 +8,6 @@ import optax
 import pytest
 
 import jaxtd
-from jaxtd.base import team
 from jaxtd.transforms import assessment, lessons, methods
 from tests import problems
 from tests.simulation.reference import compilations
@@ -46,8 +45,8 @@ def test_among_several_processes_only_one_thread_solves_at_a_time(monkeypatch):
     """Solves that two processes gather in different orders abort both."""
     begun, overlaps, gains = threading.Event(), [], assessment.gains
     monkeypatch.setattr(jax, "process_count", lambda: 2)
-    monkeypatch.setattr(team, "gather", lambda value, _: [value])
-    monkeypatch.setattr(team, "agreed", lambda tree: tree)
+    monkeypatch.setattr(distributed, "gather", lambda value, _: [value])
+    monkeypatch.setattr(distributed, "agreed", lambda tree: tree)
     monkeypatch.setattr(assessment, "gains", lambda *given: begun.set() or gains(*given))
     monkeypatch.setattr(assessment, "_obstruction", lambda *_: overlaps.append(begun.wait(0.2)))
     jaxtd.learn_transform(problems.example(), BOX, key=KEY)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxtd
-from jaxtd.base.wrapped import Wrapped
+from jaxtd._jax.wrapped import Wrapped
 from jaxtd.transforms import lessons, methods, plan, shifts
 from jaxtd.transforms.neurons import neurons
 from jaxtd.transforms.sensitivity import ByKernel, ByMatrices

@@ -9,9 +9,9 @@ from flax import linen
 from numpy.testing import assert_allclose
 
 import jaxtd
-from jaxtd.values.convolutions import by_patches
+from jaxtd._jax.convolutions import by_patches
+from jaxtd._jax.outer_products import factored_gradient
 from jaxtd.values.linearisation import linearise
-from jaxtd.values.outer_products import factored_gradient
 
 RANDOM = np.random.default_rng(0)
 FEATURES = RANDOM.normal(size=(7, 3))

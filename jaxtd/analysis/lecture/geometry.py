@@ -7,8 +7,9 @@ import numpy as np
 from jaxtyping import Array
 from scipy.sparse import csr_array
 
+from ..._jax.lapack import map_rows
+from ..._linalg.graded import rounding_level, symmetric_spectrum
 from ...base.checks import count
-from ...base.lapack import map_rows
 from ...base.machine import require_memory
 from ...dynamics.td import TD
 from ...processes.process import Process
@@ -16,7 +17,6 @@ from ...values.value import Value
 from ..claims import Assumption, Claim, all_met
 from ..definiteness import definite
 from ..equilibria import require_concrete
-from ..graded import rounding_level, symmetric_spectrum
 from ..linear import is_linear
 from ..paper.kernel import along_points
 from .setting import on_policy

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ..._linalg.graded import eigenvalues
 from ...dynamics.td import TD
 from ..claims import Claim, all_met
-from ..graded import eigenvalues
 from .setting import checked_start, linear_td
 
 

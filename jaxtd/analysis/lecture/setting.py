@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
+from ..._linalg.graded import Spectrum, solve, symmetric_spectrum
 from ...dynamics.td import TD
 from ...processes.algorithm import rule_of
 from ...processes.mrp import MRP
 from ...values.linear import Linear
 from ..claims import Assumption, all_met, holds
 from ..equilibria import require_concrete
-from ..graded import Spectrum, solve, symmetric_spectrum
 from ..linear import is_linear
 from ..paper.setting import linear_setting
 

@@ -3,11 +3,11 @@
 import numpy as np
 from jaxtyping import Float
 
+from ..._linalg.graded import Solution, eigenvalues, solve
 from ...dynamics.td import TD
 from ...values.linear import Linear
 from ..claims import Claim, all_met
 from ..definiteness import involved_states
-from ..graded import Solution, eigenvalues, solve
 from .setting import linear_setting
 
 

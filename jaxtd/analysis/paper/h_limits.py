@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 import scipy.optimize
 
+from ..._linalg.graded import solve
 from ...base.checks import positive_number
 from ...dynamics.td import TD
 from ..claims import Assumption, Claim, all_met
-from ..graded import solve
 from ..linear import affine_solution
 from .linear_bound import similarity
 from .setting import checked_ball, linear_setting

@@ -3,9 +3,9 @@
 import numpy as np
 import scipy.optimize
 
+from ..._linalg.graded import solve
 from ...dynamics.td import TD
 from ..claims import Assumption, Claim, all_met
-from ..graded import solve
 from ..linear import AffineSolution, affine_solution
 from .setting import checked_ball, linear_setting
 

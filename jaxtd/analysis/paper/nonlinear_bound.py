@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from ..._linalg.levenberg_marquardt import settle
 from ...base.randomness import generator
 from ...dynamics.bracket import Field
 from ...dynamics.images import transformed
@@ -15,7 +16,6 @@ from ..claims import Assumption, Claim, all_met
 from ..definiteness import definite
 from ..equilibria import at_rest, require_concrete
 from ..local import local
-from ..roots import settle
 from .comparison_functions import ClassK, estimated, extremes, inverse, verified
 from .perturbation import largest_remainder
 from .setting import checked_ball

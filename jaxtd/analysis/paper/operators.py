@@ -10,9 +10,9 @@ from jax.scipy.linalg import solve_triangular
 from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
+from ..._jax.lapack import map_rows
+from ..._jax.lifted import Lifted
 from ...base.checks import count, real_array
-from ...base.lapack import map_rows
-from ...base.lifted import Lifted
 from ..claims import Assumption, Claim
 
 Coefficient = Callable[[Float[Array, " n"]], Any]

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ...base.lapack import map_rows
-from ...base.wrapped import Wrapped
+from ..._jax.lapack import map_rows
+from ..._jax.wrapped import Wrapped
 from ...dynamics.bracket import Field
 from ...dynamics.flow import Flow
 from ...dynamics.td import TD

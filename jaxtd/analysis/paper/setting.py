@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
+from ..._linalg.graded import symmetric_spectrum
 from ...base.checks import positive_number
 from ...dynamics.td import TD
 from ..claims import Assumption
 from ..definiteness import definite
 from ..equilibria import require_concrete
-from ..graded import symmetric_spectrum
 from ..linear import LinearParts, linear_parts
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from jax.extend.core import Literal, Var
 from jaxtyping import Array
 
-from .checks import output_shapes
+from ..base.checks import output_shapes
 
 
 @dataclasses.dataclass(frozen=True)

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from .checks import is_traced
+from ..base.checks import is_traced
 from .wrapped import Wrapped
 
 

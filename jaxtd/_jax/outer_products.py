@@ -16,8 +16,8 @@ import numpy as np
 from jax.extend.core import JaxprEqn, Literal, Var
 from jaxtyping import Array, Float
 
-from ..base.primitives import uses
 from . import convolutions
+from .primitives import uses
 
 # One piece of a gradient: a vector, or two vectors whose outer product it is, row by row.
 Piece = tuple[Float[Array, " size"], ...]

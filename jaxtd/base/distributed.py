@@ -2,7 +2,7 @@
 
 A solve spans every device, so all processes make the same calls in the same order. They must all
 hear of a failure that only one of them met, and any number that decides what is called next must
-come from one of them. Alone, a process is a team of one, and nothing here costs anything.
+come from one of them. With one process, nothing here costs anything.
 """
 
 import io

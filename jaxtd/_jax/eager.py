@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 import equinox as eqx
 import jax.numpy as jnp
 
-from .checks import is_traced, real_array
+from ..base.checks import is_traced, real_array
 from .frozen import frozen
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
