@@ -71,7 +71,7 @@ def test_after_kill_9_the_command_resumes_on_code_compiled_before(tmp_path, unbr
 
 def test_two_processes_give_the_same_numbers_and_one_writes(tmp_path, unbroken):
     write_tiny(tmp_path)
-    team = ["--coordinator", free_address(), "--processes", "2"]
+    together = ["--coordinator", free_address(), "--processes", "2"]
     own = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "own")}
     writer, other = (
         start(
@@ -80,7 +80,7 @@ def test_two_processes_give_the_same_numbers_and_one_writes(tmp_path, unbroken):
             COMMAND_ON_LOOPBACK,
             *RUN,
             f"out{i}",
-            *team,
+            *together,
             "--process-id",
             i,
             **own,

@@ -60,8 +60,8 @@ def test_ctrl_c_ends_a_compiled_call_and_the_run_resumes(folder):
 
 
 def test_sigterm_to_one_process_ends_them_all(folder):
-    team = ["--coordinator", free_address(), "--processes", "2", "--process-id"]
-    both = [start(folder, "-c", COMMAND_ON_LOOPBACK, *RUN, *team, i, ENDLESS="1") for i in "01"]
+    together = ["--coordinator", free_address(), "--processes", "2", "--process-id"]
+    both = [start(folder, "-c", COMMAND_ON_LOOPBACK, *RUN, *together, i, ENDLESS="1") for i in "01"]
     try:
         wait_for(both[1], "endless")
     finally:

@@ -51,7 +51,7 @@ jaxtd.run_experiment("last.toml", "last", figures=False)
 
 @pytest.fixture(scope="module")
 def ran(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("team")
+    folder = tmp_path_factory.mktemp("processes")
     one = TOML.replace("[0.02, 0.01, 0.005]", "[0.02]")
     table = '[transforms.{0}]\nkind = "function"\nfunction = "own:{0}"\n'
     write_tiny(folder).write_text(one + "".join(map(table.format, ["alone", "closure", "module"])))

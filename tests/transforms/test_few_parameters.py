@@ -8,6 +8,7 @@ import optax
 import pytest
 
 import jaxtd
+from jaxtd.base import distributed
 from jaxtd.transforms import assessment, lessons, methods
 from tests import problems
 from tests.simulation.reference import compilations
