@@ -30,12 +30,12 @@ from .dynamics.bracket import remainder as remainder
 from .dynamics.regions import Box as Box
 from .dynamics.regions import Trajectories as Trajectories
 from .dynamics.td import TD as TD
+from .experiments.construction import experiment_setting as experiment_setting
 from .experiments.experiment import Experiment as Experiment
 from .experiments.reading import read_experiment as read_experiment
 from .experiments.results import Results as Results
 from .experiments.results import load_results as load_results
-from .experiments.running import run_experiment as run_experiment
-from .experiments.setting import experiment_setting as experiment_setting
+from .experiments.runner import run_experiment as run_experiment
 from .processes.algorithm import Algorithm as Algorithm
 from .processes.chains import garnet as garnet
 from .processes.chains import random_walk as random_walk

@@ -40,7 +40,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     import importlib.metadata  # These come late, so that signals are handled from the start.
 
-    from . import init, inspect, reproduce, run
+    from . import init_experiment as init
+    from . import inspect_file as inspect
+    from . import reproduce_papers as reproduce
+    from . import run_experiment as run
 
     parser = argparse.ArgumentParser(
         prog="jaxtd",

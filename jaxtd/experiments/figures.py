@@ -13,10 +13,10 @@ from ..dynamics.regions import Box
 from ..dynamics.td import TD
 from ..processes.algorithm import rule_of
 from ..transforms.transform import load_transform
+from .construction import setting_of
 from .experiment import Experiment, Piece, file_name
 from .folder import Folder
 from .schema import Learned
-from .setting import setting_of
 
 _CURVES = 4  # The most values of a swept key that one figure can tell apart.
 

@@ -16,7 +16,7 @@ from ..base.files import replacing
 from ..transforms.transform import Transform
 from .experiment import Experiment, Piece
 from .identity import as_recorded, differences, fingerprint, identity, only_restores, provenance
-from .storage import read_dataset, write_dataset
+from .netcdf import read_dataset, write_dataset
 
 _FORMAT = {"format": "jaxtd experiment", "format_version": 1}
 _TEMPORARY = re.compile(r"\.[0-9a-f]{32}\.\w+")  # The names that `replacing` writes to.

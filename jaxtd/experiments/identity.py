@@ -9,7 +9,7 @@ from typing import Any
 import jax
 
 from .experiment import Experiment
-from .inputs import read_inputs
+from .input_files import read_inputs
 from .schema import Table
 
 _PACKAGES = ("jaxtd", "jax", "jaxlib", "diffrax", "equinox", "optax", "numpy", "gymnasium")

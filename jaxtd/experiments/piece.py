@@ -19,9 +19,9 @@ from ..transforms.learning import learn_transform
 from ..transforms.report import Report
 from ..transforms.transform import Transform
 from . import schema as s
+from .construction import Setting, draw_starts, setting_of, stream
 from .experiment import Experiment, Piece
-from .inputs import function_of
-from .setting import Setting, draw_starts, setting_of, stream
+from .input_files import function_of
 from .sizes import require_room
 
 _AXES = ("start", "time", "parameter")

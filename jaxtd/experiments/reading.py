@@ -12,8 +12,8 @@ from pydantic_core import to_jsonable_python
 
 from .bundled import bundled_file, bundled_names
 from .experiment import Experiment
-from .rules import check
 from .schema import mistakes, suggestion
+from .validation import check
 
 MAX_BYTES = 2**20
 # tomllib takes time and memory with the square of the number of parts in a dotted key.

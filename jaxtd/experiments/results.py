@@ -13,7 +13,7 @@ import xarray as xr
 from ..simulation.run import tally
 from ..solvers.outcome import Outcome
 from .experiment import file_name
-from .storage import read_dataset
+from .netcdf import read_dataset
 
 _ROWS = 24
 _SHOWN = ["objective", "finished", "gain", "gain_in_theta", "residual"]

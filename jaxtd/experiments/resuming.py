@@ -15,11 +15,11 @@ from ..simulation.simulate import simulate
 from ..transforms import storage
 from ..transforms.report import Report
 from ..transforms.transform import load_transform
+from .construction import Setting, setting_of
 from .experiment import Experiment, Piece
 from .folder import Folder
 from .identity import provenance
 from .piece import FIGURES, nearly_equal, state_labels
-from .setting import Setting, setting_of
 
 _STARTS = 8  # that are solved from again
 _NOISE = 1000  # tolerances, by which two solves of one problem may differ

@@ -1,13 +1,9 @@
-from .algorithms import irreversibility as irreversibility
-from .bounds import bound as bound
 from .canvas import panels as panels
 from .canvas import save as save
-from .chain import currents as currents
-from .histories import distance as distance
-from .histories import energy as energy
-from .histories import remainder as remainder
-from .learning import residual as residual
-from .learning import training as training
+from .learned_transforms import residual as residual
+from .learned_transforms import training as training
+from .multistep import irreversibility as irreversibility
+from .net_currents import currents as currents
 from .portraits import figure_1 as figure_1
 from .portraits import phase_portrait as phase_portrait
 from .portraits import projection as projection
@@ -16,3 +12,7 @@ from .samples import sampled_paths as sampled_paths
 from .sweeps import distance_against_h as distance_against_h
 from .sweeps import gain_against_h as gain_against_h
 from .sweeps import gains as gains
+from .theorem_bounds import bound as bound
+from .time_series import distance as distance
+from .time_series import energy as energy
+from .time_series import remainder as remainder

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from ..dynamics.td import TD
 from . import marks
 from .canvas import prepared
-from .results import Starts, chosen_starts, has
+from .result_arrays import Starts, chosen_starts, has
 
 Paths = dict[str, np.ndarray]
 

@@ -11,7 +11,7 @@ from ..dynamics.bracket import Field
 from ..dynamics.images import transformed
 from . import marks
 from .canvas import prepared
-from .results import Starts, chosen_starts, counted, has
+from .result_arrays import Starts, chosen_starts, counted, has
 
 
 def sampled_paths(

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from ..base.checks import real_numpy
 from . import marks
 from .canvas import prepared
-from .results import Starts, counted, field, finished_only, has, named
+from .result_arrays import Starts, counted, field, finished_only, has, named
 
 _GAINS = {"gain": "gain", "gain_in_theta": r"gain in $\theta$"}
 

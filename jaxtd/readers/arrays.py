@@ -11,8 +11,8 @@ import scipy.sparse
 from ..base.archives import require_small_archive
 from ..base.labelled import shown
 from . import limits
-from .chain import Chain
-from .market import read_market
+from .matrix_market import read_market
+from .transition_matrix import Chain
 
 
 def read_array(path: Path, notes: list[str], name: str | None = None) -> Chain:

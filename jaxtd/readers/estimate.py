@@ -9,8 +9,8 @@ from scipy.sparse import csgraph, csr_array
 
 from ..base.labelled import shown
 from ..processes.moves import Moves
-from .chain import Chain, probabilities
 from .episodes import GAP
+from .transition_matrix import Chain, probabilities
 
 
 class Counted(NamedTuple):

@@ -10,11 +10,11 @@ import numpy as np
 from ..base.labelled import shown
 from . import limits
 from .affixes import with_same_labels
-from .chain import Chain, distance_from_one
 from .labels import distinct, find, finder, is_total, loose, typed
 from .numbers import is_number, is_text, numbers
 from .positions import by_position
 from .table import PREAMBLE, Table
+from .transition_matrix import Chain, distance_from_one
 
 
 def matrix_in(

@@ -14,12 +14,12 @@ from ..base.labelled import shown
 from ..processes import inputs
 from ..processes.mrp import MRP
 from .arrays import read_array
-from .chain import probabilities
 from .labels import named_terminal, terminal_names
 from .layout import matrix_in
 from .limits import ARRAYS
-from .log import LogOptions, chain_in
 from .table import read_table
+from .transition_log import LogOptions, chain_in
+from .transition_matrix import probabilities
 
 
 class ReadingNote(UserWarning):

@@ -4,7 +4,7 @@ import os
 import pytest
 
 import jaxtd
-from jaxtd.command import inspect as inspect_command
+from jaxtd.command import inspect_file as inspect_command
 from jaxtd.command import main
 from jaxtd.command.startup import trim_cache
 from tests.experiments.tiny import write_tiny
@@ -13,7 +13,8 @@ from tests.experiments.tiny import write_tiny
 @pytest.fixture
 def command(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    for module in ("run", "inspect"):  # The cache is a global setting, so other tests would get it.
+    # The cache is a global setting, so other tests would get it.
+    for module in ("run_experiment", "inspect_file"):
         monkeypatch.setattr(f"jaxtd.command.{module}.start_jax", lambda: None)
     return lambda line: (main(line.split()), *capsys.readouterr())
 

@@ -46,7 +46,7 @@ def test_a_frozen_lake_rollout_gives_gains_figures_and_the_tables_values(tmp_pat
     pd.DataFrame(log, columns=names).to_csv(tmp_path / "rollout.csv", index=False)
     (tmp_path / "lake.toml").write_text(EXPERIMENT)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("jaxtd.command.run.start_jax", lambda *_, **__: None)
+    monkeypatch.setattr("jaxtd.command.run_experiment.start_jax", lambda *_, **__: None)
 
     assert main(["run", "lake.toml", "--out", "out"]) == 0
     assert (xarray.load_dataset("out/results.nc")["gain"] > 1).all()

@@ -15,7 +15,7 @@ import pytest
 import xarray as xr
 
 import jaxtd
-from jaxtd.experiments import setting
+from jaxtd.experiments import construction as setting
 from jaxtd.experiments.identity import as_recorded
 from jaxtd.experiments.schema import Table
 from tests.experiments.tiny import contents, flip

@@ -11,7 +11,7 @@ import pytest
 import xarray as xr
 
 import jaxtd
-from jaxtd.experiments.storage import join
+from jaxtd.experiments.netcdf import join
 from tests.experiments.tiny import TINY, linear_flow, tiny
 from tests.simulation.reference import compilations
 

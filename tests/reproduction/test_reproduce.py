@@ -6,7 +6,8 @@ import pytest
 
 from benchmarks import workloads
 from jaxtd import Assumption, Claim
-from jaxtd.command import main, reproduce
+from jaxtd.command import main
+from jaxtd.command import reproduce_papers as reproduce
 from jaxtd.reproduction import cases, lecture, linear_case, nonlinear_case, related, running
 from jaxtd.reproduction.rows import Row, at_least, at_most, bounded, matches, near
 

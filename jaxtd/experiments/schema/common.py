@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, JsonValue
 
-from .table import Table
+from .strict_table import Table
 
 
 def _reference(text: str) -> str:

@@ -15,7 +15,7 @@ from ..transforms.shifts import Chebyshev
 from ..transforms.transform import Transform
 from . import marks
 from .canvas import prepared
-from .results import field, named
+from .result_arrays import field, named
 
 
 def training(transform: Any, *, ax: Axes | None = None) -> Axes:

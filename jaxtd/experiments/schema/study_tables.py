@@ -15,7 +15,7 @@ from .common import (
     Vector,
     Weights,
 )
-from .table import Table
+from .strict_table import Table
 
 _T = TypeVar("_T")
 _Values = Annotated[list[_T], Field(fail_fast=True)]

@@ -11,7 +11,7 @@ from ..analysis.definiteness import definite
 from ..dynamics.td import TD
 from . import marks
 from .canvas import prepared
-from .results import Starts, counted, finished_only, has, named
+from .result_arrays import Starts, counted, finished_only, has, named
 
 
 def distance(

@@ -16,13 +16,13 @@ from ..base.progress import progress_bar
 from .experiment import Experiment, Piece
 from .figures import draw
 from .folder import Folder
-from .inputs import read_inputs
+from .input_files import read_inputs
+from .netcdf import join, write_dataset
 from .piece import compute
 from .reading import Source, read_experiment
 from .results import Results, grouped, load_results
 from .resuming import finished_pieces
 from .sizes import require_room
-from .storage import join, write_dataset
 from .user_code import describe
 
 _log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, JsonValue, model_validator
 
 from .common import Count, Fraction, Function, Labels, Matrix, Seed, Square, Vector, Weights
-from .table import Table
+from .strict_table import Table
 
 MAX_MOVES = 20_000_000
 

@@ -30,7 +30,7 @@ from ..values.starts import fresh_starts, nearby_starts
 from ..values.value import Value
 from . import schema as s
 from .experiment import Experiment, Input
-from .inputs import copied, function_of, read_inputs
+from .input_files import copied, function_of, read_inputs
 from .reading import Source, read_experiment
 from .sizes import require_room_for_features
 

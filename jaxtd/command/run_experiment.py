@@ -33,7 +33,7 @@ def execute(options: argparse.Namespace) -> int:
         # JAX aborts a process whose coordinator has gone, so process 0 is the last to leave.
         parting.seconds = 0 if options.process_id else 0.5
         join_processes(options.coordinator, options.processes, options.process_id)
-    from ..experiments.running import resuming_note, run_experiment
+    from ..experiments.runner import resuming_note, run_experiment
 
     parting.note = "" if options.process_id else resuming_note(options.out)
     with _showing_progress(not (options.quiet or options.process_id)):

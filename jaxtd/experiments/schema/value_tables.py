@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from .common import Call, Count, Function, Given
-from .table import Table
+from .strict_table import Table
 
 Smoothness = Annotated[int, Field(ge=0, le=3)]
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import jaxtd
-from jaxtd.experiments.setting import draw_starts
+from jaxtd.experiments.construction import draw_starts
 from tests.experiments.tiny import TRANSITIONS, tiny
 
 LEARNED = {"a": {"kind": "learned"}}

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from ..analysis.claims import Claim
 from . import marks
 from .canvas import prepared
-from .results import Starts, counted, finished_only, has
+from .result_arrays import Starts, counted, finished_only, has
 
 
 def bound(
