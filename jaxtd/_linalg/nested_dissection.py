@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 
-from .elimination import Solver, factorised
+from .gth_elimination import Solver, factorised
 
 _LEAF, _KEPT = 96, 64
 _WIDEST = 4096

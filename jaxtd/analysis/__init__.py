@@ -1,1 +1,1 @@
-"""Analysis: equilibria, and what stands in the way of a transformation."""
+"""Equilibria, and whether a smooth, invertible T exists on a region."""

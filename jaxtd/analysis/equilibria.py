@@ -11,7 +11,7 @@ from .._linalg.levenberg_marquardt import settle
 from ..base.checks import is_traced
 from ..dynamics.td import TD, checked_flow
 from .extent import Extent, extent_of
-from .linear import LinearParts, is_linear, linear_parts
+from .linear_td import LinearParts, is_linear, linear_parts
 from .local import batch_size, local
 
 _MAX_WORK = 2**33  # m²·max(n, m), the cost of factoring one Jacobian

@@ -8,8 +8,8 @@ import scipy.linalg
 from jaxtyping import Float
 
 from ..dynamics.td import TD
+from .homological import bracket_matrix, monomials, taylor
 from .local import local, parts
-from .polynomials import bracket_matrix, monomials, taylor
 
 _MAX_UNKNOWNS = 1500
 _RESONANT = 1e-12  # a divisor this far below the largest eigenvalue counts as 0

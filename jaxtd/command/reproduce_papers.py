@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     start_jax()
-    from ..reproduction.running import CHECKS, reproduce
+    from ..theorems.checks.catalogue import CHECKS, reproduce
 
     verdicts: Counter[str] = Counter()
     for row in reproduce(CHECKS, options.out, keep_going=not options.debug):

@@ -6,13 +6,13 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy.sparse import csr_array
 
-from .._linalg.elimination import factorised
+from .._linalg.gth_elimination import factorised
+from .._linalg.sparse_elimination import off_diagonal
 from ..base.checks import count, is_traced
 from . import inputs
 from .bellman import System, bellman_matrix, bellman_system
 from .mrp import MRP
 from .process import Process
-from .reduction import off_diagonal
 from .splitting import Split, on_device, split_matrix
 
 FULL_SIZE = 4096  # The most states for which a matrix that fills in is formed.

@@ -9,10 +9,10 @@ import scipy.sparse
 import scipy.sparse.linalg
 from scipy.sparse import csr_array
 
-from .._linalg.elimination import factorised
+from .._linalg.gth_elimination import factorised
+from .._linalg.sparse_elimination import reductions, suits_dense
 from ..base.checks import is_traced
 from .moves import Moves
-from .reduction import reductions, suits_dense
 
 System = tuple[csr_array, np.ndarray]  # Q and slack, for the matrix diag(slack + Q1) − Q
 

@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 
-from .._linalg.elimination import OUT_OF_RANGE, dense_stationary
+from .._linalg.gth_elimination import OUT_OF_RANGE, dense_stationary
+from .._linalg.sparse_elimination import ELIMINATION_SIZE, off_diagonal, reductions
 from .bellman import values_for
 from .inputs import size_of
-from .reduction import ELIMINATION_SIZE, off_diagonal, reductions
 
 _AGREEMENT = 1e-12
 _SWEEPS = 20

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from .._jax.lapack import map_rows
 from .._jax.wrapped import Wrapped
+from .._linalg.conjugate_residuals import pull_back
 from ..base.checks import is_traced
 from ..base.machine import require_memory
 from ..dynamics.bracket import Field, bracket
@@ -21,7 +22,6 @@ from ..solvers.outcome import Outcome
 from .blocks import layout
 from .comparison import Comparison
 from .problems import Problem, checked_problems, checked_starts, checked_times
-from .pull_back import pull_back
 from .run import Run
 from .simulate import simulate
 

@@ -9,8 +9,8 @@ import scipy.linalg
 from jaxtyping import Float, Int
 from numpy.polynomial import chebyshev
 
+from ..analysis.homological import monomials
 from ..analysis.local import batch_size, local
-from ..analysis.polynomials import monomials
 from ..dynamics.td import TD
 from .shifts import Chebyshev
 from .starts import require_finite

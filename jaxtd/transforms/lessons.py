@@ -12,10 +12,10 @@ from jaxtyping import Array, Float
 from .._jax.lapack import map_rows
 from .._jax.padded import in_blocks
 from .._jax.wrapped import Wrapped
+from .._linalg.conjugate_residuals import pull_back
 from .._linalg.levenberg_marquardt import finite
 from ..dynamics.images import shifts_at
 from ..dynamics.td import TD
-from ..simulation.pull_back import pull_back
 from .losses import Residual, Tracking
 from .paths import TOLERANCE, finite_rows, furthest, region_points, solved_paths, time_grids
 from .plan import Plan

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from ..analysis.diagnose import MAX_LINEAR
-from ..analysis.linear import is_linear
+from ..analysis.linear_td import is_linear
 from ..base import distributed, interrupts
 from ..dynamics.bracket import Field
 from ..dynamics.regions import Box

@@ -13,11 +13,11 @@ from jaxtyping import Array, Float
 from .._jax.frozen import frozen
 from .._jax.lapack import map_points
 from .._jax.wrapped import Jittable, Wrapped
+from .._linalg.damped_newton import invert
 from ..base.checks import is_traced, real_array, real_numpy
 from ..dynamics.bracket import Field
 from ..dynamics.images import shifts_at
 from ..dynamics.td import TD
-from ..simulation.inverse import invert
 from . import storage
 from .embedding import Embedding
 from .report import Report, as_checked

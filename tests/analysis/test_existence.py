@@ -7,7 +7,7 @@ import sympy
 from jax.tree_util import Partial
 
 import jaxtd
-from jaxtd.analysis.polynomials import bracket_matrix, monomials
+from jaxtd.analysis.homological import bracket_matrix, monomials
 from tests import problems
 
 BOX = jaxtd.Box([-1.5, -1], [1.5, 3.5])

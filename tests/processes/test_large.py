@@ -12,8 +12,8 @@ import scipy.sparse.linalg
 from numpy.testing import assert_allclose
 
 from jaxtd import MRP, garnet, random_walk, ring
+from jaxtd._linalg import sparse_elimination as reduction
 from jaxtd._linalg.nested_dissection import dissect
-from jaxtd.processes import reduction
 
 
 def linked_blocks(size, link, blocks=3):

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxtd
 from jaxtd import Outcome, compare
-from jaxtd.simulation.pull_back import pull_back
+from jaxtd._linalg.conjugate_residuals import pull_back
 from tests import problems
 from tests.simulation.reference import STARTS, TIMES, compilations, scipy_solution
 

@@ -1,1 +1,0 @@
-"""Calculators for the theorems of Neshaei Moghaddam and Gharesifard."""

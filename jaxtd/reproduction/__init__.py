@@ -1,1 +1,0 @@
-"""The results of both papers, and those they build on, each checked by a computation."""

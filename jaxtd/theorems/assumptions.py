@@ -1,0 +1,63 @@
+"""The assumptions and arguments that the paper's theorems share."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from .._linalg.graded import symmetric_spectrum
+from ..analysis.claims import Assumption
+from ..analysis.definiteness import definite
+from ..analysis.equilibria import require_concrete
+from ..analysis.linear_td import LinearParts, linear_parts
+from ..base.checks import positive_number
+from ..dynamics.td import TD
+
+
+class LinearSetting(NamedTuple):
+    """A problem with linear values, on the parameters that move.
+
+    One that only terminal states use never moves, and is left out of every distance.
+
+    Attributes:
+        lowest, highest: λmin and λmax of M = ΦᵀSΦ.
+    """
+
+    parts: LinearParts
+    moving: Bool[np.ndarray, " m"]
+    lowest: float
+    highest: float
+    assumptions: list[Assumption]
+
+    @property
+    def amplification(self) -> float:
+        """√(λmax³/λmin⁵), by which Theorem 3.3 multiplies a perturbation."""
+        with np.errstate(over="ignore"):
+            return (self.highest / self.lowest) ** 1.5 / self.lowest
+
+    def padded(self, vector: np.ndarray) -> Float[np.ndarray, " m"]:
+        """A vector over all parameters, with 0 for those that don't move."""
+        whole = np.zeros(len(self.moving))
+        whole[self.moving] = vector
+        return whole
+
+
+def linear_setting(td: TD) -> LinearSetting:
+    """M, W and the assumptions that S and M are positive definite."""
+    require_concrete(td)
+    parts = linear_parts(td)
+    moving = parts.symmetric.any(axis=0) | parts.skew.any(axis=0)
+    moving |= (parts.symmetric_drive != 0) | (parts.skew_drive != 0) | ~moving.any()
+    parts = LinearParts(*(part[np.ix_(*[moving] * part.ndim)] for part in parts))
+    values, _, noise = symmetric_spectrum(parts.symmetric)
+    statement = "ΦᵀSΦ is positive definite, as when Φ has full rank"
+    full_rank = Assumption(statement, values[0], ">", noise[0])
+    return LinearSetting(parts, moving, values[0], values[-1], [definite(td), full_rank])
+
+
+def checked_ball(radius: Any, delta: Any, beta: Any) -> tuple[float, float | None, float]:
+    """r > 0, δ > 0 if it is given, and 0 < β < 1."""
+    if positive_number("beta", beta) >= 1:
+        raise ValueError(f"beta is {beta}, but must lie strictly between 0 and 1.")
+    delta = None if delta is None else positive_number("delta", delta)
+    return positive_number("radius", radius), delta, float(beta)

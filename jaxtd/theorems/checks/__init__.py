@@ -1,0 +1,1 @@
+"""A numerical check of each theorem, for `jaxtd reproduce`. A file holds one subject."""
