@@ -19,9 +19,10 @@ from jaxtyping import Array, Float
 from . import convolutions
 from .primitives import uses
 
-# One piece of a gradient: a vector, or two vectors whose outer product it is, row by row.
-Piece = tuple[Float[Array, " size"], ...]
-Factored = Callable[[Array, Array], tuple[Float[Array, ""], list[Piece]]]
+# One piece of each output's gradient: a vector, or two vectors whose outer product it is. A factor
+# has a row for each output, or one row that they all share, as a layer's input does.
+Piece = tuple[Float[Array, "#output size"], ...]
+Factored = Callable[[Array, Array], tuple[Float[Array, " output"], list[Piece]]]
 
 _CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "closed_call": "call_jaxpr"}
 CONVOLUTION = "conv_general_dilated"
@@ -29,7 +30,7 @@ _RESHAPES = ("reshape", "squeeze", "broadcast_in_dim", "convert_element_type", "
 
 
 def factored_gradient(
-    function: Callable[[Array, Array], Array], *arguments: Any
+    function: Callable[[Array, Array], Array], *arguments: Any, shape: tuple[int, ...] = ()
 ) -> tuple[Factored, int] | None:
     """`function(theta, row)` and the pieces of its gradient in θ, which no outer product forms.
 
@@ -37,7 +38,12 @@ def factored_gradient(
     it slow. `arguments` are shaped like θ and a row. JAX has no public way to ask what an operation
     of a derivative was applied to, so this reads the jaxpr and gives it other outputs.
     """
-    traced = jax.make_jaxpr(jax.value_and_grad(function))(*arguments)
+
+    def pulled_back(theta: Array, row: Array, direction: Array) -> tuple[Array, Array]:
+        value, pull = jax.vjp(lambda theta: function(theta, row), theta)
+        return value, pull(direction if value.ndim else jnp.ones(()))[0]
+
+    traced = jax.make_jaxpr(pulled_back)(*arguments, jax.ShapeDtypeStruct(shape, np.float64))
     equations, constants = [], {}
     value, gradient = _inline(traced, traced.jaxpr.invars, equations, constants)
     source = {output: equation for equation in equations for output in equation.outvars}
@@ -53,14 +59,28 @@ def factored_gradient(
     if uses(jaxpr, [CONVOLUTION]):
         return None
 
+    moving = {jaxpr.invars[-1]}
+    for equation in jaxpr.eqns:
+        if any(not isinstance(x, Literal) and x in moving for x in equation.invars):
+            moving.update(equation.outvars)
+    own = [not isinstance(x, Literal) and x in moving for x in outputs]
+
     def factored(theta: Array, row: Array) -> tuple[Array, list[Piece]]:
-        results = jax.core.eval_jaxpr(jaxpr, list(constants.values()), theta, row)
-        value, found = structure.unflatten(results)
+        run = functools.partial(jax.core.eval_jaxpr, jaxpr, list(constants.values()), theta, row)
+        if shape:
+            results = jax.vmap(run, out_axes=[0 if x else None for x in own])(jnp.eye(*shape))
+        else:
+            results = run(np.ones(()))
+        rows = [jnp.reshape(x, (len(x) if y else 1, -1)) for x, y in zip(results, own, strict=True)]
+        value, found = structure.unflatten(rows)
         pieces = []
-        for (first, *rest), multipliers, divisors in jax.tree.map(jnp.ravel, found):
+        for (first, *rest), multipliers, divisors in found:
             scales = [*multipliers, *(1 / divisor for divisor in divisors)]
-            pieces.append((math.prod(scales, start=first), *rest))
-        return value, pieces
+            first = math.prod(scales, start=first)
+            if all(len(factor) == 1 for factor in (first, *rest)):
+                first = jnp.broadcast_to(first, (value.size, first.size))
+            pieces.append((first, *rest))
+        return value[0], pieces
 
     return factored, sum(output.aval.size for output in outputs)
 

@@ -69,6 +69,11 @@ class TD(Jittable):
                 f"value must be Tabular, Linear, Formula or Network, not {type(value).__name__}. "
                 "Wrap a model as Network(model, features)."
             )
+        if value.actions is not None:
+            raise ValueError(
+                f"value gives action values for {value.actions} actions, but TD on a chain learns "
+                "one value for each state."
+            )
         if isinstance(value, WithFeatures) and value.labelled:
             value = value.for_states(_states(process))
         if value.state_count != len(process.true_values):

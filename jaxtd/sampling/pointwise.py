@@ -47,7 +47,7 @@ def pointwise(value: Value, theta: Float[Array, " m"], in_kernel: bool) -> Point
 
     def value_at(parameters: PyTree, state: Array) -> Array:
         arrays = jax.tree.map(lambda array, like: array.reshape(like.shape), parameters, shaped)
-        return value._of_pieces(arrays, entry(value.features, state))
+        return value._entry(arrays, state)
 
     return _differentiated(value_at, jax.tree.map(_paired, shaped))
 

@@ -20,6 +20,7 @@ from .value import Value, of_any_theta
 class Formula(Value):
     """V(θ) = function(θ), for a JAX function from `size` parameters to all states' values.
 
+    A function that returns a matrix gives action values, with a row for each state.
     `smoothness`, from 0 to 3, replaces jaxtd's own count of its continuous derivatives.
 
     Example:
@@ -43,13 +44,14 @@ class Formula(Value):
 
         complaint = f"function must be a JAX function of a vector of size = {self.size}"
         output = output_shapes(values, origin, complaint)
-        if output.ndim != 1 or not output.size or output.dtype != np.float64:
+        if output.ndim not in (1, 2) or not output.size or output.dtype != np.float64:
             raise ValueError(
                 f"function returns {output.dtype} of shape {output.shape}: it must return a "
-                "float64 vector with one value for each state."
+                "float64 vector with one value for each state, or a [states, actions] matrix."
             )
         function = frozen(function, origin.shape)
-        self.function, self.state_count = Wrapped(function), output.size
+        self.function, self.state_count = Wrapped(function), output.shape[0]
+        self.actions = output.shape[1] if output.ndim == 2 else None
         traced = jax.make_jaxpr(values)(origin)
         refuse_faults("function", traced, f"Check its indices against size = {self.size}.")
         self.smoothness = smoothness_of(traced, [Varying()], smoothness)

@@ -29,7 +29,10 @@ class Tabular(Value):
 
 
 class Linear(WithFeatures):
-    """V(θ) = Φθ, where row s of `features` (Φ) describes state s."""
+    """V(θ) = Φθ, where row s of `features` (Φ) describes state s.
+
+    Features of shape [n, A, m] give action values, with a row for each state and action.
+    """
 
     features: Float[Array, "n m"]
     size: int = eqx.field(static=True)
@@ -42,12 +45,13 @@ class Linear(WithFeatures):
         self._columns = row_labels(features.T) if is_pandas(features) else None
         features, self._rows = unlabelled(features)
         self.features = real_array("features", features)
-        if self.features.ndim != 2 or self.features.size == 0:
+        if self.features.ndim not in (2, 3) or self.features.size == 0:
             raise ValueError(
                 f"features has shape {self.features.shape}: it must be a matrix with a row for "
-                "each state and at least one column."
+                "each state and at least one column, or [states, actions, m] for action values."
             )
-        self.state_count, self.size = self.features.shape
+        self.state_count, *actions, self.size = self.features.shape
+        self.actions = actions[0] if actions else None
 
     @of_any_theta
     def __call__(self, theta: Float[Array, "*batch m"]) -> Float[Array, "*batch n"]:

@@ -66,7 +66,7 @@ def _factored(network: Network) -> tuple[Factored, int] | None:
         return None
     row = jax.ShapeDtypeStruct(network.features.shape[1:], network.features.dtype)
     theta = jax.ShapeDtypeStruct((network.size,), np.float64)
-    found = factored_gradient(network._one_state, theta, row)
+    found = factored_gradient(network._one_state, theta, row, shape=network._outputs)
     if not found or found[1] <= _WIDTHS * math.sqrt(network.size):
         return found
     # A filter's gradient costs far more to find than to keep. An embedding's is the opposite.
@@ -90,18 +90,32 @@ def _by_autodiff(value: Value, theta: Float[Array, " m"]) -> Linearisation:
 
 
 def _by_factors(factored: Factored, features: Array, theta: Float[Array, " m"]) -> Linearisation:
-    values, pieces = jax.vmap(factored, (None, 0))(theta, features)
+    found = jax.vmap(factored, (None, 0))(theta, features)
+    values, pieces = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), found)
+
+    # A factor that a state's actions share has one row for all of them.
+    def chosen(factor: Array, states: Array) -> Array:
+        return factor[states if len(factor) == len(values) else states // found[0].shape[1]]
+
+    def spread(rows: Array) -> Array:
+        return rows if len(rows) == len(values) else jnp.repeat(rows, found[0].shape[1], axis=0)
 
     def kernel(states: Array) -> Array:
-        shares = (math.prod(factor @ factor[states].T for factor in piece) for piece in pieces)
+        shares = (math.prod(spread(x @ chosen(x, states).T) for x in piece) for piece in pieces)
         return jnp.asarray(sum(shares))
 
     def rows(states: Array) -> tuple[Product, Product]:
-        return _Factors.of(jax.tree.map(lambda factor: factor[states], pieces)).rounded()
+        return _Factors.of(jax.tree.map(lambda factor: chosen(factor, states), pieces)).rounded()
 
-    squares = (math.prod(jnp.sum(factor**2, axis=1) for factor in piece) for piece in pieces)
+    squares = (math.prod(spread(jnp.sum(x**2, axis=1)) for x in piece) for piece in pieces)
     factors, diagonal = _Factors.of(pieces), jnp.asarray(sum(squares))
     return Linearisation(values, factors.pull, *factors.rounded(), kernel, diagonal, rows)
+
+
+def _weighted(piece: Piece) -> int:
+    """Which of two factors stays out of the matrix product: the one with more rows, or narrower."""
+    left, right = ((-len(factor), factor.size) for factor in piece)
+    return int(right < left)
 
 
 class _Factors(NamedTuple):
@@ -116,7 +130,7 @@ class _Factors(NamedTuple):
 
     @classmethod
     def of(cls, pieces: list[Piece]) -> Self:
-        turned = [min(piece, key=jnp.size).T if len(piece) > 1 else None for piece in pieces]
+        turned = [piece[_weighted(piece)].T if len(piece) > 1 else None for piece in pieces]
         return cls(pieces, [jax.lax.optimization_barrier(each) for each in turned])
 
     def rounded(self) -> tuple[Product, Product]:
@@ -132,10 +146,12 @@ class _Factors(NamedTuple):
         def part(narrow: Array | None, piece: Piece) -> Array:
             if narrow is None:
                 return weights @ piece[0]
-            left, right = piece
-            if left.size <= right.size:
-                return ((weights * narrow) @ right).ravel()
-            return jax.lax.optimization_barrier((weights * narrow) @ left).T.ravel()
+            other, weighted = piece[1 - _weighted(piece)], weights * narrow
+            if len(other) < len(weights):
+                weighted = weighted.reshape(len(narrow), len(other), -1).sum(axis=2)
+            if _weighted(piece) == 0:
+                return (weighted @ other).ravel()
+            return jax.lax.optimization_barrier(weighted @ other).T.ravel()
 
         return jnp.concatenate(list(map(part, self.turned, self.pieces)))
 
@@ -146,9 +162,10 @@ class _Factors(NamedTuple):
                 return piece[0] @ change
             left, right = piece
             weights = change.reshape(left.shape[1], -1)
-            if left.size <= right.size:
-                return jnp.sum(left * (right @ weights.T), axis=1)
-            return jnp.sum(right * (left @ weights), axis=1)
+            own, moved = (right, left @ weights) if _weighted(piece) else (left, right @ weights.T)
+            if len(moved) == len(own):
+                return jnp.sum(own * moved, axis=1)
+            return jnp.sum(own.reshape(len(moved), -1, own.shape[1]) * moved[:, None], 2).ravel()
 
         sizes = [math.prod(factor.shape[1] for factor in piece) for piece in self.pieces]
         return jnp.asarray(sum(map(part, jax.lax.split(change, sizes), self.pieces)))

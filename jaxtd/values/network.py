@@ -10,13 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
 from .._jax.frozen import Recording
-from .._jax.lapack import jaxpr_calls_lapack
+from .._jax.lapack import jaxpr_calls_lapack, map_rows
 from .._jax.operations import Varying, known
 from .._jax.wrapped import Wrapped
-from ..base.checks import is_traced, require_float64
+from ..base.checks import count, is_traced, require_float64
 from ..base.labelled import Labels, unlabelled
 from .faults import refuse_faults
 from .one_state import recorded, state_value
@@ -38,6 +38,8 @@ class Network(WithFeatures):
             () or (1,). For flax linen and haiku, use `Network.from_function`.
         features: a row for each state. Integers become float64, unless the model needs integers,
             as an embedding does.
+        actions: the number A of actions, for a model of action values, whose output has shape
+            (A,). V(θ) then has shape [n, A].
         trainable: the arrays of θ, in place of the default. It is a filter as for
             `eqx.partition`, or a class such as `nnx.LoRAParam`. True takes all.
         smoothness: how many continuous derivatives V has, from 0 to 3, if you know better than
@@ -58,6 +60,8 @@ class Network(WithFeatures):
     # For each leaf of the template, the number of the piece of θ that fills it.
     _places: tuple[int | None, ...] = eqx.field(static=True, repr=False)
     _rows: Labels | None = eqx.field(static=True, repr=False)
+    # The shape of one state's values. A network over pairs has (A,) here, and no `actions`.
+    _outputs: tuple[int, ...] = eqx.field(static=True, repr=False)
     _factorises: bool = eqx.field(static=True, repr=False)
     _recording: Recording | None = eqx.field(static=True, repr=False)
 
@@ -66,6 +70,7 @@ class Network(WithFeatures):
         model: PyTree,
         features: ArrayLike | Sequence[Any],
         *,
+        actions: int | None = None,
         trainable: Filter | None = None,
         smoothness: int | None = None,
     ) -> None:
@@ -75,7 +80,9 @@ class Network(WithFeatures):
         _require_model(apply, model)
         self._apply, self.template = Wrapped(apply), Wrapped(jax.tree.map(_in_float64, model))
         features, self._rows = unlabelled(features)
-        self.features, recording = recorded(self._apply, self.template, features)
+        self.actions = None if actions is None else count("actions", actions)
+        self._outputs = () if self.actions is None else (self.actions,)
+        self.features, recording = recorded(self._apply, self.template, features, self.actions)
         self._recording = recording if recording.lasts else None
         self.state_count = len(self.features)
         if trainable is None:
@@ -100,6 +107,7 @@ class Network(WithFeatures):
         params: PyTree,
         features: ArrayLike | Sequence[Any],
         *,
+        actions: int | None = None,
         trainable: Filter | None = None,
         smoothness: int | None = None,
     ) -> Self:
@@ -108,9 +116,8 @@ class Network(WithFeatures):
         `params` is any pytree, and stands for the model in `trainable`, `flatten`, `unflatten` and
         `fresh_starts`. Of a linen module's variables, only the collection "params" learns.
         """
-        return cls(
-            _Functional((apply, params)), features, trainable=trainable, smoothness=smoothness
-        )
+        model = _Functional((apply, params))
+        return cls(model, features, actions=actions, trainable=trainable, smoothness=smoothness)
 
     @of_any_theta
     def __call__(self, theta: Float[Array, "*batch m"]) -> Float[Array, "*batch n"]:
@@ -119,7 +126,7 @@ class Network(WithFeatures):
     @of_any_theta
     def jacobian(self, theta: Float[Array, "*batch m"]) -> Float[Array, "*batch n m"]:
         # Each row involves one state only, so this costs one pass where `jacfwd` costs m.
-        return self._each_state(jax.grad(self._one_state), theta)
+        return self._each_state((jax.jacrev if self._outputs else jax.grad)(self._one_state), theta)
 
     def flatten(self, model: PyTree) -> Float[Array, " m"]:
         """The θ of a model shaped like this one. Its arrays that don't learn are ignored."""
@@ -139,13 +146,14 @@ class Network(WithFeatures):
     def _with_every_array(self) -> Self:
         """The same model, with all its floating-point arrays in θ."""
         parts = self._apply.unwrap(), self.template.unwrap(), self.features
-        return self.from_function(*parts, trainable=True)
+        whole = self.from_function(*parts, actions=next(iter(self._outputs), None), trainable=True)
+        return whole._replaced(actions=self.actions, state_count=self.state_count)
 
     def _module(self) -> PyTree | None:
-        """The model, if it is called as it is and all its floating-point arrays learn."""
+        """The model, if it is called as it is, has one output, and all its real arrays learn."""
         model = self.template.unwrap()
         whole = len(self._shapes()) == len(_shapes(model))
-        return model if whole and self._apply.unwrap() is _called else None
+        return model if whole and not self._outputs and self._apply.unwrap() is _called else None
 
     def _pieces(self, model: PyTree) -> list[Array]:
         """The arrays that learn, of a model shaped like this one."""
@@ -174,19 +182,42 @@ class Network(WithFeatures):
 
     def _each_state(self, function: Callable[[Array, Array], Array], theta: Array) -> Array:
         if self._factorises:
-            return jax.lax.map(lambda row: function(theta, row), self.features)
-        return jax.vmap(function, (None, 0))(theta, self.features)
+            found = jax.lax.map(lambda row: function(theta, row), self.features)
+        else:
+            found = jax.vmap(function, (None, 0))(theta, self.features)
+        return jax.lax.collapse(found, 0, 2) if self._outputs and self.actions is None else found
 
     def _all_states(self, theta: Float[Array, " m"]) -> Float[Array, " n"]:
         return jax.vmap(functools.partial(self._one_state, theta))(self.features)
 
-    def _one_state(self, theta: Float[Array, " m"], features: Array) -> Float[Array, ""]:
+    def _one_state(self, theta: Float[Array, " m"], features: Array) -> Float[Array, "*actions"]:
         return self._of_pieces(self._split(theta), features)
 
-    def _of_pieces(self, pieces: Sequence[Array], features: Array) -> Float[Array, ""]:
+    def _of_pieces(self, pieces: Sequence[Array], features: Array) -> Float[Array, "*actions"]:
         # The recording is in float64, and T trains faster on the model itself in float32.
         exact = self._recording if pieces[0].dtype == np.float64 else None
-        return jnp.reshape((exact or state_value)(self._filled(pieces), features, self._apply), ())
+        output = (exact or state_value)(self._filled(pieces), features, self._apply)
+        return jnp.reshape(output, self._outputs)
+
+    def _entry(self, pieces: Sequence[Array], index: Int[Array, ""]) -> Float[Array, ""]:
+        """Entry `index` of V: the value of one state or, over pairs, that of the pair s·A + a."""
+        if not self._outputs:
+            return self._of_pieces(pieces, _row(self.features, index))
+        (actions,) = self._outputs
+        return _row(self._action_values(pieces, index // actions, actions), index % actions)
+
+    def _action_values(
+        self, pieces: Sequence[Array], state: Int[Array, ""], actions: int
+    ) -> Float[Array, " actions"]:
+        """One state's values of a network over pairs, whether it has A outputs or A rows for it."""
+        if self._outputs:
+            return self._of_pieces(pieces, _row(self.features, state))
+        rows = _row(self.features.reshape(-1, actions, *self.features.shape[1:]), state)
+        return map_rows(functools.partial(self._of_pieces, pieces), rows)
+
+
+def _row(array: Array, index: Int[Array, ""]) -> Array:
+    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 class _Functional(tuple[Callable[[PyTree, Array], Array], PyTree]):

@@ -30,7 +30,9 @@ def state_value(params: Wrapped, features: Array, apply: Wrapped) -> Array:
     return output
 
 
-def recorded(apply: Wrapped, params: Wrapped, features: Any) -> tuple[Array, Recording]:
+def recorded(
+    apply: Wrapped, params: Wrapped, features: Any, actions: int | None
+) -> tuple[Array, Recording]:
     """`features`, and the recording of `state_value` on one row of them.
 
     They are in float64 if the model takes that, since layers such as LayerNorm truncate integers.
@@ -40,16 +42,16 @@ def recorded(apply: Wrapped, params: Wrapped, features: Any) -> tuple[Array, Rec
         raise ValueError(f"features has shape {reals.shape}: it needs a row for each state.")
     given = jnp.asarray(features) if is_traced(features) else np.asarray(features)
     try:
-        return reals, _checked(apply, params, reals)
+        return reals, _checked(apply, params, reals, actions)
     except ValueError:
         if not np.issubdtype(given.dtype, np.integer):
             raise
     with jax.ensure_compile_time_eval():
         integers = jax.device_put(given.astype(np.int64))
-    return integers, _checked(apply, params, integers)
+    return integers, _checked(apply, params, integers, actions)
 
 
-def _checked(apply: Wrapped, params: Wrapped, features: Array) -> Recording:
+def _checked(apply: Wrapped, params: Wrapped, features: Array, actions: int | None) -> Recording:
     row = jax.ShapeDtypeStruct(features.shape[1:], features.dtype)
     complaint = f"model can't be applied to one row of features, of shape {row.shape}"
     # Each library has its own classes of error, some of which derive from Exception alone.
@@ -57,11 +59,18 @@ def _checked(apply: Wrapped, params: Wrapped, features: Array) -> Recording:
         recording = Recording(state_value, params, row, apply)
     output = recording.shapes
     shape = getattr(output, "shape", None)
-    if shape not in ((), (1,)):
-        found = f"a {type(output).__name__}" if shape is None else f"outputs of shape {shape}"
+    found = f"a {type(output).__name__}" if shape is None else f"outputs of shape {shape}"
+    if actions is not None and shape != (actions,):
+        raise ValueError(
+            f"model gives {found} for one state, but actions={actions} needs one output for each "
+            f"action, of shape ({actions},)."
+        )
+    if actions is None and shape not in ((), (1,)):
+        several = shape[0] if shape and len(shape) == 1 else "their number"
         raise ValueError(
             f"model gives {found} for one state, but a value is one number: it needs a single "
-            'output, of shape () or (1,). For an MLP, use out_size="scalar".'
+            'output, of shape () or (1,). For an MLP, use out_size="scalar". If it has an '
+            f"output for each action, pass actions={several}."
         )
     if output.dtype != np.float64:
         raise ValueError(

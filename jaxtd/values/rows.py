@@ -1,6 +1,5 @@
 """Value functions with a row of features for each state, which a DataFrame gives under labels."""
 
-import copy
 from typing import Self
 
 import equinox as eqx
@@ -29,9 +28,5 @@ class WithFeatures(Value):
         found = places("features", self._rows or (), states, spare=True)
         features = self.features
         rows = features[found] if is_traced(features) else np.asarray(features)[found]
-        matched = copy.copy(self)
         with jax.ensure_compile_time_eval():
-            changes = {"features": jax.device_put(rows), "state_count": len(rows), "_rows": None}
-        for name, change in changes.items():  # `eqx.tree_at` can't reach static fields.
-            object.__setattr__(matched, name, change)
-        return matched
+            return self._replaced(features=jax.device_put(rows), state_count=len(rows), _rows=None)

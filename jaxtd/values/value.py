@@ -1,9 +1,10 @@
 """What TD needs to know of any value function."""
 
 import abc
+import copy
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -33,13 +34,16 @@ class Value(Jittable):
 
     Attributes:
         size: m, the length of θ.
-        state_count: n, the length of V(θ).
+        state_count: n, the number of states.
+        actions: None for state values. For action values it is their number A, and V(θ) has
+            shape [n, A] in place of [n].
         smoothness: how many continuous derivatives V has, counted up to 3. It is 0 with ReLU.
     """
 
     size: eqx.AbstractVar[int]
     state_count: eqx.AbstractVar[int]
     smoothness: eqx.AbstractVar[int]
+    actions: int | None = eqx.field(default=None, static=True, kw_only=True)
 
     @abc.abstractmethod
     def __call__(self, theta: Float[Array, "*batch m"]) -> Float[Array, "*batch n"]:
@@ -53,6 +57,13 @@ class Value(Jittable):
     def checked(self, name: str, theta: Any) -> Float[Array, "*batch m"]:
         """`theta` as a float64 array whose last axis fits this function."""
         return fitting(name, real_array(name, theta), self.size)
+
+    def _replaced(self, **fields: object) -> Self:
+        """A copy with other fields, which may be static and so out of `eqx.tree_at`'s reach."""
+        changed = copy.copy(self)
+        for name, field in fields.items():
+            object.__setattr__(changed, name, field)
+        return changed
 
 
 def require_one_theta(theta: Any, size: int) -> None:
