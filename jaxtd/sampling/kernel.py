@@ -1,71 +1,20 @@
-"""Compiling a whole loop of sampled steps into one function of machine code, on a CPU.
+"""Which loops of sampled steps XLA can compile into one function of machine code."""
 
-XLA's CPU runtime launches each fused operation of a loop by itself, which takes longer than a
-step of linear TD does. It compiles a loop whole only if that touches less than 1 KiB, and marks
-it with the attribute `xla_cpu_small_call` (`small_while_loop_hoisting_pass.cc`). Here the mark is
-set by hand. It changes no formula, but XLA then refuses scatters, sorts, callbacks and calls to
-libraries, so `suits_kernel` admits only loops that have none.
-"""
-
-from collections.abc import Callable
-
-import jax
-import jax.core
-import jax.numpy as jnp
-from jax.experimental.xla_metadata import set_xla_metadata
-from jax.extend.core import Jaxpr, jaxprs_in_params
-from jaxtyping import Array, PyTree
-
+from .._jax.kernels import is_arithmetic, kernels_work
 from .._jax.lifted import Lifted
 from ..values.linear import Linear, Tabular
 from ..values.value import Value
 from .pointwise import WRITTEN_OUT
 from .schedule import Schedule
 
-# The mark is no public interface, and XLA aborts the process on a kernel that it can't compile.
-# Raise this once `tests/sampling` passes on a newer JAX.
-_NEWEST_JAX = (0, 12)
 _SUMMED = 2048  # entries over all runs. XLA hands a sum of twice as many to a library.
-_ARITHMETIC = frozenset(
-    {"add", "sub", "mul", "div", "rem", "neg", "abs", "sign", "min", "max", "clamp", "floor"}
-    | {"ceil", "pow", "integer_pow", "square", "sqrt", "exp", "log", "log1p", "sin", "cos"}
-    | {"eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not", "select_n"}
-    | {"convert_element_type", "jit"}
-)
 
 
 def suits_kernel(value: Value, schedule: Schedule, runs: int, projected: bool) -> bool:
     """Whether the steps of `runs` runs that advance together can be compiled as one kernel."""
-    if jax.default_backend() != "cpu" or jax.__version_info__[:2] > _NEWEST_JAX:
+    if not kernels_work():
         return False
-    if isinstance(schedule.rule, Lifted) and not _is_arithmetic(schedule.rule.program.jaxpr):
+    if isinstance(schedule.rule, Lifted) and not is_arithmetic(schedule.rule):
         return False
     sums = projected or (isinstance(value, Linear) and value.size > WRITTEN_OUT)
     return isinstance(value, Linear | Tabular) and not (sums and runs * value.size > _SUMMED)
-
-
-def kernel_loop(
-    first: Array, last: Array, step: Callable[[Array, PyTree], PyTree], state: PyTree
-) -> PyTree:
-    """`jax.lax.fori_loop`, compiled whole."""
-    traced = jax.make_jaxpr(lambda first: jax.lax.fori_loop(first, last, step, state))(first)
-
-    @jax.jit
-    def kernel(first: Array, inputs: list[Array]) -> list[Array]:
-        # XLA aborts if it finds no use for an input of a kernel. This count reads them all.
-        nonzero = sum((x.ravel()[0] != 0).astype(float) for x in inputs if x.size)
-        head, *others = jax.core.eval_jaxpr(traced.jaxpr, inputs, first)
-        return [jnp.where(nonzero < 0, 0, head), *others]
-
-    head, *others = kernel(first, traced.consts)
-    # The attributes go to the operation that makes `head`, which is the call of `kernel`.
-    head = set_xla_metadata(head, xla_cpu_small_call="true", inlineable="false")
-    return jax.tree.unflatten(jax.tree.structure(state), [head, *others])
-
-
-def _is_arithmetic(jaxpr: Jaxpr) -> bool:
-    return all(
-        equation.primitive.name in _ARITHMETIC
-        and all(map(_is_arithmetic, jaxprs_in_params(equation.params)))
-        for equation in jaxpr.eqns
-    )

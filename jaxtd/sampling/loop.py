@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree, UInt32
 
+from .._jax.kernels import kernel_loop
 from ..dynamics.flow import Flow
 from ..simulation.problems import Problem
 from ..solvers.loop import HUGE
 from ..solvers.outcome import Outcome
 from ..values.value import Value
 from .draws import seeds_of
-from .kernel import kernel_loop
 from .pointwise import Pointwise, added, flat, pointwise, scaled
 from .sampler import Sampler, Seeds
 from .schedule import Schedule

@@ -10,7 +10,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxtd
-from jaxtd.sampling import kernel, loop
+from jaxtd._jax import kernels
+from jaxtd.sampling import loop
 
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
 SPARSE = jaxtd.garnet(40, 3, key=KEY)
@@ -43,7 +44,7 @@ def test_a_kernel_changes_no_run(monkeypatch, name):
     td, options = jaxtd.TD(chain, value, **rule), {"step_size": 0.1, "save": 2} | options
     starts, used = np.random.default_rng(1).normal(size=(128, value.size)), []
     monkeypatch.setattr("jaxtd.simulation.blocks.cores", lambda: 1)
-    monkeypatch.setattr(loop, "kernel_loop", lambda *x: used.append(1) or kernel.kernel_loop(*x))
+    monkeypatch.setattr(loop, "kernel_loop", lambda *x: used.append(1) or kernels.kernel_loop(*x))
     fast = jaxtd.sample(td, starts, 30, key=KEY, **options)
     assert fast.ok.all()
     assert bool(used) == expected
@@ -60,7 +61,7 @@ def test_xla_keeps_the_loop_whole_even_with_an_input_that_it_does_not_need():
         def step(count, x):
             return (x + count, x[0] * unused)[0]
 
-        return kernel.kernel_loop(0 * last, last, step, vector)
+        return kernels.kernel_loop(0 * last, last, step, vector)
 
     given = 5, np.zeros(1000), 2.0
     compiled = run.lower(*given).compile()
