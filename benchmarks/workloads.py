@@ -3,6 +3,7 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import networks
 import numpy as np
 import scipy.sparse
 
@@ -115,3 +116,17 @@ def few_parameters(name):
     matrix, values, low, high = FEW[name]
     value = jaxtd.Formula(lambda theta: values(jnp, theta), len(matrix))
     return jaxtd.TD(jaxtd.RawProcess(matrix, np.zeros(len(matrix))), value), jaxtd.Box(low, high)
+
+
+def environment(name, architecture, activation, seed, count=1024):
+    """A network of two hidden layers of 32 on one of `jaxtd.problems`, with nearby starts."""
+    problem, (model, spare) = (
+        getattr(jaxtd.problems, name)(),
+        jax.random.split(jax.random.key(seed)),
+    )
+    initial = networks.ARCHITECTURES[architecture](
+        problem.features.shape[1], 32, 2, activation, model
+    )
+    value = jaxtd.Network(initial, problem.features)
+    starts = jaxtd.nearby_starts(value.flatten(initial), count, key=spare)
+    return jaxtd.TD(problem.process, value), starts

@@ -14,8 +14,8 @@ from ..dynamics.td import TD
 from ..simulation.problems import Problem, Stack, checked_problems
 from .assessment import assess
 from .collocation import DEGREES
-from .lessons import cast
 from .methods import Found, Task, solved_directly, trained
+from .neural.objectives import cast
 from .report import Report
 from .starts import split_region
 from .transform import Transform

@@ -15,15 +15,15 @@ from ..dynamics.td import TD
 from .affine import affine_transform
 from .assessment import gains
 from .collocation import DEGREES, fit_polynomials
-from .initial import initial_network
-from .lessons import Equation, Following, Lesson, cast
-from .network import ShiftNetwork
+from .neural.initial import initial_network
+from .neural.model import ShiftNetwork
+from .neural.objectives import Equation, Following, Objective, cast
+from .neural.settings import Plan, plan_for
+from .neural.training import TrainState, train
 from .paths import region_points
-from .plan import Plan, plan_for
 from .report import History
 from .shifts import Zero
 from .starts import Starts, edge_points
-from .training import Pupil, train
 
 _EQUATION_WEIGHT = 0.5  # of the residual beside the characteristics, in the objective "pde"
 _CLEARLY_BETTER = 0.1  # a validation error, where T = 0 has 1
@@ -87,25 +87,25 @@ def trained(
         ]
         interrupted |= interrupts.pressed()
         try:
-            pupils = [] if interrupted else [_pupil(task, network, plan) for task in group]
+            runs = [] if interrupted else [_train_state(task, network, plan) for task in group]
         except KeyboardInterrupt:
             if first == 0:  # Nothing has been learned that could be lost.
                 raise
-            pupils, interrupted = [], True
-        if not pupils:
+            runs, interrupted = [], True
+        if not runs:
             yield from [Found(Zero(), {"interrupted": True}, begun=False)] * len(group)
             continue
-        untrained = [pupil.best for pupil in pupils]
-        interrupted = train(pupils, optimizer, plan, progress)
-        for task, pupil, zero in zip(group, pupils, untrained, strict=True):
-            function = _in_float64(task, pupil.best)
+        untrained = [run.best for run in runs]
+        interrupted = train(runs, optimizer, plan, progress)
+        for task, run, zero in zip(group, runs, untrained, strict=True):
+            function = _in_float64(task, run.best)
             try:
-                if network is None and _harms(task, function, pupil.best_error):
+                if network is None and _harms(task, function, run.best_error):
                     function = _in_float64(task, zero)
             except KeyboardInterrupt:
                 interrupted = True
-            course = {"history": History.of(pupil.rows), "met_nan": pupil.met_nan}
-            begun = bool(pupil.rows) or not interrupted
+            course = {"history": History.of(run.rows), "met_nan": run.met_nan}
+            begun = bool(run.rows) or not interrupted
             yield Found(function if begun else Zero(), course | {"interrupted": interrupted}, begun)
 
 
@@ -131,18 +131,18 @@ def _harms(task: Task, function: Field, error: float) -> bool:
     return distributed.agreed(bool(found["gain"] < 1 or found["gain_in_theta"] < 1))
 
 
-def _pupil(task: Task, network: Any, plan: Plan) -> Pupil:
+def _train_state(task: Task, network: Any, plan: Plan) -> TrainState:
     td, _, starts, objective, _, random = task
     # At this share of h, second-order terms are negligible but TD still differs measurably from g.
     small = 0.005 * np.abs(np.asarray(td.symmetric.entries)).max() / float(td.h)
-    lessons: list[Lesson] = []
+    terms: list[Objective] = []
     if objective != "residual":
         scale = small if objective == "pde" else max(small, 1)
-        lessons.append(Following(td, starts, plan, random, scale))
+        terms.append(Following(td, starts, plan, random, scale))
     if objective != "trajectories":
-        lessons.append(Equation(td, starts, plan, random, _EQUATION_WEIGHT if lessons else 1))
+        terms.append(Equation(td, starts, plan, random, _EQUATION_WEIGHT if terms else 1))
     if network is None:
-        network = initial_network(td.value, plan.by_neuron, *lessons[0].sample(), random)
-    return Pupil(
-        distributed.agreed(cast(network, plan.dtype)), lessons, int(random.integers(2**31))
+        network = initial_network(td.value, plan.by_neuron, *terms[0].sample(), random)
+    return TrainState(
+        distributed.agreed(cast(network, plan.dtype)), terms, int(random.integers(2**31))
     )

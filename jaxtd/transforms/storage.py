@@ -21,7 +21,8 @@ from ..base.checks import require_float64
 from ..base.files import replacing
 from ..values.network import Network
 from ..values.value import Value
-from . import network, shifts
+from . import shifts
+from .neural import model as network
 from .report import History, Report
 
 FORMAT, VERSION = "jaxtd transform", 1

@@ -9,7 +9,8 @@ import pytest
 
 import jaxtd
 from jaxtd.base import distributed
-from jaxtd.transforms import assessment, lessons, methods
+from jaxtd.transforms import assessment, methods
+from jaxtd.transforms.neural import objectives as lessons
 from tests import problems
 from tests.simulation.reference import compilations
 

@@ -7,9 +7,11 @@ import pytest
 
 import jaxtd
 from jaxtd._jax.wrapped import Wrapped
-from jaxtd.transforms import lessons, methods, plan, shifts
-from jaxtd.transforms.neurons import neurons
-from jaxtd.transforms.sensitivity import ByKernel, ByMatrices
+from jaxtd.transforms import methods, shifts
+from jaxtd.transforms.neural import objectives as lessons
+from jaxtd.transforms.neural import settings as plan
+from jaxtd.transforms.neural.neurons import neurons
+from jaxtd.transforms.neural.sensitivity import ByKernel, ByMatrices
 from jaxtd.transforms.starts import split_region
 from tests import problems
 from tests.simulation.reference import compilations

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..values.network import Network
-from ..values.value import Value
+from ...values.network import Network
+from ...values.value import Value
 
 _MAX_STATES = 32  # at which each neuron is observed
 _FREE_RANK = 8

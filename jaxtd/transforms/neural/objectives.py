@@ -9,23 +9,23 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._jax.lapack import map_rows
-from .._jax.padded import in_blocks
-from .._jax.wrapped import Wrapped
-from .._linalg.conjugate_residuals import pull_back
-from .._linalg.levenberg_marquardt import finite
-from ..dynamics.images import shifts_at
-from ..dynamics.td import TD
+from ..._jax.lapack import map_rows
+from ..._jax.padded import in_blocks
+from ..._jax.wrapped import Wrapped
+from ..._linalg.conjugate_residuals import pull_back
+from ..._linalg.levenberg_marquardt import finite
+from ...dynamics.images import shifts_at
+from ...dynamics.td import TD
+from ..paths import TOLERANCE, finite_rows, furthest, region_points, solved_paths, time_grids
+from ..starts import Starts
 from .losses import Residual, Tracking
-from .paths import TOLERANCE, finite_rows, furthest, region_points, solved_paths, time_grids
-from .plan import Plan
 from .sensitivity import sensitivities, sensitivity_for
-from .starts import Starts
+from .settings import Plan
 
 _SAMPLE = 4096
 
 
-class Lesson(Protocol):
+class Objective(Protocol):
     """One term of an objective."""
 
     def sample(self) -> tuple[np.ndarray, np.ndarray]:

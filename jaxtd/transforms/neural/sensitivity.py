@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._jax.lapack import in_small_batches, map_rows
-from ..dynamics.flow import Flow
-from ..values.value import Value
+from ..._jax.lapack import in_small_batches, map_rows
+from ...dynamics.flow import Flow
+from ...values.value import Value
 
 _MAX_SIZE, _MAX_STATES = 64, 128
 

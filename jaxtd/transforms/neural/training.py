@@ -15,16 +15,16 @@ import numpy as np
 import optax
 from jaxtyping import Array, PyTree
 
-from .._jax.wrapped import Wrapped
-from .._linalg.levenberg_marquardt import finite
-from ..base import distributed, interrupts
-from ..base.progress import progress_bar
-from ..processes.operator import padded_alike
-from ..simulation.blocks import one_blas_thread
-from .lessons import Lesson
+from ..._jax.wrapped import Wrapped
+from ..._linalg.levenberg_marquardt import finite
+from ...base import distributed, interrupts
+from ...base.progress import progress_bar
+from ...processes.operator import padded_alike
+from ...simulation.blocks import one_blas_thread
 from .losses import Phase
-from .network import ShiftNetwork
-from .plan import Plan
+from .model import ShiftNetwork
+from .objectives import Objective
+from .settings import Plan
 from .soap import scale_by_soap
 
 _CHECKS = 12  # validations in a run, besides those of its first stages
@@ -33,7 +33,7 @@ _RATE = 4e-3
 
 
 @dataclasses.dataclass
-class Pupil:
+class TrainState:
     """One network in training.
 
     `best` is the result: the state with the least error in both z and θ. `sound` is where to go
@@ -41,7 +41,7 @@ class Pupil:
     """
 
     best: Any
-    lessons: Sequence[Lesson]
+    terms: Sequence[Objective]
     seed: int
     sound: Any = None
     rows: list[tuple[float, float, float]] = dataclasses.field(default_factory=list)
@@ -52,7 +52,7 @@ class Pupil:
 
     def validate(self, network: Any, step: int, training: float) -> bool:
         """Record a checkpoint. False if `network` is far worse than it has been."""
-        errors = np.sum([lesson.errors(Wrapped(network)) for lesson in self.lessons], axis=0)
+        errors = np.sum([term.errors(Wrapped(network)) for term in self.terms], axis=0)
         errors = distributed.agreed(errors)
         self.rows.append((step, training, errors[0]))
         if errors.max() < self.best_error:
@@ -68,27 +68,27 @@ class _State(NamedTuple):
     optimiser: PyTree
 
 
-def train(pupils: Sequence[Pupil], optimizer: Any, plan: Plan, progress: bool | None) -> bool:
-    """Train each pupil's network, and say if Ctrl-C stopped that. Each keeps its best state.
+def train(runs: Sequence[TrainState], optimizer: Any, plan: Plan, progress: bool | None) -> bool:
+    """Train each run's network, and say if Ctrl-C stopped that. Each keeps its best state.
 
     While one thread takes a stage's steps, this one validates and solves for the next stage's data.
-    A pupil that turns NaN or far worse goes back to its best state, and on with more caution.
+    A run that turns NaN or far worse goes back to its best state, and on with more caution.
     """
-    weights, fixed = zip(*(_partition(pupil.best) for pupil in pupils), strict=True)
+    weights, fixed = zip(*(_partition(run.best) for run in runs), strict=True)
     state = saved = _start(optimizer, _stack(weights))
-    rest, seeds = _stack([Wrapped(part) for part in fixed]), np.array([p.seed for p in pupils])
-    networks, means = [pupil.best for pupil in pupils], np.full(len(pupils), np.nan)
+    rest, seeds = _stack([Wrapped(part) for part in fixed]), np.array([p.seed for p in runs])
+    networks, means = [run.best for run in runs], np.full(len(runs), np.nan)
     bounds = np.linspace(0, plan.steps, plan.stages + 1).astype(int)
 
     def new_losses(trained: bool) -> PyTree:
         current = [Wrapped(network) if trained else None for network in networks]
-        pairs = zip(pupils, current, strict=True)
-        each = [[lesson.loss(now) for lesson in pupil.lessons] for pupil, now in pairs]
+        pairs = zip(runs, current, strict=True)
+        each = [[term.loss(now) for term in run.terms] for run, now in pairs]
         return _stack(padded_alike(each))
 
     def validate(step: int) -> np.ndarray:
-        triples = zip(pupils, networks, means, strict=True)
-        return np.array([pupil.validate(network, step, mean) for pupil, network, mean in triples])
+        triples = zip(runs, networks, means, strict=True)
+        return np.array([run.validate(network, step, mean) for run, network, mean in triples])
 
     def advance(*arguments: Any) -> tuple[_State, Array]:
         with jax.enable_x64(True):  # The caller's setting may be local to its thread.
@@ -99,14 +99,14 @@ def train(pupils: Sequence[Pupil], optimizer: Any, plan: Plan, progress: bool | 
         try:
             losses = new_losses(trained=False)
             for stage, (first, last) in enumerate(itertools.pairwise(bounds)):
-                setbacks = np.array([pupil.setbacks for pupil in pupils], np.float32)
+                setbacks = np.array([run.setbacks for run in runs], np.float32)
                 own = rest, losses, seeds, setbacks
                 stepping, sound = worker.submit(advance, state, own, first, last), True
                 if stage < 6 or stage % math.ceil(plan.stages / _CHECKS) == 0:
                     sound = validate(first)
-                    at_best = [p.sound is now for p, now in zip(pupils, networks, strict=True)]
+                    at_best = [p.sound is now for p, now in zip(runs, networks, strict=True)]
                     saved = _chosen(np.array(at_best), state, saved)
-                    networks = [networks[i] if sound[i] else p.sound for i, p in enumerate(pupils)]
+                    networks = [networks[i] if sound[i] else p.sound for i, p in enumerate(runs)]
                 if last < plan.steps:
                     losses = new_losses(trained=stage > 0)
                 state, means = stepping.result()
@@ -116,12 +116,12 @@ def train(pupils: Sequence[Pupil], optimizer: Any, plan: Plan, progress: bool | 
                 clean = _finite((state.average, means))
                 state = _chosen(clean & sound, state, saved)
                 averages, means = jax.device_get((state.average, means))
-                for i, pupil in enumerate(pupils):
-                    pupil.met_nan |= not clean[i]
-                    pupil.setbacks += not (clean & sound)[i]
+                for i, run in enumerate(runs):
+                    run.met_nan |= not clean[i]
+                    run.setbacks += not (clean & sound)[i]
                     average = jax.tree.map(operator.itemgetter(i), averages)
                     networks[i] = eqx.combine(jax.device_put(average), fixed[i])
-                bar.set_postfix_str(f"error {max(p.best_error for p in pupils):.3g}", refresh=False)
+                bar.set_postfix_str(f"error {max(p.best_error for p in runs):.3g}", refresh=False)
                 bar.update(last - first)
             validate(plan.steps)
         except KeyboardInterrupt:
@@ -130,7 +130,7 @@ def train(pupils: Sequence[Pupil], optimizer: Any, plan: Plan, progress: bool | 
 
 
 def _chosen(mask: np.ndarray, these: _State, others: _State) -> _State:
-    """For each pupil, its state from `these` where `mask` holds, and otherwise from `others`."""
+    """For each run, its state from `these` where `mask` holds, and otherwise from `others`."""
     if mask.all() or not mask.any():
         return these if mask.all() else others
     pairs = jax.device_get((these, others))
@@ -171,7 +171,7 @@ def _start(optimizer: Any, weights: PyTree) -> _State:
 @functools.partial(jax.jit, static_argnums=0)
 @jax.default_matmul_precision("highest")
 def _advance(optimizer: Any, state: _State, own: Any, *span: Array) -> tuple[_State, Array]:
-    """The steps from `first` to `last` of `steps` for each pupil, and their mean loss."""
+    """The steps from `first` to `last` of `steps` for each run, and their mean loss."""
     first, last, steps = span
 
     def step(index: Array, carry: tuple[_State, Array], *own: Any) -> tuple[_State, Array]:

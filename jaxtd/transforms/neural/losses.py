@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._jax.lapack import map_rows
-from ..dynamics.bracket import Field, bracket
-from ..dynamics.flow import Flow
+from ..._jax.lapack import map_rows
+from ...dynamics.bracket import Field, bracket
+from ...dynamics.flow import Flow
 from .sensitivity import Sensitivity
 
 # Penalties: on the drift of a z₀ that is free, of one that is held and, early on, on the size of T.

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dynamics.td import TD
+from ...dynamics.td import TD
+from ..starts import Starts
 from .neurons import has_neurons
-from .starts import Starts
 
 _STEPS = {"trajectories": 3200, "pde": 3000, "residual": 4500}
 _STAGE = 80  # steps

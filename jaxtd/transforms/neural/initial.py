@@ -7,11 +7,11 @@ import numpy as np
 import scipy.linalg
 from jaxtyping import Array, Float
 
-from .._jax.lapack import map_rows
-from ..values.value import Value
-from .network import Exchange, Gated, NeuronWeights, Scales, ShiftNetwork, Weights, observe
+from ..._jax.lapack import map_rows
+from ...values.value import Value
+from ..shifts import Affine
+from .model import Exchange, Gated, NeuronWeights, Scales, ShiftNetwork, Weights, observe
 from .neurons import Neurons
-from .shifts import Affine
 
 _CONTEXT, _TOKEN, _BLOCKS = 128, 48, 2
 # How many principal components of each observation are read. Neurons describe θ themselves.

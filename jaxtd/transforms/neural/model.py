@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ..values.value import Value
+from ...values.value import Value
+from ..shifts import Affine
 from .neurons import Neurons, neurons
-from .shifts import Affine
 
 
 class Gated(eqx.Module):

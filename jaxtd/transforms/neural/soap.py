@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
-from .._jax.lapack import in_small_batches
+from ..._jax.lapack import in_small_batches
 
 _MOMENTUM, _MEMORY = 0.95, 0.99
 _REFRESH = 40  # steps between eigendecompositions

@@ -1,0 +1,1 @@
+"""T as a neural network: its model, objectives, training and settings."""
