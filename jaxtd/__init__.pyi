@@ -26,7 +26,9 @@ from .processes.chains import ring as ring
 from .processes.description import describe as describe
 from .processes.description import mixing_time as mixing_time
 from .processes.gym import from_gymnasium as from_gymnasium
+from .processes.mdp import MDP as MDP
 from .processes.mrp import MRP as MRP
+from .processes.off_policy import OffPolicy as OffPolicy
 from .processes.process import Process as Process
 from .processes.raw import RawProcess as RawProcess
 from .readers.read import ReadingNote as ReadingNote

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxtd
 from jaxtd import problems
-from jaxtd.processes.policies import epsilon_greedy
+from jaxtd.processes.policies import best_actions
 
 
 def assert_evaluates(chain, onward, rewards, start, discount, epsilon, visited=slice(None)):
@@ -80,7 +80,7 @@ def test_mountain_car_agrees_with_gymnasiums_step():
 
 def test_rounding_breaks_no_tie():
     q = np.array([[0.3, 0.1 + 0.2, 0.0], [1e-30, 2e-30, 2e-30], [0, 0, 0]])
-    assert_array_equal(epsilon_greedy(q, 0).argmax(axis=1), [0, 1, 0])
+    assert_array_equal(best_actions(q, 0.9).argmax(axis=1), [0, 1, 0])
 
 
 @pytest.mark.parametrize(

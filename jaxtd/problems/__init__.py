@@ -14,9 +14,10 @@ from .classic import (
     spiral,
 )
 from .evaluation import four_rooms, mountain_car, taxi
-from .problem import Problem
+from .problem import ControlProblem, Problem
 
 __all__ = [
+    "ControlProblem",
     "Problem",
     "baird",
     "boyan",

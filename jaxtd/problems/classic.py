@@ -11,12 +11,13 @@ from scipy.sparse import csr_array
 from ..base.checks import real_array, real_numpy
 from ..dynamics.td import TD
 from ..processes import chains
+from ..processes.mdp import MDP
 from ..processes.moves import Moves
 from ..processes.mrp import MRP
 from ..processes.raw import RawProcess
 from ..values.formula import Formula
 from ..values.linear import Linear
-from .problem import Problem
+from .problem import ControlProblem, Problem
 
 _SPIRAL_RATE = 3**0.5 / 2  # P − Pᵀ turns the vectors that sum to 0 at this rate.
 
@@ -48,18 +49,23 @@ def spiral(values: Any = (10, -7, -3), epsilon: float = 0.05, discount: float = 
     return Problem(TD(chain, Formula(function, 1)), np.zeros(1))
 
 
-def baird(discount: float = 0.99) -> Problem:
+def baird(discount: float = 0.99) -> ControlProblem:
     """Baird's counterexample: linear off-policy TD that diverges, though it can represent V* = 0.
 
-    All seven states lead to the last, and all are updated equally often.
+    In its `mdp`, action 0 (dashed) leads to one of the first six states at random, and action 1
+    (solid) to the seventh. `policy` always takes solid. `behaviour` takes it once in seven steps,
+    so all states are updated equally often.
     """
-    transitions = np.eye(7)[np.full(7, 6)]
-    features = np.column_stack([np.diag([2, 2, 2, 2, 2, 2, 1]), [1, 1, 1, 1, 1, 1, 2]])
-    # The last state is absorbing and unpaid but no end, which only a list of moves can say.
-    moves = Moves.from_matrix(transitions)
+    dashed, solid = np.r_[np.full(6, 1 / 6), 0], np.eye(7)[6]
+    mdp = MDP(np.tile([dashed, solid], (7, 1, 1)), np.zeros((7, 2)), discount)
+    policy, behaviour = np.tile([0.0, 1], (7, 1)), np.tile([6 / 7, 1 / 7], (7, 1))
+    features = np.column_stack([np.diag([2.0, 2, 2, 2, 2, 2, 1]), [1, 1, 1, 1, 1, 1, 2]])
+    # The last state is absorbing and unpaid but no end, which a matrix alone can't say.
+    moves = Moves.from_matrix(np.tile(solid, (7, 1)))
     chain = MRP(moves, np.zeros(len(moves.source)), discount)
     start = np.array([1.0, 1, 1, 1, 1, 1, 10, 1])
-    return Problem(TD(chain, Linear(features), weights=np.ones(7)), start)
+    problem = ControlProblem(TD(chain, Linear(features), weights=np.ones(7)), start)
+    return problem.of(mdp, features, policy, behaviour)
 
 
 def boyan() -> Problem:

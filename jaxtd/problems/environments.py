@@ -51,7 +51,7 @@ def taxi() -> Environment:
     # Imported here, since the other problems need not wait for Gymnasium to load.
     from gymnasium.envs.toy_text.taxi import TaxiEnv
 
-    from ..processes.gym import decision_table
+    from ..processes.gym_table import decision_table
 
     sizes = 5, 5, 5, 4  # row, column, passenger and destination, as Gymnasium numbers its states
     parts = np.unravel_index(np.arange(500), sizes)

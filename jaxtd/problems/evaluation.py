@@ -8,19 +8,18 @@ from scipy.sparse.csgraph import dijkstra
 from ..base.checks import count
 from ..dynamics.td import TD
 from ..processes.decisions import DecisionTable
-from ..processes.inputs import fraction
+from ..processes.mdp import MDP
 from ..processes.moves import Moves
 from ..processes.mrp import MRP
-from ..processes.policies import epsilon_greedy, moves_under, optimal_action_values
 from ..processes.splitting import on_device
 from ..values.linear import Linear
 from . import environments
-from .problem import Problem
+from .problem import ControlProblem
 
 MAX_BINS = 400
 
 
-def four_rooms(discount: float = 0.95, epsilon: float = 0.3) -> Problem:
+def four_rooms(discount: float = 0.95, epsilon: float = 0.3) -> ControlProblem:
     """Sutton, Precup and Singh's Four Rooms: 103 states, under the ε-greedy optimal policy.
 
     The actions are up, down, left and right, and the first of several best ones is the greedy one.
@@ -34,7 +33,7 @@ def four_rooms(discount: float = 0.95, epsilon: float = 0.3) -> Problem:
     return _evaluation(*environments.four_rooms(), discount, epsilon)
 
 
-def taxi(discount: float = 0.9, epsilon: float = 0.3) -> Problem:
+def taxi(discount: float = 0.9, epsilon: float = 0.3) -> ControlProblem:
     """Gymnasium's Taxi under the ε-greedy optimal policy, on the 400 states that it visits.
 
     `process.states` holds Gymnasium's state numbers. Ties and the scale of the rewards are as in
@@ -43,7 +42,7 @@ def taxi(discount: float = 0.9, epsilon: float = 0.3) -> Problem:
     return _evaluation(*environments.taxi(), discount, epsilon)
 
 
-def mountain_car(discount: float = 0.99, epsilon: float = 0.1, bins: int = 40) -> Problem:
+def mountain_car(discount: float = 0.99, epsilon: float = 0.1, bins: int = 40) -> ControlProblem:
     """Mountain Car on a `bins` × `bins` grid, under the ε-greedy optimal policy.
 
     The grid spans positions −1.2 to 0.5 and speeds −0.07 to 0.07, and each successor is shared
@@ -58,32 +57,49 @@ def mountain_car(discount: float = 0.99, epsilon: float = 0.1, bins: int = 40) -
 
 def _evaluation(
     table: DecisionTable, features: np.ndarray, discount: float, epsilon: float
-) -> Problem:
-    discount, epsilon = fraction("discount", discount), fraction("epsilon", epsilon)
-    policy = epsilon_greedy(optimal_action_values(table, discount), epsilon)
-    chain = _on_visited_states(moves_under(table, policy), table, discount)
-    value = Linear(features[np.array(chain.states)])
-    return Problem(TD(_standardised(chain), value), np.zeros(value.size))
+) -> ControlProblem:
+    table, reachable = _on_visited_states(table, np.ones(table.shape))
+    mdp = MDP(table, table.reward, discount, start=table.start, states=_labels(reachable))
+    policy = mdp.greedy_policy(epsilon)
+    table, visited = _on_visited_states(table, policy)
+    moves, rewards = _merged(table.under(policy[visited]), table.reward)
+    chain = MRP(moves, rewards, discount, start=table.start, states=_labels(reachable[visited]))
+    value = Linear(features[reachable[visited]])
+    problem = ControlProblem(TD(_standardised(chain), value), np.zeros(value.size))
+    return problem.of(mdp, features[reachable], policy, behaviour=policy)
 
 
-def _on_visited_states(moves: Moves, table: DecisionTable, discount: float) -> MRP:
-    """The chain on the states from which an episode can act, labelled by their old numbers."""
+def _on_visited_states(
+    table: DecisionTable, policy: np.ndarray
+) -> tuple[DecisionTable, np.ndarray]:
+    """The outcomes that can occur under `policy`, and the old numbers of their states."""
+    moves = table.under(policy)
     start = np.ones(moves.size) if table.start is None else table.start
     distances = dijkstra(moves.matrix(~moves.ends), indices=np.flatnonzero(start), min_only=True)
     visited = np.isfinite(distances)
-    number, size = np.cumsum(visited) - 1, int(visited.sum())
-    kept = visited[moves.source] & (moves.probability > 0)
+    number, kept = np.cumsum(visited) - 1, visited[table.source] & (moves.probability > 0)
     # The target of a transition that ends is never used, and may be a state that is left out.
-    source, target = number[moves.source], number[np.where(moves.ends, moves.source, moves.target)]
-    # Several actions can have one outcome, which is then stored once.
-    rewards, reward = np.unique(table.reward[kept], return_inverse=True)
-    where = source[kept], target[kept], moves.ends[kept].astype(int), reward
-    merged = coo_array((moves.probability[kept], where), (size, size, 2, len(rewards)))
+    source, target = number[table.source], number[np.where(table.ends, table.source, table.target)]
+    columns = source, table.action, target, table.probability, table.reward, table.ends
+    source, action, target, probability, reward, ends = (column[kept] for column in columns)
+    shape = int(visited.sum()), table.shape[1]
+    table = DecisionTable(source, action, target, probability, reward, ends, shape, start[visited])
+    return table, np.flatnonzero(visited)
+
+
+def _labels(numbers: np.ndarray) -> np.ndarray | None:
+    """The old numbers of the states, or None if they are also the new ones."""
+    return None if numbers[-1] == len(numbers) - 1 else numbers
+
+
+def _merged(moves: Moves, paid: np.ndarray) -> tuple[Moves, np.ndarray]:
+    """The transitions and their rewards, with an outcome that several actions share stored once."""
+    rewards, reward = np.unique(paid, return_inverse=True)
+    where = moves.source, moves.target, moves.ends.astype(int), reward
+    merged = coo_array((moves.probability, where), (moves.size, moves.size, 2, len(rewards)))
     merged.sum_duplicates()
     source, target, ends, reward = np.array(merged.coords, np.int32)
-    labels = None if visited[:size].all() else np.flatnonzero(visited)
-    moves = Moves(source, target, merged.data, ends == 1, size)
-    return MRP(moves, rewards[reward], discount, start=start[visited], states=labels)
+    return Moves(source, target, merged.data, ends == 1, moves.size), rewards[reward]
 
 
 def _standardised(chain: MRP) -> MRP:

@@ -1,12 +1,13 @@
 """What each built-in problem returns."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Array, Float
 
 from ..dynamics.bracket import Field
 from ..dynamics.td import TD
+from ..processes.mdp import MDP
 from ..processes.process import Process
 
 
@@ -26,3 +27,29 @@ class Problem(NamedTuple):
     def features(self) -> Float[Array, "n features"] | None:
         """A row of features for each state, or None if the values are a formula."""
         return getattr(self.td.value, "features", None)
+
+
+class ControlProblem(Problem):
+    """A `Problem` that evaluates a policy of an `MDP`. It unpacks as any `Problem` does.
+
+    Attributes:
+        mdp: the decision process, with the environment's own rewards.
+        mdp_features: a row of features for each state of `mdp`. They equal `features`, unless
+            `td` leaves out states that its policy never visits.
+        policy, behaviour: the target policy of `td`, and the policy that weights its states.
+    """
+
+    mdp: MDP
+    mdp_features: Float[np.ndarray, "n features"]
+    policy: Float[np.ndarray, "n actions"]
+    behaviour: Float[np.ndarray, "n actions"]
+
+    def of(
+        self,
+        mdp: MDP,
+        features: Float[np.ndarray, "n features"],
+        policy: Float[np.ndarray, "n actions"],
+        behaviour: Float[np.ndarray, "n actions"],
+    ) -> Self:
+        self.mdp, self.mdp_features, self.policy, self.behaviour = mdp, features, policy, behaviour
+        return self

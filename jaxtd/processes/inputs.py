@@ -26,7 +26,7 @@ def require_concrete(name: str, value: Any) -> None:
         raise TypeError(
             f"{name} is being traced by jit, vmap or grad, but a process is set up in NumPy from "
             "its numbers. Do this outside the traced function and pass the process in. Only "
-            "rewards (or a RawProcess's true_values) may be traced."
+            "an MRP's rewards (or a RawProcess's true_values) may be traced."
         )
 
 
@@ -75,7 +75,7 @@ def rounding_of(value: Any) -> float:
     return float(np.finfo(dtype if dtype in (np.float16, np.float32) else np.float64).eps)
 
 
-def misses_one(sums: np.ndarray, terms: np.ndarray | int, rounding: float) -> np.ndarray:
+def differs_from_one(sums: np.ndarray, terms: np.ndarray | int, rounding: float) -> np.ndarray:
     """Which sums are further from 1 than the rounding of their terms, and of adding, explains."""
     return np.abs(sums - 1) > rounding * (2 + np.sqrt(terms)) + np.finfo(float).eps * terms
 
@@ -169,6 +169,16 @@ def distribution(name: str, value: Any, terminal: np.ndarray, labels: Labels) ->
     if not weights.any():
         raise ValueError(f"{name} is 0 everywhere: give some state a positive weight.")
     return weights / weights.sum()
+
+
+def require_ending(endless: np.ndarray, labels: Labels) -> None:
+    """Fail, for discount 1, if any states are `endless`."""
+    if endless.size:
+        raise ValueError(
+            f"With discount 1 every state must be able to end, but states "
+            f"{listed(endless, labels)} cannot reach a terminal state. Lower the "
+            "discount, or name the states that end an episode in terminal."
+        )
 
 
 def listed(indices: Sequence[int] | np.ndarray, labels: Labels) -> str:

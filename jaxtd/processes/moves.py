@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from scipy.sparse import csr_array
 
 from ..base.checks import is_traced, real_array, real_numpy
-from .inputs import Labels, listed, misses_one, size_of, square_matrix
+from .inputs import Labels, differs_from_one, listed, size_of, square_matrix
 
 
 class Moves(eqx.Module):
@@ -80,11 +80,11 @@ class Moves(eqx.Module):
                 f"{self.probability[bad[0]]}: a probability can't be negative."
             )
         sums = self.by_source(self.probability)
-        wrong = misses_one(sums, self.by_source(self.probability > 0), rounding) & ~terminal
+        wrong = differs_from_one(sums, self.by_source(self.probability > 0), rounding) & ~terminal
         if wrong.any():
             row = wrong.argmax()
             columns = np.bincount(self.target, self.probability, self.size)
-            if not (misses_one(columns, self.size, rounding) & ~terminal).any():
+            if not (differs_from_one(columns, self.size, rounding) & ~terminal).any():
                 fix = "The rows do not sum to 1 but the columns do: transpose the matrix."
             elif sums[row] == 0:
                 fix = "If this state ends an episode, name it in terminal."

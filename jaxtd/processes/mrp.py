@@ -75,17 +75,14 @@ class MRP(Process):
         start = inputs.start_distribution(start, ended, labels)
 
         graph = structure.with_restarts(moves, start)
-        if discount == 1 and (stuck := structure.never_ending(graph, ended)).size:
-            raise ValueError(
-                f"With discount 1 every state must be able to end, but states "
-                f"{inputs.listed(stuck, labels)} cannot reach a terminal state. Lower the "
-                "discount, or name the states that end an episode in terminal."
-            )
+        if discount == 1:
+            inputs.require_ending(structure.never_ending(graph, ended), labels)
         rates, slack = bellman_system(moves, discount, ended)
         expected = moves.by_source(paid * moves.probability)
         values = values_for(rates, slack, expected)
 
-        dense = not (given_moves or scipy.sparse.issparse(transitions))
+        full = 4 * rates.nnz > moves.size**2
+        dense = full if given_moves else not scipy.sparse.issparse(transitions)
         masses, split = _weigh(graph, bellman_matrix(rates, slack), dense)
 
         self._labels = labels

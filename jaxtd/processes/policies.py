@@ -1,51 +1,88 @@
-"""From a decision process to a chain: value iteration, ε-greedy policies, and their transitions."""
+"""Policies: a user's table of action probabilities, and the greedy actions of action values."""
 
 import numpy as np
-from jaxtyping import Float
-from scipy.sparse import csr_array
+from jaxtyping import Bool, Float, Int
+from scipy.sparse import csgraph
 
+from ..base.checks import real_numpy
+from ..base.labelled import Labels, by_labels
 from .decisions import DecisionTable
-from .moves import Moves
-
-_MAX_SWEEPS = 100_000
-_SETTLED = 1e-14
-_TIED = 1e-9  # far above the error of value iteration, so that rounding decides no tie
+from .inputs import differs_from_one, require_concrete, rounding_of
+from .structure import never_ending, with_restarts
 
 
-def optimal_action_values(table: DecisionTable, discount: float) -> Float[np.ndarray, "n actions"]:
-    """Q*, by value iteration, until each state's value has settled relative to its own size."""
-    states, actions = table.shape
-    pair = table.action * states + table.source
-    rewards = np.bincount(pair, table.probability * table.reward, actions * states)
-    onward = discount * table.probability * ~table.ends
-    successors = csr_array((onward, (pair, table.target)), (actions * states, states))
-    values = np.zeros(states)
-    for _ in range(_MAX_SWEEPS):
-        action_values = (rewards + successors @ values).reshape(actions, states)
-        previous, values = values, action_values.max(axis=0)
-        if (np.abs(values - previous) <= _SETTLED * np.abs(action_values).max(axis=0)).all():
-            return action_values.T
-    raise ValueError(
-        f"Value iteration did not settle in {_MAX_SWEEPS:,} sweeps with discount {discount}: some "
-        "episodes hardly ever end. Lower the discount."
-    )
-
-
-def epsilon_greedy(
-    action_values: Float[np.ndarray, "n actions"], epsilon: float
+def policy_table(
+    name: str, policy: object, labels: Labels, actions: int, terminal: Bool[np.ndarray, " n"]
 ) -> Float[np.ndarray, "n actions"]:
-    """The policy that acts uniformly at random with probability `epsilon`, and otherwise greedily.
+    """The probability of each action in each state, from such a table or one action a state.
 
-    Actions within 1e-9 of the best, relative to the state's largest |Q|, tie. The first one wins.
+    No action is taken in a terminal state, so a row there that is no policy becomes uniform.
     """
+    require_concrete(name, policy)
+    size, given = len(labels), by_labels(name, policy, labels, range(actions))
+    table = real_numpy(name, given)
+    if table.shape == (size,):
+        if (bad := np.flatnonzero(~np.isin(table, np.arange(actions)))).size:
+            raise ValueError(
+                f"{name}[{bad[0]}] is {table[bad[0]]:g}, but the actions are 0 to {actions - 1}."
+            )
+        table = deterministic(table, actions)
+    if table.shape != (size, actions):
+        raise ValueError(
+            f"{name} has shape {table.shape}. Give {size, actions}, the probability of each "
+            f"action in each state, or ({size},), one action for each state."
+        )
+    wrong = differs_from_one(table.sum(axis=1), actions, rounding_of(given))
+    wrong |= (table < 0).any(axis=1)
+    if (bad := np.flatnonzero(wrong & ~terminal)).size:
+        raise ValueError(
+            f"{name} row {bad[0]} is {table[bad[0]].tolist()}: each row must hold "
+            "probabilities that are not negative and sum to 1."
+        )
+    table[wrong] = 1
+    return table / table.sum(axis=1, keepdims=True)
+
+
+def deterministic(chosen: Int[np.ndarray, " n"], actions: int) -> Float[np.ndarray, "n actions"]:
+    """The policy that takes the `chosen` action in each state."""
+    return 1.0 * (chosen[:, None] == np.arange(actions))
+
+
+def best_actions(
+    action_values: Float[np.ndarray, "n actions"], discount: float
+) -> Bool[np.ndarray, "n actions"]:
+    """Which actions are within 1e-9 of the best, relative to the state's largest |Q|.
+
+    So rounding decides no tie. A shortfall is lost again at each of about 1/(1 − γ) steps, so the
+    margin narrows for discounts just below 1.
+    """
+    margin = 1e-9 if discount == 1 else np.clip(1e-5 * (1 - discount), 1e-15, 1e-9)
     shortfall = action_values.max(axis=1, keepdims=True) - action_values
-    tied = shortfall <= _TIED * np.abs(action_values).max(axis=1, keepdims=True)
-    actions = action_values.shape[1]
-    return epsilon / actions + (1 - epsilon) * np.eye(actions)[tied.argmax(axis=1)]
+    return shortfall <= margin * np.abs(action_values).max(axis=1, keepdims=True)
 
 
-def moves_under(table: DecisionTable, policy: Float[np.ndarray, "n actions"]) -> Moves:
-    """One transition for each outcome of `table`, with the probability that `policy` gives it."""
-    probability = policy[table.source, table.action] * table.probability
-    source, target = table.source.astype(np.int32), table.target.astype(np.int32)
-    return Moves(source, target, probability, table.ends, table.shape[0])
+def endless_states(
+    table: DecisionTable, policy: Float[np.ndarray, "n actions"]
+) -> Int[np.ndarray, " states"]:
+    """The states from which `policy` can't reach the end of an episode."""
+    moves = table.under(policy)
+    terminal = moves.by_source(moves.probability) == 0
+    return never_ending(with_restarts(moves, np.zeros(moves.size)), terminal)
+
+
+def made_proper(
+    table: DecisionTable, chosen: Int[np.ndarray, " n"], allowed: Bool[np.ndarray, "n actions"]
+) -> Int[np.ndarray, " n"]:
+    """The `chosen` actions, changed in the states from which they never end the episode.
+
+    There the `allowed` action is taken that is likeliest to come a step nearer to an end.
+    """
+    size, actions = table.shape
+    if not (endless := endless_states(table, deterministic(chosen, actions))).size:
+        return chosen
+    graph = with_restarts(table.under(1.0 * allowed), np.zeros(size))
+    steps = csgraph.dijkstra(graph.T, indices=size, unweighted=True)
+    nearer = table.ends | (steps[table.target] < steps[table.source])
+    changed = chosen.copy()
+    changed[endless] = (table.by_pair(table.probability * nearer) + allowed)[endless].argmax(axis=1)
+    return changed

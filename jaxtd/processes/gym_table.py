@@ -1,5 +1,6 @@
-"""Whether a Gymnasium environment does what its transition table says."""
+"""A Gymnasium environment's transition table, and whether the environment follows it."""
 
+import contextlib
 import copy
 import numbers
 from collections import Counter, defaultdict
@@ -10,6 +11,7 @@ import numpy as np
 from gymnasium import wrappers
 from scipy.special import bdtr
 
+from ..base.checks import real_numpy
 from .decisions import DecisionTable
 
 # The `step` and `reset` of these leave transitions, rewards and ends as they are.
@@ -34,7 +36,42 @@ _FALSE_ALARM = 1e-9
 Outcome = tuple[int | None, float, bool]  # the next state unless it ends, the reward, and the end
 
 
-def without_wrappers(env: gymnasium.Env) -> gymnasium.Env:
+def decision_table(env: gymnasium.Env | str) -> DecisionTable:
+    """The outcomes in `env.unwrapped.P`, refused if `env` does something else."""
+    if isinstance(env, str):
+        with contextlib.closing(gymnasium.make(env)) as made:
+            return decision_table(made)
+    base = _without_wrappers(env)
+    table = getattr(base, "P", None)
+    if not isinstance(table, dict | list) or not table:
+        raise ValueError(
+            f"env {type(base).__name__} has no transition table (env.unwrapped.P). Use one that "
+            "has, such as FrozenLake-v1, CliffWalking-v1 or Taxi, or build an MDP from arrays."
+        )
+    if getattr(base, "fickle_passenger", False):
+        raise ValueError(
+            "env has fickle_passenger=True, which acts in step() and is missing from its "
+            "transition table. Make it with fickle_passenger=False."
+        )
+    size, actions = len(table), len(table[0])
+    outcomes = [
+        (state, action, *outcome)
+        for state, action in np.ndindex(size, actions)
+        for outcome in table[state][action]
+    ]
+    source, action, probability, target, rewards, done = map(np.array, zip(*outcomes, strict=True))
+    if (bad := np.flatnonzero((target < 0) | (target >= size))).size:
+        raise ValueError(
+            f"env.unwrapped.P[{source[bad[0]]}][{action[bad[0]]}] leads to state {target[bad[0]]}, "
+            f"but the states are 0 to {size - 1}."
+        )
+    real_numpy("env's probabilities", probability)  # Their own type tells their rounding.
+    start = getattr(base, "initial_state_distrib", None)
+    columns = source, action, target, probability, rewards, done != 0
+    return _checked(base, DecisionTable(*columns, (size, actions), start))
+
+
+def _without_wrappers(env: gymnasium.Env) -> gymnasium.Env:
     """The environment inside `env`, refused if a wrapper could change what it does."""
     while isinstance(env, gymnasium.Wrapper):
         if any(_definer(env, name) not in _HARMLESS for name in ("step", "reset")):
@@ -47,7 +84,7 @@ def without_wrappers(env: gymnasium.Env) -> gymnasium.Env:
     return getattr(env, "unwrapped", env)
 
 
-def tried(env: gymnasium.Env, table: DecisionTable) -> DecisionTable:
+def _checked(env: gymnasium.Env, table: DecisionTable) -> DecisionTable:
     """`table`, refused if a copy of `env` is seen to depart from it.
 
     Only a `step` or `reset` that is not Gymnasium's own is tried. Where the table has no start
