@@ -1,11 +1,14 @@
-"""Solving θ + T(θ) = z for θ."""
+"""Newton's method with a line search, for the inverse of x ↦ x + f(x).
 
-from typing import Any
+optimistix's Newton solver has no line search, so it cycles where f is steep.
+"""
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from .._jax.lapack import map_rows
 from .conjugate_residuals import Map, pull_back
@@ -13,32 +16,40 @@ from .conjugate_residuals import Map, pull_back
 _LENGTHS, _STEPS = 8, 100
 
 
-def invert(transform: Map, z: Float[Array, " m"]) -> tuple[Float[Array, " m"], Float[Array, ""]]:
-    """The θ that Newton's method reaches from z, and its miss ‖θ + T(θ) − z‖.
+class _State(NamedTuple):
+    x: Float[Array, " m"]
+    residual: Float[Array, " m"]
+    improving: Bool[Array, ""] | bool
+    count: Int[Array, ""] | int
 
-    Each step takes the best of several lengths, and the search ends when none lessens the miss.
-    The caller judges whether the miss is small enough.
+
+def invert(function: Map, z: Float[Array, " m"]) -> tuple[Float[Array, " m"], Float[Array, ""]]:
+    """The x that Newton's method reaches from z, and its residual ‖x + f(x) − z‖.
+
+    Each step takes the best of several lengths, and the search ends when none lowers the residual.
+    The caller judges whether the residual is small enough.
     """
     lengths = 0.5 ** np.arange(_LENGTHS)
 
-    def miss(theta: Array) -> Array:
-        return theta + transform(theta) - z
+    def residual(x: Array) -> Array:
+        return x + function(x) - z
 
-    def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        theta, missed, _, count = state
-        trials = theta - lengths[:, None] * pull_back(transform, theta, missed)
-        misses = map_rows(miss, trials)
-        sizes = jnp.linalg.norm(misses, axis=1)
+    def improve(state: _State) -> _State:
+        trials = state.x - lengths[:, None] * pull_back(function, state.x, state.residual)
+        residuals = map_rows(residual, trials)
+        sizes = jnp.linalg.norm(residuals, axis=1)
         best = jnp.nanargmin(sizes)
-        better = sizes[best] < jnp.linalg.norm(missed)
-        theta = jnp.where(better, trials[best], theta)
-        missed = jnp.where(better, misses[best], missed)
-        return theta, missed, better & (sizes[best] > rounding), count + 1
+        better = sizes[best] < jnp.linalg.norm(state.residual)
+        return _State(
+            jnp.where(better, trials[best], state.x),
+            jnp.where(better, residuals[best], state.residual),
+            better & (sizes[best] > rounding),
+            state.count + 1,
+        )
 
-    first = miss(z)
+    first = residual(z)
     rounding = 1e-15 * (jnp.linalg.norm(z) + jnp.linalg.norm(first))
-    start: Any = z, first, True, 0
-    theta, missed, _, _ = jax.lax.while_loop(
-        lambda state: state[2] & (state[3] < _STEPS), improve, start
+    end = jax.lax.while_loop(
+        lambda state: state.improving & (state.count < _STEPS), improve, _State(z, first, True, 0)
     )
-    return theta, jnp.linalg.norm(missed)
+    return end.x, jnp.linalg.norm(end.residual)

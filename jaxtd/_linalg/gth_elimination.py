@@ -1,8 +1,9 @@
-"""Dense elimination without subtraction (Grassmann, Taksar and Heyman, 1985).
+"""GTH elimination: Gaussian elimination without subtraction (Grassmann, Taksar and Heyman, 1985).
 
-Every system here is M = diag(slack + Q1) − Q, with rates Q ≥ 0 off the diagonal and slack ≥ 0.
-Each pivot is found as a sum of what leaves its state, so nothing cancels, and every entry of the
-factors is accurate relatively, however weak the links.
+Every system here is an M-matrix, M = diag(slack + Q1) − Q, with rates Q ≥ 0 off the diagonal and
+slack ≥ 0. Each pivot is found as the sum of its row's rates and slack, so nothing cancels, and
+every entry of the factors is accurate relatively. LAPACK and SuperLU find pivots by subtraction,
+which loses the weak links.
 """
 
 from collections.abc import Callable
@@ -12,20 +13,16 @@ import scipy.linalg
 
 Solver = Callable[[np.ndarray, bool], np.ndarray]
 
-OUT_OF_RANGE = (
-    "transitions has a group of states so hard to leave (a chance under about 1e-250) that "
-    "float64 can't solve the chain. Model each such group as a chain of its own."
-)
 _BLOCK = 32
 _SMALLEST_PIVOT = 1e-290
 
 
-class PivotUnderflow(ValueError):
-    """The chance of leaving some state for the ones after it is too small for float64."""
+class PivotUnderflow(ArithmeticError):
+    """A row's pivot, the sum of its rates to the rows after it, is too small for float64."""
 
-    def __init__(self, state: int) -> None:
-        super().__init__(OUT_OF_RANGE)
-        self.state = state
+    def __init__(self, row: int) -> None:
+        super().__init__(f"The pivot of row {row} underflows.")
+        self.row = row
 
 
 def factorised(rates: np.ndarray, slack: np.ndarray) -> Solver:
@@ -37,26 +34,26 @@ def factorised(rates: np.ndarray, slack: np.ndarray) -> Solver:
     )
 
 
-def dense_stationary(rates: np.ndarray) -> np.ndarray:
-    """The x with xᵀM = 0 and largest entry near 1, for an irreducible chain without slack."""
+def dense_null_vector(rates: np.ndarray) -> np.ndarray:
+    """The x with xᵀM = 0 and largest entry near 1, for an irreducible M without slack."""
     size = len(rates)
     order, moved = np.arange(size), set()
     while True:
         factors = -rates[np.ix_(order, order)]
         try:
             _factor(factors, np.zeros(size), 0, size - 1)
-            return _masses(factors)[np.argsort(order)]
+            return _left_null_vector(factors)[np.argsort(order)]
         except PivotUnderflow as error:
-            # A state that is all but absorbing belongs last, where it needs no pivot.
-            state = order[error.state]
-            if state in moved or len(moved) == 8:
+            # A row whose rates all but vanish belongs last, where it needs no pivot.
+            row = order[error.row]
+            if row in moved or len(moved) == 8:
                 raise
-            moved.add(state)
-            order = np.append(np.delete(order, error.state), state)
+            moved.add(row)
+            order = np.append(np.delete(order, error.row), row)
 
 
 def _factor(block: np.ndarray, slack: np.ndarray, offset: int, root: int) -> None:
-    """Overwrite −Q with the LU factors of M. The pivot of state `root` may be 0."""
+    """Overwrite −Q with the LU factors of M. The pivot of row `root` may be 0."""
     size = slack.size
     if size <= _BLOCK:
         slack = slack.copy()
@@ -82,8 +79,8 @@ def _factor(block: np.ndarray, slack: np.ndarray, offset: int, root: int) -> Non
     _factor(tail, slack[half:] - below @ solved[:, -1], offset + half, root)
 
 
-def _masses(factors: np.ndarray) -> np.ndarray:
-    """Solve xᵀL = eₙᵀ, keeping exponents apart, since masses can span more than float64's range."""
+def _left_null_vector(factors: np.ndarray) -> np.ndarray:
+    """Solve xᵀL = eₙᵀ, keeping exponents apart, since x can span more than float64's range."""
     size = len(factors)
     mantissa, exponent = np.ones(size), np.zeros(size, int)
     for k in reversed(range(size - 1)):

@@ -1,4 +1,8 @@
-"""Levenberg-Marquardt from many seeds at once."""
+"""The Levenberg–Marquardt method, from many starting points at once.
+
+SciPy's takes one point at a time, which is ten times slower here. optimistix's compiles its whole
+loop for each system, which takes longer than the search.
+"""
 
 from collections.abc import Callable
 
@@ -12,13 +16,13 @@ _STEPS = 100
 
 @np.errstate(over="ignore", invalid="ignore")
 def settle(
-    system: System, seeds: Float[np.ndarray, "seed m"], reach: float
-) -> Float[np.ndarray, "seed m"]:
-    """Move each seed to a root of `system`, or a local minimum of its norm.
+    system: System, starts: Float[np.ndarray, "start m"], max_step: float
+) -> Float[np.ndarray, "start m"]:
+    """Move each start to a root of `system`, or a local minimum of its norm.
 
-    `system` maps points to residuals and their Jacobians. No step is longer than `reach`.
+    `system` maps points to residuals and their Jacobians. No step is longer than `max_step`.
     """
-    points = np.array(seeds)
+    points = np.array(starts)
     residual, jacobian = map(np.array, system(points))
     damping = np.full(len(points), 0.1)
     active = np.flatnonzero(finite(residual) & finite(jacobian))
@@ -27,7 +31,7 @@ def settle(
             break
         step = _step(residual[active], jacobian[active], damping[active])
         length = np.linalg.norm(step, axis=1)
-        trial = points[active] - step * (reach / np.maximum(length, reach))[:, None]
+        trial = points[active] - step * (max_step / np.maximum(length, max_step))[:, None]
         new_residual, new_jacobian = system(trial)
         lower = np.linalg.norm(new_residual, axis=1) < np.linalg.norm(residual[active], axis=1)
         better = lower & finite(new_jacobian)
@@ -35,7 +39,7 @@ def settle(
         points[moved], residual[moved] = trial[better], new_residual[better]
         jacobian[moved] = new_jacobian[better]
         damping[active] = np.maximum(damping[active] * np.where(better, 1 / 3, 4), 1e-14)
-        active = active[length > 1e-15 * (reach + np.linalg.norm(trial, axis=1))]
+        active = active[length > 1e-15 * (max_step + np.linalg.norm(trial, axis=1))]
     return points
 
 

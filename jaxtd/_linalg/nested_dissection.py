@@ -1,4 +1,4 @@
-"""Nested dissection without subtraction, for chains such as grids that few states cut in two.
+"""Nested dissection without subtraction, for graphs such as grids that few nodes cut in two.
 
 Each half is eliminated before the cut between them, as a dense block with only its neighbours.
 """
@@ -16,9 +16,9 @@ _MOST_ENTRIES = 150_000_000
 
 
 class Part(NamedTuple):
-    """States that go together, their neighbours by then, and how many earlier parts feed them."""
+    """Nodes that are eliminated together, their neighbours by then, and their child parts."""
 
-    states: np.ndarray
+    nodes: np.ndarray
     border: np.ndarray
     children: int
 
@@ -33,7 +33,7 @@ class Front(NamedTuple):
 
 
 class Dissection(NamedTuple):
-    """A step like `reduction.Round`, after which all but a few states are `gone`."""
+    """A step like `sparse_elimination.Round`, after which all but a few nodes are `gone`."""
 
     gone: np.ndarray
     fronts: list[Front]
@@ -46,15 +46,15 @@ class Dissection(NamedTuple):
         """The solution of the larger system, from its right side and the smaller one's solution."""
         whole = self._carried(rhs, trans)
         whole[~self.gone] = solution
-        for (states, border, _), solve, inward, outward in reversed(self.fronts):
+        for (nodes, border, _), solve, inward, outward in reversed(self.fronts):
             links = inward.T if trans else outward
-            whole[states] = solve(whole[states] + links @ whole[border], trans)
+            whole[nodes] = solve(whole[nodes] + links @ whole[border], trans)
         return whole
 
     def _carried(self, rhs: np.ndarray, trans: bool) -> np.ndarray:
         rhs = rhs.copy()
-        for (states, border, _), solve, inward, outward in self.fronts:
-            rhs[border] += (outward.T if trans else inward) @ solve(rhs[states], trans)
+        for (nodes, border, _), solve, inward, outward in self.fronts:
+            rhs[border] += (outward.T if trans else inward) @ solve(rhs[nodes], trans)
         return rhs
 
 
@@ -65,22 +65,22 @@ class TooWide(Exception):
 def dissect(rates: csr_array, slack: np.ndarray) -> tuple[Dissection, csr_array, np.ndarray]:
     """The step, and the rates and slack that it leaves."""
     graph, entering = csr_array(rates + rates.T), csr_array(rates.T)
-    # A hub, such as the restart of episodes, would join all halves, so the busiest states stay.
-    busy = np.diff(graph.indptr) + np.random.default_rng(0).random(slack.size)
-    gone = busy < np.sort(busy)[-_KEPT]
+    # A hub would join all halves, so the nodes of highest degree stay.
+    degree = np.diff(graph.indptr) + np.random.default_rng(0).random(slack.size)
+    gone = degree < np.sort(degree)[-_KEPT]
     parts: list[Part] = []
     roots = _plan(graph, np.flatnonzero(gone), parts)
-    if sum(p.states.size * (p.states.size + 2 * p.border.size) for p in parts) > _MOST_ENTRIES:
+    if sum(p.nodes.size * (p.nodes.size + 2 * p.border.size) for p in parts) > _MOST_ENTRIES:
         raise TooWide
     slack, fronts, updates = slack.copy(), [], []
 
     def assembled(part: Part) -> np.ndarray:
-        """The rates among a part's states and border, by way of all that has gone."""
-        size, members = part.states.size, np.concatenate([part.states, part.border])
+        """The rates among a part's nodes and border, including paths through eliminated nodes."""
+        size, members = part.nodes.size, np.concatenate([part.nodes, part.border])
         block = np.zeros((members.size, members.size))
         place[members] = np.arange(members.size)
         for links, view in ((rates, block), (entering, block.T)):
-            rows = links[part.states]
+            rows = links[part.nodes]
             row, column = np.arange(size).repeat(np.diff(rows.indptr)), place[rows.indices]
             view[row[column >= 0], column[column >= 0]] = rows.data[column >= 0]
         for _ in range(part.children):
@@ -91,7 +91,7 @@ def dissect(rates: csr_array, slack: np.ndarray) -> tuple[Dissection, csr_array,
 
     place = np.full(slack.size, -1)
     for part in parts:
-        block, size, own = assembled(part), part.states.size, slack[part.states]
+        block, size, own = assembled(part), part.nodes.size, slack[part.nodes]
         inward, outward = block[size:, :size].copy(), block[:size, size:].copy()
         solve = factorised(block[:size, :size], own + outward.sum(axis=1))
         onward = inward @ solve(np.column_stack([outward, own]), False)
@@ -103,19 +103,19 @@ def dissect(rates: csr_array, slack: np.ndarray) -> tuple[Dissection, csr_array,
     return Dissection(gone, fronts), csr_array(rest), slack[~gone]
 
 
-def _plan(graph: csr_array, states: np.ndarray, parts: list[Part]) -> int:
-    """Append the parts of `states`, in the order they go. Gives how many feed a later part."""
-    rows, cut, children = graph[states], states, 0
-    border = np.setdiff1d(rows.indices, states)
-    if states.size > _LEAF:
-        # `rows[:, states]` would cost as much as the whole chain for each small part.
-        inside = np.isin(rows.indices, states)
-        where = rows.tocoo().coords[0][inside], np.searchsorted(states, rows.indices[inside])
-        side = _sides(csr_array((rows.data[inside], where), (states.size, states.size)))
-        cut = states[side == 0]
+def _plan(graph: csr_array, nodes: np.ndarray, parts: list[Part]) -> int:
+    """Append the parts of `nodes`, in elimination order, and count their subtrees."""
+    rows, cut, children = graph[nodes], nodes, 0
+    border = np.setdiff1d(rows.indices, nodes)
+    if nodes.size > _LEAF:
+        # `rows[:, nodes]` would cost as much as the whole graph for each small part.
+        inside = np.isin(rows.indices, nodes)
+        where = rows.tocoo().coords[0][inside], np.searchsorted(nodes, rows.indices[inside])
+        side = _sides(csr_array((rows.data[inside], where), (nodes.size, nodes.size)))
+        cut = nodes[side == 0]
         if cut.size + border.size > _WIDEST:
             raise TooWide
-        halves = (states[side < 0], states[side > 0])
+        halves = (nodes[side < 0], nodes[side > 0])
         children = sum(_plan(graph, half, parts) for half in halves if half.size)
     if not cut.size:
         return children
@@ -124,7 +124,7 @@ def _plan(graph: csr_array, states: np.ndarray, parts: list[Part]) -> int:
 
 
 def _sides(graph: csr_array) -> np.ndarray:
-    """Negative or positive for the states of two unlinked halves, and 0 for those between."""
+    """Negative or positive for the nodes of two unlinked halves, and 0 for those between."""
     pieces, piece = csgraph.connected_components(graph, directed=False)
     if pieces > 1:
         return piece - (pieces // 2 - 0.5)

@@ -1,7 +1,8 @@
-"""Sparse elimination without subtraction: many states at a time, no two of them neighbours.
+"""Independent-set elimination without subtraction: many nodes at a time, no two of them linked.
 
-The system is M = diag(slack + Q1) − Q, as in `elimination`. Rings and walks lose a third of their
-states in each round. Grids go to `dissection`, and random graphs, which fill in, to iteration.
+The system is M = diag(slack + Q1) − Q, as in `gth_elimination`. Cycles and paths lose a third of
+their nodes in each round. Grids go to nested dissection, and random graphs, which fill in, to
+iteration.
 """
 
 import contextlib
@@ -17,11 +18,11 @@ from .nested_dissection import Dissection, TooWide, dissect
 ELIMINATION_SIZE = 2048
 LAST_RESORT_SIZE = 6000
 _SMALL = 256  # Up to here a round saves less than it costs.
-_CHEAP, _WORTHWHILE, _ANY = 0.2, 0.04, 0.002  # The share of the states that a round must take
+_CHEAP, _WORTHWHILE, _ANY = 0.2, 0.04, 0.002  # The share of the nodes that a round must take
 
 
 class Round(NamedTuple):
-    """The states `gone` from a system, their pivots, and the rates into and out of them."""
+    """The nodes `gone` from a system, their pivots, and the rates into and out of them."""
 
     gone: np.ndarray
     pivots: np.ndarray
@@ -43,7 +44,7 @@ class Round(NamedTuple):
 
 
 class Reduced(NamedTuple):
-    """What `rounds` leave of a system, whether to eliminate it whole, and if no other follows."""
+    """The system left after `rounds`, whether to eliminate it whole, and whether it is the last."""
 
     rounds: list[Round | Dissection]
     rates: csr_array
@@ -83,7 +84,7 @@ def reductions(rates: csr_array, slack: np.ndarray) -> Iterator[Reduced]:
 
 
 def _after_rounds(system: Reduced, least: float, budget: int) -> Reduced:
-    """`system` after the rounds that each take the share `least` of its states, or more."""
+    """`system` after the rounds that each take the share `least` of its nodes, or more."""
     (rounds, rates, slack, *_), rng = system, np.random.default_rng(0)
     while slack.size > _SMALL and rates.nnz < min(budget, slack.size**2 / 10):
         pivots = slack + rates.sum(axis=1)
@@ -102,11 +103,11 @@ def _after_rounds(system: Reduced, least: float, budget: int) -> Reduced:
 def _choose(
     rates: csr_array, pivots: np.ndarray, thorough: bool, rng: np.random.Generator
 ) -> np.ndarray:
-    """States that add few links when they go, no two of them linked."""
+    """An independent set of nodes whose elimination adds few links."""
     source, target = rates.tocoo().coords
     leaving, entering = np.diff(rates.indptr), np.bincount(target, minlength=pivots.size)
     fill = leaving * entering - leaving - entering
-    # States that are hard to leave stay, so the masses of those that go can't overflow.
+    # Nodes with tiny pivots stay, so that the solution at the eliminated ones can't overflow.
     free = (fill <= (np.median(fill) if thorough else 3)) & (pivots > 1e-50 * pivots.max())
     rank = np.empty(pivots.size, int)
     rank[np.argsort(fill + rng.random(pivots.size))] = np.arange(pivots.size)

@@ -1,4 +1,4 @@
-"""The h at which TD's eigenvalues at an equilibrium turn complex."""
+"""Numerical continuation of equilibria in h, to find where their eigenvalues turn complex."""
 
 from collections.abc import Callable
 
@@ -16,29 +16,29 @@ _MAX_STEPS, _NEWTON_STEPS = 200, 6
 def complex_onset(
     linearised: Linearised, points: Float[np.ndarray, "point m"], size: float
 ) -> Float[np.ndarray, " point"]:
-    """Follow each critical point as h grows from 0, until the Jacobian's spectrum leaves the axis.
+    """Follow each critical point as h grows from 0, until the Jacobian's spectrum is not real.
 
     `linearised(points, h)` gives TD's field and its Jacobian, and `size` is a typical length. The
     result is infinite where the spectrum stays real, and NaN where the equilibrium is lost first.
     """
     points, low = np.array(points), np.zeros(len(points))
-    still, turning = (linearised(points, low + h)[1] for h in (0, 1))
-    norm, change = (np.linalg.norm(part, axis=(1, 2)) for part in (still, turning - still))
+    at_zero, at_one = (linearised(points, low + h)[1] for h in (0, 1))
+    norm, change = (np.linalg.norm(part, axis=(1, 2)) for part in (at_zero, at_one - at_zero))
     unit = np.divide(norm, change, out=np.ones_like(norm), where=(change > 0) & (norm > 0))
-    high, stride = np.full_like(low, np.inf), _FIRST * unit
+    high, increment = np.full_like(low, np.inf), _FIRST * unit
     for _ in range(_MAX_STEPS):
         bracketed = (low >= (1 - 1e-9) * high) | (high < 1e-13 * unit)
         ended = bracketed | (low >= _LAST * unit)
-        if not (i := np.flatnonzero(~ended & (stride > 1e-6 * low + 1e-13 * unit))).size:
+        if not (i := np.flatnonzero(~ended & (increment > 1e-6 * low + 1e-13 * unit))).size:
             break
-        h = np.minimum(low[i] + stride[i], (low[i] + high[i]) / 2)
+        h = np.minimum(low[i] + increment[i], (low[i] + high[i]) / 2)
         moved, jacobian, found = _follow(linearised, points[i], h, size)
         spectra = np.linalg.eigvals(jacobian)
         real = np.abs(np.imag(spectra)).max(axis=1) <= 1e-14 * np.abs(spectra).max(axis=1)
         low[i[found & real]], points[i[found & real]] = h[found & real], moved[found & real]
         high[i[found & ~real]] = h[found & ~real]
-        longer = np.minimum(2 * stride[i], np.maximum(_GROWTH * low[i], _FIRST * unit[i]))
-        stride[i] = np.where(found, longer, stride[i] / 4)
+        longer = np.minimum(2 * increment[i], np.maximum(_GROWTH * low[i], _FIRST * unit[i]))
+        increment[i] = np.where(found, longer, increment[i] / 4)
     onset = np.where(high < 1e-13 * unit, 0, high)
     return np.where(np.isinf(high) & (low < _LAST * unit), np.nan, onset)
 
@@ -46,7 +46,7 @@ def complex_onset(
 def _follow(
     linearised: Linearised, points: np.ndarray, h: np.ndarray, size: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Newton's method, which counts as lost if its steps don't shrink at once."""
+    """The corrector: Newton's method, which fails unless each step is under half the last."""
     found, allowed, length = np.ones(len(h), bool), np.full(len(h), size / 4), np.zeros(len(h))
     jacobian, small = np.zeros(0), 1e-9 * (size + np.linalg.norm(points, axis=1))
     for _ in range(_NEWTON_STEPS):

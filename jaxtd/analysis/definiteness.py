@@ -1,23 +1,18 @@
-"""The ends of the spectrum of S, which stays sparse if it is large."""
-
-from typing import Any
+"""Positive definiteness of S, by its eigenvalues or Gershgorin's discs. A large S stays sparse."""
 
 import numpy as np
 import scipy.sparse
-from scipy.sparse.linalg import eigsh
 
+from .._linalg.lanczos import DENSE_SIZE, largest_eigenvalue
 from ..dynamics.td import TD
 from ..processes.algorithm import rule_of
 from .claims import Assumption, holds
-
-_DENSE_SIZE = 1024
-_TOLERANCE = 1e-4  # Lanczos needs about 1/√ of this many steps on the clustered spectrum of a ring.
 
 
 def definite(td: TD) -> Assumption:
     """That S is positive definite on the states that are updated.
 
-    It is judged with S scaled to a unit diagonal, so that rare states don't pass for rounding.
+    It is judged with S scaled to a unit diagonal, so that rare states are not lost in rounding.
     """
     if (rule := rule_of(td.process)) is not None and rule.weights is None:
         return holds("S is positive definite, as it always is on-policy", True)
@@ -29,12 +24,12 @@ def definite(td: TD) -> Assumption:
     sizes = np.abs(matrix.diagonal()[used])
     scale = scipy.sparse.diags_array(np.where(sizes > 0, sizes, 1) ** -0.5)
     matrix = scipy.sparse.csr_array(matrix[used][:, used])
-    spare = matrix.diagonal() + sizes - abs(matrix).sum(axis=1)
+    dominance = matrix.diagonal() + sizes - abs(matrix).sum(axis=1)
     matrix = scale @ matrix @ scale
-    if used.size <= _DENSE_SIZE:
+    if used.size <= DENSE_SIZE:
         return Assumption(statement, np.linalg.eigvalsh(matrix.toarray())[0], ">", 1e-13)
-    if np.all(spare > 1e-12 * sizes):  # Gershgorin's bound spares a large eigenproblem.
-        return Assumption(statement, np.min(spare / sizes), ">", 1e-13)
+    if np.all(dominance > 1e-12 * sizes):  # Gershgorin's bound spares a large eigenproblem.
+        return Assumption(statement, np.min(dominance / sizes), ">", 1e-13)
     shift = abs(matrix).sum(axis=1).max()
     least = shift - largest_eigenvalue(shift * scipy.sparse.eye_array(used.size) - matrix)
     return Assumption(f"{statement}, less the error of Lanczos' method", least, ">", 0)
@@ -44,13 +39,3 @@ def involved_states(td: TD) -> np.ndarray:
     """The states with an entry in their row or column of A."""
     entries = abs(td.symmetric.matrix()) + float(td.h) * abs(td.rotation.matrix())
     return np.flatnonzero(entries.sum(axis=1))
-
-
-def largest_eigenvalue(matrix: Any) -> float:
-    """That of a symmetric matrix. Above 1,024 rows it is rounded up in its fifth digit."""
-    size, unit = matrix.shape[0], abs(matrix).max()
-    if size <= _DENSE_SIZE or not unit:
-        return float(unit and np.linalg.eigvalsh(scipy.sparse.csr_array(matrix).toarray())[-1])
-    guess = np.random.default_rng(0).normal(size=size)
-    (value,), _ = eigsh(matrix / unit, 1, which="LA", v0=guess, ncv=40, tol=_TOLERANCE)  # pyright: ignore[reportArgumentType]
-    return float(unit * (value + _TOLERANCE * abs(value)))

@@ -1,27 +1,31 @@
-"""A region as points that stand for it, and whether an equilibrium lies in it."""
+"""Sampling a region of θ, and testing whether a point or an affine subspace meets it."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import numpy as np
-import scipy.optimize
 from jaxtyping import Array, Float, PRNGKeyArray
+from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
 
 from .._jax.lapack import map_rows
 from .._jax.lifted import Lifted
-from ..base.randomness import generator
+from .._linalg.convex import hull_contains_origin, subspace_meets_box
+from ..base.randomness import generator_or_fixed
 from ..dynamics.regions import Box, Trajectories, judged_times
 from ..dynamics.td import TD
 from ..simulation.simulate import simulate
 
-_POINTS = 1024  # the most that stand for a region
-_FOLLOWED = 32  # how many trajectories stand for them all
+Region = Box | Trajectories | ArrayLike | Callable[[PRNGKeyArray], Array]
+
+_POINTS = 1024  # the most that are sampled from a region
+_FOLLOWED = 32  # how many of its trajectories are solved
 _TOUCHING = 1e-7  # a distance, relative to the region's size, that counts as none
 
 
 class Extent(NamedTuple):
-    """`points` sample the region in random order. It fills `box`, or else the gaps in `cloud`."""
+    """A region with sample `points` in random order. It is `box`, or else what `cloud` covers."""
 
     points: Float[np.ndarray, "point m"]
     cloud: Float[np.ndarray, "cloud m"]
@@ -38,7 +42,10 @@ class Extent(NamedTuple):
         if free.shape[1] == len(theta):
             return True
         if self.box is not None:
-            return _crosses(self.box, theta, free)
+            low, high = (edge - theta for edge in self.box)
+            width = np.min(self.box[1] - self.box[0])
+            near = _TOUCHING * width + 1e-13 * np.abs(theta).max()
+            return subspace_meets_box(free, (low - near) / width, (high + near) / width)
         across, near = _complement(free), _TOUCHING * self.size
         if np.linalg.norm((self.points - theta) @ across, axis=1).min() <= near:
             return True
@@ -49,12 +56,12 @@ class Extent(NamedTuple):
         if self.meets(theta, free):
             return False
         points = np.vstack([self.points, self.cloud]) - theta
-        return self.box is not None or not _hull_holds_origin(points @ _complement(free))
+        return self.box is not None or not hull_contains_origin(points @ _complement(free))
 
 
-def extent_of(td: TD, region: Any, key: PRNGKeyArray | None) -> Extent:
+def extent_of(td: TD, region: Region, key: PRNGKeyArray | None) -> Extent:
     """Sample a `Box`, `Trajectories`, an array of points [..., m] or a sampler `key -> θ`."""
-    random = np.random.default_rng(0) if key is None else generator(key)
+    random = generator_or_fixed(key)
     if isinstance(region, Box):
         low, high = region.bounds(td.value.size)
         points = random.uniform(low, high, (_POINTS, len(low)))
@@ -69,7 +76,7 @@ def extent_of(td: TD, region: Any, key: PRNGKeyArray | None) -> Extent:
     return Extent(points, cloud, None)
 
 
-def given_points(td: TD, region: Any, key: PRNGKeyArray | None) -> Float[np.ndarray, "point m"]:
+def given_points(td: TD, region: Region, key: PRNGKeyArray | None) -> Float[np.ndarray, "point m"]:
     """The points that define `region`, refused unless they fit the problem. Nothing is solved."""
     if isinstance(region, Box):
         return np.stack(region.bounds(td.value.size))
@@ -93,17 +100,6 @@ def _complement(free: np.ndarray) -> np.ndarray:
     return np.linalg.qr(free, "complete")[0][:, free.shape[1] :]
 
 
-def _crosses(box: tuple[np.ndarray, np.ndarray], theta: np.ndarray, free: np.ndarray) -> bool:
-    width = np.min(box[1] - box[0])
-    near = _TOUCHING * width + 1e-13 * np.abs(theta).max()
-    low, high = (box[0] - near - theta) / width, (box[1] + near - theta) / width
-    if (inside := bool(np.all((low <= 0) & (high >= 0)))) or not free.size:
-        return inside
-    within = scipy.optimize.LinearConstraint(free, low, high)
-    anywhere = scipy.optimize.Bounds()
-    return scipy.optimize.milp(np.zeros(free.shape[1]), bounds=anywhere, constraints=within).success
-
-
 def _surrounds_origin(cloud: Float[np.ndarray, "point m"], near: float) -> bool:
     """Whether 0 is in the convex hull of its neighbours, and not in a hole between them."""
     distances = np.linalg.norm(cloud, axis=1)
@@ -111,10 +107,4 @@ def _surrounds_origin(cloud: Float[np.ndarray, "point m"], near: float) -> bool:
         return bool(distances.min() <= near)
     neighbours = cloud[np.argsort(distances)[: 8 * (cloud.shape[1] + 1)]]
     spacing = np.partition(cdist(neighbours, cloud), 1, axis=1)[:, 1]
-    return bool(distances.min() <= 3 * np.median(spacing)) and _hull_holds_origin(neighbours)
-
-
-def _hull_holds_origin(points: Float[np.ndarray, "point m"]) -> bool:
-    directions = points / np.linalg.norm(points, axis=1, keepdims=True).clip(1e-300)
-    system = np.vstack([directions.T, np.ones(len(points))])
-    return bool(scipy.optimize.nnls(system, np.eye(len(system))[-1])[1] <= 1e-9)
+    return bool(distances.min() <= 3 * np.median(spacing)) and hull_contains_origin(neighbours)

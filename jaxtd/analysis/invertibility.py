@@ -1,8 +1,8 @@
-"""The singular values of I + DT, and whether θ -> θ + T(θ) folds.
+"""Local invertibility of θ ↦ θ + T(θ), by the singular values and eigenvalues of I + DT.
 
-It folds where I + DT has a negative eigenvalue, since that must pass through 0 as T grows from
-nothing. The determinant would miss a pair of them. Large Jacobians are never formed: Lanczos' and
-Arnoldi's methods need only their products with vectors.
+The map folds where I + DT has a negative eigenvalue, since that must pass through 0 as T grows
+from nothing. The determinant would miss a pair of them. Large Jacobians are never formed: Lanczos'
+and Arnoldi's methods need only their products with vectors.
 """
 
 import functools
@@ -12,11 +12,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Complex, Float, Int
-from scipy.sparse.linalg import LinearOperator, eigsh
 
 from .._jax.lapack import map_rows
 from .._jax.padded import in_blocks
 from .._jax.wrapped import Wrapped
+from .._linalg.arnoldi import arnoldi
+from .._linalg.lanczos import extreme_singular_values
 from .._linalg.levenberg_marquardt import finite
 from ..dynamics.bracket import Field
 from ..simulation.blocks import one_blas_thread
@@ -52,7 +53,7 @@ class Stretching(NamedTuple):
 
 
 def stretching(transform: Field, points: Float[ArrayLike, "point m"]) -> Stretching:
-    """How I + DT stretches at each of `points`. The figures are NaN where DT is not finite."""
+    """The extreme singular values of I + DT at each point. They are NaN where DT is not finite."""
     wrapped, points = Wrapped(transform), np.asarray(points)
     if points.shape[1] > DENSE_SIZE:
         with one_blas_thread():  # Its many small products take turns with JAX's own threads.
@@ -69,8 +70,8 @@ def stretching_of(matrices: Float[np.ndarray, "point m m"]) -> Stretching:
     transposed = matrices.swapaxes(1, 2)
     folded = np.linalg.eigvalsh(matrices + transposed)[:, 0] < 0
     skew = np.abs(matrices - transposed).max(axis=(1, 2))
-    doubtful = folded & (skew > 1e-10 * values[:, 0])
-    folded[doubtful] = _negative(np.linalg.eigvals(matrices[doubtful])).any(axis=1)
+    undecided = folded & (skew > 1e-10 * values[:, 0])
+    folded[undecided] = _negative(np.linalg.eigvals(matrices[undecided])).any(axis=1)
     figures[:, known] = values[:, -1], values[:, 0], folded
     return Stretching(*figures)
 
@@ -78,7 +79,7 @@ def stretching_of(matrices: Float[np.ndarray, "point m m"]) -> Stretching:
 def most_suspect(
     transform: Field, points: Float[np.ndarray, "point m"]
 ) -> Int[np.ndarray, " point"]:
-    """The points in order, first those where a few products show I + DT at its most extreme."""
+    """The points' indices, first those where a few Arnoldi steps show I + DT nearest to failing."""
     hessenberg = _hessenbergs(Wrapped(transform), points, _QUICK_STEPS)
     broken = ~finite(hessenberg)
     hessenberg[broken] = 0
@@ -104,8 +105,11 @@ def _estimated(transform: Wrapped, points: np.ndarray) -> Stretching:
     for i in np.flatnonzero(finite(hessenberg)):
         ritz, vectors = np.linalg.eig(hessenberg[i, :-1])
         residuals = np.abs(hessenberg[i, -1, -1] * vectors[-1])
-        smallest, largest = _extreme_singular_values(transform, points[i])
-        # Lanczos' method squares a small singular value away, and an eigenvalue near 0 shows it.
+        smallest, largest = extreme_singular_values(
+            lambda vector, point=points[i]: np.asarray(_normal_product(transform, point, vector)),
+            points.shape[1],
+        )
+        # Lanczos' method squares a small singular value away, but any |eigenvalue| bounds it.
         bounds = np.abs(ritz) + residuals
         figures[:2, i] = bounds.min(initial=smallest, where=bounds < 0.5), largest
         if (_negative(ritz) & (residuals <= _CONVERGED * np.abs(ritz))).any():
@@ -119,25 +123,12 @@ def _hessenbergs(transform: Wrapped, points: np.ndarray, steps: int) -> np.ndarr
     """I + DT on a Krylov space at each point, as [point, steps + 1, steps], by Arnoldi's method."""
     size = points.shape[1]
     # Above 512 parameters both lengths are needed, and then share one compilation.
-    room = _FULL_STEPS if size > DENSE_SIZE else steps
+    max_steps = _FULL_STEPS if size > DENSE_SIZE else steps
 
-    def arnoldi(block: np.ndarray) -> np.ndarray:
-        return np.asarray(_arnoldi(transform, block, steps, room))[:, : steps + 1, :steps]
+    def one_block(block: np.ndarray) -> np.ndarray:
+        return np.asarray(_arnoldi(transform, block, steps, max_steps))[:, : steps + 1, :steps]
 
-    return in_blocks(arnoldi, points, int(np.clip(2**13 // size, 8, 128)))
-
-
-def _extreme_singular_values(transform: Wrapped, point: np.ndarray) -> np.ndarray:
-    def product(vector: np.ndarray) -> np.ndarray:
-        # The added identity keeps the relative tolerance within reach at a singular value of 0.
-        return np.asarray(_normal_product(transform, point, vector)) + vector
-
-    guess = np.random.default_rng(0).normal(size=point.size)
-    if not np.isfinite(product(guess)).all():
-        return np.full(2, np.nan)
-    shifted = LinearOperator(shape=(point.size, point.size), matvec=product, dtype=float)  # pyright: ignore[reportCallIssue]
-    ends = eigsh(shifted, 2, which="BE", v0=guess, ncv=48, tol=3e-3, return_eigenvectors=False)  # pyright: ignore[reportArgumentType]
-    return np.sqrt(np.maximum(np.sort(ends) - 1, 0))
+    return in_blocks(one_block, points, int(np.clip(2**13 // size, 8, 128)))
 
 
 @jax.jit
@@ -146,27 +137,11 @@ def _jacobians(transform: Wrapped, points: Array) -> Float[Array, "point m m"]:
     return jnp.eye(points.shape[1]) + derivatives
 
 
-@functools.partial(jax.jit, static_argnames="room")
-def _arnoldi(transform: Wrapped, points: Array, steps: int, room: int) -> Array:
-    guess = np.random.default_rng(0).normal(size=points.shape[1])
-
+@functools.partial(jax.jit, static_argnames="max_steps")
+def _arnoldi(transform: Wrapped, points: Array, steps: int, max_steps: int) -> Array:
     def at(point: Array) -> Array:
-        _, push = jax.linearize(transform.unwrap(), point)
-
-        def extend(k: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
-            basis, hessenberg = state
-            vector, column = push(basis[k]), jnp.zeros(room + 1)
-            before = jnp.linalg.norm(vector)
-            for _ in range(2):  # One pass of Gram-Schmidt leaves rounding that grows.
-                along = basis @ vector
-                vector, column = vector - along @ basis, column + along
-            length = jnp.linalg.norm(vector)
-            # Once the space is invariant, zero vectors add only the eigenvalue 0 of DT.
-            unit = vector / jnp.where(length > 1e-12 * before, length, jnp.inf)
-            return basis.at[k + 1].set(unit), hessenberg.at[:, k].add(column.at[k + 1].set(length))
-
-        basis = jnp.zeros((room + 1, guess.size)).at[0].set(guess / np.linalg.norm(guess))
-        return jax.lax.fori_loop(0, steps, extend, (basis, jnp.eye(room + 1, room)))[1]
+        _, derivative = jax.linearize(transform.unwrap(), point)
+        return jnp.eye(max_steps + 1, max_steps) + arnoldi(derivative, len(point), steps, max_steps)
 
     return map_rows(at, points)
 

@@ -1,4 +1,7 @@
-"""Solving L(T) = 𝒜 degree by degree at a critical point, to see what can't be removed."""
+"""Poincaré–Dulac resonances: the terms of 𝒜 that no T removes at a critical point of E.
+
+The homological equation L(T) = 𝒜 is solved degree by degree.
+"""
 
 import math
 
@@ -7,13 +10,14 @@ import numpy as np
 import scipy.linalg
 from jaxtyping import Float
 
+from .._linalg.monomials import monomials
 from ..dynamics.td import TD
-from .homological import bracket_matrix, monomials, taylor
+from .homological import bracket_matrix, taylor
 from .local import local, parts
 
 _MAX_UNKNOWNS = 1500
 _RESONANT = 1e-12  # a divisor this far below the largest eigenvalue counts as 0
-_EXCITED = 1e-8  # a leftover this far below the terms that make it may be rounding
+_EXCITED = 1e-8  # a residual this far below the terms that make it may be rounding
 
 
 class Resonance(eqx.Module):
@@ -72,7 +76,7 @@ def resonances(td: TD, points: Float[np.ndarray, "point m"], degree: int) -> lis
         target = h * taylor(skew, theta, basis, top + 1)[: np.sum(degrees <= top)].ravel()
         if np.isfinite(gradient).all() and np.isfinite(target).all():
             matrix = bracket_matrix(gradient, top)
-            found += _leftovers(theta, spectrum, matrix, target, top, h * np.sum(slope**2))
+            found += _resonant_terms(theta, spectrum, matrix, target, top, h * np.sum(slope**2))
     return found
 
 
@@ -81,7 +85,7 @@ def _resonant(spectrum: np.ndarray, degree: int) -> np.ndarray:
     return np.abs(divisors) <= _RESONANT * np.abs(spectrum).max()
 
 
-def _leftovers(
+def _resonant_terms(
     theta: np.ndarray,
     spectrum: np.ndarray,
     matrix: np.ndarray,
@@ -89,7 +93,7 @@ def _leftovers(
     top: int,
     floor: float,
 ) -> list[Resonance]:
-    """Eliminate the other terms, then spend the free (resonant) ones on higher resonances."""
+    """Eliminate the other terms, then choose the free (resonant) ones to cancel higher ones."""
     size, resonant = len(theta), _resonant(spectrum, top)
     exponents = np.repeat(monomials(size, top), size, axis=0)
     degrees, free = exponents.sum(axis=1), resonant.ravel()
@@ -104,15 +108,17 @@ def _leftovers(
     found = []
     for degree in np.unique(degrees[free]):
         rows, scale = np.flatnonzero(free & (degrees <= degree)), terms[degrees <= degree]
-        reach, strengths, _ = np.linalg.svd(left[rows, 1:], full_matrices=False)
-        reach = reach[:, strengths > _RESONANT * max(scale[:, 1:].max(), np.abs(spectrum).max())]
-        leftover = np.abs(left[rows, 0] - reach @ (left[rows, 0] @ reach))
+        span, singular_values, _ = np.linalg.svd(left[rows, 1:], full_matrices=False)
+        span = span[
+            :, singular_values > _RESONANT * max(scale[:, 1:].max(), np.abs(spectrum).max())
+        ]
+        residual = np.abs(left[rows, 0] - span @ (left[rows, 0] @ span))
         limit = (_EXCITED + rounding) * (scale[:, 0].max() + floor)
-        for row, amount in zip(rows, leftover.tolist(), strict=True):
+        for row, amount in zip(rows, residual.tolist(), strict=True):
             if degrees[row] == degree:
                 i, alpha = row % size, tuple(exponents[row].tolist())
                 facts = float(spectrum[i]), amount, bool(amount > limit), int(multiplicity[i])
                 found.append(Resonance(theta, int(degree), *facts, alpha))
-        if leftover.max() > limit:
+        if residual.max() > limit:
             break
     return found

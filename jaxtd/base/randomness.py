@@ -28,3 +28,8 @@ def generator(key: Any) -> np.random.Generator:
             "this call outside the traced function and pass its result in."
         )
     return np.random.default_rng(np.asarray(key_words(key)))
+
+
+def generator_or_fixed(key: object) -> np.random.Generator:
+    """A NumPy generator seeded by `key`, or by a fixed seed if that is None."""
+    return np.random.default_rng(0) if key is None else generator(key)

@@ -6,11 +6,12 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy.sparse import csr_array
 
+from .._linalg import m_matrix
 from .._linalg.gth_elimination import factorised
 from .._linalg.sparse_elimination import off_diagonal
 from ..base.checks import count, is_traced
 from . import inputs
-from .bellman import System, bellman_matrix, bellman_system
+from .bellman import System, bellman_system
 from .mrp import MRP
 from .process import Process
 from .splitting import Split, on_device, split_matrix
@@ -68,7 +69,7 @@ class Algorithm(Process):
         reversible = weights is None and not float(chain.irreversibility)
         filled = (trace > 0 or steps > 1) and 10 * rates.nnz > terminal.size**2
         self._split = split_matrix(
-            csr_array(bellman_matrix(rates, slack) * masses[:, None]),
+            csr_array(m_matrix.assembled(rates, slack) * masses[:, None]),
             1.0 if reversible else _NOISE,
             dense=filled or isinstance(chain.continuing, np.ndarray),
         )

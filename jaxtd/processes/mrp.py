@@ -10,10 +10,11 @@ import scipy.sparse
 from jaxtyping import Array, Bool, Float
 from scipy.sparse import csr_array
 
+from .._linalg import m_matrix
 from ..base.checks import is_traced, real_numpy, require_float64
 from ..base.labelled import by_labels
 from . import inputs, structure
-from .bellman import bellman_matrix, bellman_system, rewards_for, values_for
+from .bellman import bellman_system, traced_values_for, values_for
 from .moves import Moves
 from .operator import Dense
 from .process import Process
@@ -79,11 +80,11 @@ class MRP(Process):
             inputs.require_ending(structure.never_ending(graph, ended), labels)
         rates, slack = bellman_system(moves, discount, ended)
         expected = moves.by_source(paid * moves.probability)
-        values = values_for(rates, slack, expected)
+        values = (traced_values_for if is_traced(expected) else values_for)(rates, slack, expected)
 
         full = 4 * rates.nnz > moves.size**2
         dense = full if given_moves else not scipy.sparse.issparse(transitions)
-        masses, split = _weigh(graph, bellman_matrix(rates, slack), dense)
+        masses, split = _weigh(graph, m_matrix.assembled(rates, slack), dense)
 
         self._labels = labels
         self._stationary, self._split = on_device((masses, split))
@@ -161,7 +162,7 @@ class MRP(Process):
             self.host_moves(), np.asarray(self.stationary), np.asarray(self.start), terminal, share
         )
         system = bellman_system(moves, float(self.discount), terminal)
-        rewards = rewards_for(*system, np.asarray(self.true_values))
+        rewards = m_matrix.product(*system, np.asarray(self.true_values))
         if not h:
             skew = eqx.tree_at(lambda part: part.entries, skew, np.zeros(skew.entries.shape))
         return eqx.tree_at(

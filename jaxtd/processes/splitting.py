@@ -1,13 +1,12 @@
-"""A = S + hΩ: the two parts of a matrix, and the size of the skew one."""
-
-from typing import Any
+"""The splitting A = S + hΩ into symmetric and skew-symmetric parts, with ‖Ω‖₂ = 1."""
 
 import jax
 import numpy as np
 import scipy.linalg
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 from scipy.sparse import csr_array
 
+from .._linalg.lanczos import skew_norm
 from ..base.checks import is_traced
 from .inputs import size_of
 from .operator import Dense, Operator, Sparse
@@ -19,7 +18,7 @@ SCALE_FREE_SIZE = 4096
 NEGLIGIBLE = 1e-300  # Below this, underflow has taken a number's last digits.
 
 
-def on_device(tree: Any) -> Any:
+def on_device(tree: PyTree) -> PyTree:
     """`tree` with JAX arrays for leaves. Compiles nothing, and keeps them concrete under `jit`."""
     with jax.ensure_compile_time_eval():
         return jax.tree.map(lambda leaf: leaf if is_traced(leaf) else jax.device_put(leaf), tree)
@@ -43,7 +42,7 @@ def split_matrix(matrix: csr_array, noise: float, dense: bool) -> Split:
 
     h = np.abs(skew).max(initial=0.0)
     if h:
-        h *= _skew_norm(patterned(skew / h))
+        h *= skew_norm(patterned(skew / h))
         skew /= h
     if dense or size <= DENSE_SIZE:
         parts = [Dense(on_device(patterned(part).toarray())) for part in (symmetric, skew)]
@@ -57,34 +56,6 @@ def split_matrix(matrix: csr_array, noise: float, dense: bool) -> Split:
             Sparse(on_device(np.pad(x, extra)), rows, columns, size) for x in (symmetric, skew)
         ]
     return parts[0], parts[1], on_device(np.float64(h))
-
-
-def _skew_norm(skew: csr_array) -> float:
-    """‖K‖₂ of a skew matrix. If large, by Lanczos: Kvⱼ = βⱼvⱼ₊₁ − βⱼ₋₁vⱼ₋₁.
-
-    ARPACK waits for a singular vector, which never settles in the clustered spectrum of a long
-    ring. The value does: after k steps it is low by about 1/k² at worst.
-    """
-    size = size_of(skew)
-    if size <= DENSE_SIZE:
-        return float(np.linalg.norm(skew.toarray(), 2))
-    vector = np.random.default_rng(0).standard_normal(size)
-    vector, previous = vector / np.linalg.norm(vector), np.zeros(size)
-    betas, norm, check = [0.0], 0.0, 16
-    limit = min(2 * size, max(300, 300_000_000 // skew.nnz))
-    for step in range(1, limit + 1):
-        following = skew @ vector + betas[-1] * previous
-        betas.append(float(np.linalg.norm(following)))
-        spent = betas[-1] < 1e-14 or step == limit
-        if spent or step == check:
-            ritz = scipy.linalg.eigvalsh_tridiagonal(
-                np.zeros(step + 1), betas[1:], select="i", select_range=(step, step)
-            )[0]
-            rise, norm, check = ritz - norm, float(ritz), check + check // 3
-            if spent or rise <= 1e-14 * norm:
-                break
-        vector, previous = following / betas[-1], vector
-    return norm
 
 
 def scale_free_norm(symmetric: np.ndarray | csr_array, skew: np.ndarray | csr_array) -> float:
@@ -108,4 +79,4 @@ def scale_free_norm(symmetric: np.ndarray | csr_array, skew: np.ndarray | csr_ar
     for _ in range(2):
         scaled = scipy.linalg.solve_triangular(lower, scaled, lower=True).T
     largest = np.linalg.norm(np.ravel(scaled), np.inf)
-    return float(largest * _skew_norm(csr_array((scaled - scaled.T) / (2 * largest))))
+    return float(largest * skew_norm(csr_array((scaled - scaled.T) / (2 * largest))))

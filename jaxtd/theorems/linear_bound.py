@@ -1,8 +1,8 @@
 """Theorem 3.3: the ultimate bound for linear values, and the condition (17) that it needs."""
 
 import numpy as np
-import scipy.optimize
 
+from .._linalg.convex import largest_on_ball
 from .._linalg.graded import solve
 from ..analysis.claims import Assumption, Claim, all_met
 from ..analysis.linear_td import AffineSolution, affine_solution
@@ -59,7 +59,7 @@ def linear_bound(
     slope = h * factor @ parts.skew @ np.linalg.inv(stretch)
     at_centre = slope @ (centre - offset) - h * factor @ parts.skew_drive
     least, limit = (
-        _largest_on_ball(radius * slope, at_centre),
+        largest_on_ball(radius * slope, at_centre),
         beta * radius / setting.amplification,
     )
     if delta is not None:
@@ -100,19 +100,3 @@ def similarity(solution: AffineSolution) -> Assumption:
     """Condition (17), by the largest part of ΦᵀhΩΦ inside an eigenspace of ΦᵀSΦ."""
     size = max((each.size for each in solution.obstructions), default=0)
     return Assumption("condition (17): ΦᵀΩΦ vanishes in each eigenspace of ΦᵀSΦ", size, "≤", 0)
-
-
-def _largest_on_ball(matrix: np.ndarray, vector: np.ndarray) -> float:
-    """max ‖matrix·x + vector‖ over ‖x‖ ≤ 1, by its dual, each value of which is an upper bound."""
-    left, values, _ = np.linalg.svd(matrix)
-    scale = values[0] + np.linalg.norm(vector)
-    if not scale:
-        return 0.0
-    squares, along = (values / scale) ** 2, (vector @ left / scale) ** 2
-
-    def dual(log_excess: float) -> float:
-        excess = np.exp(log_excess)
-        return (squares[0] + excess) * (1 + np.sum(along / (squares[0] - squares + excess)))
-
-    best = scipy.optimize.minimize_scalar(dual, bounds=(-36, 0), method="bounded")
-    return float(scale * np.sqrt(best.fun))  # pyright: ignore[reportAttributeAccessIssue]

@@ -12,7 +12,7 @@ from ..analysis.claims import Assumption, Claim, all_met
 from ..analysis.definiteness import definite
 from ..analysis.equilibria import at_rest, require_concrete
 from ..analysis.local import local
-from ..base.randomness import generator
+from ..base.randomness import generator_or_fixed
 from ..dynamics.bracket import Field
 from ..dynamics.images import transformed
 from ..dynamics.td import TD
@@ -66,7 +66,7 @@ def nonlinear_bound(
         return Claim(name, assumptions)
     centre = settle(lambda points: local(td, points).flow(0), guess[None], radius)
     (still,), (jacobian,) = at_rest(td, 0, centre, radius)
-    centre, random = centre[0], np.random.default_rng(0) if key is None else generator(key)
+    centre, random = centre[0], generator_or_fixed(key)
     away = np.linalg.norm(centre - guess) if still else np.inf
     assumptions.append(Assumption("an equilibrium z* lies within r of centre", away, "≤", radius))
     if not all_met(assumptions):

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from .._linalg.lanczos import largest_eigenvalue
 from ..analysis.claims import Assumption, Claim
-from ..analysis.definiteness import definite, largest_eigenvalue
+from ..analysis.definiteness import definite
 from ..analysis.equilibria import require_concrete
 from ..analysis.linear_td import is_linear
 from ..dynamics.flow import Flow

@@ -9,7 +9,7 @@ import scipy.linalg
 from jaxtyping import Float, Int
 from numpy.polynomial import chebyshev
 
-from ..analysis.homological import monomials
+from .._linalg.monomials import monomials
 from ..analysis.local import batch_size, local
 from ..dynamics.td import TD
 from .shifts import Chebyshev

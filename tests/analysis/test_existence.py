@@ -7,7 +7,8 @@ import sympy
 from jax.tree_util import Partial
 
 import jaxtd
-from jaxtd.analysis.homological import bracket_matrix, monomials
+from jaxtd._linalg.monomials import monomials
+from jaxtd.analysis.homological import bracket_matrix
 from tests import problems
 
 BOX = jaxtd.Box([-1.5, -1], [1.5, 3.5])

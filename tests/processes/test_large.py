@@ -81,11 +81,11 @@ def test_a_sparse_chain_of_middle_size_is_never_held_whole():
 
 
 def test_a_chain_that_no_method_can_settle_is_refused(monkeypatch):
-    monkeypatch.setattr("jaxtd.processes.stationary._FEW_BLOCKS", 2)
-    monkeypatch.setattr("jaxtd.processes.stationary.ELIMINATION_SIZE", 2)
+    monkeypatch.setattr("jaxtd._linalg.aggregation._FEW_BLOCKS", 2)
+    monkeypatch.setattr("jaxtd._linalg.aggregation.ELIMINATION_SIZE", 2)
     monkeypatch.setattr("jaxtd._linalg.nested_dissection._WIDEST", 0)
     monkeypatch.setattr(reduction, "LAST_RESORT_SIZE", 0)
-    with pytest.raises(ValueError, match="wrong mass"):
+    with pytest.raises(ValueError, match="wrong probability"):
         check_walk_on(linked_blocks(8000, 1e-18))
 
 
