@@ -47,14 +47,14 @@ from .solvers.bdf import LowRankBDF as LowRankBDF
 from .solvers.low_rank import LowRank as LowRank
 from .solvers.low_rank import LowRankTerm as LowRankTerm
 from .solvers.outcome import Outcome as Outcome
+from .theorems.conditioning import conditioning_test as conditioning_test
+from .theorems.conditioning import reversibility_coefficient as reversibility_coefficient
 from .theorems.finite_time import finite_time_bound as finite_time_bound
 from .theorems.fixed_point import fixed_point as fixed_point
 from .theorems.fixed_point import linear_convergence as linear_convergence
-from .theorems.geometry import conditioning_test as conditioning_test
-from .theorems.geometry import homogeneous_bound as homogeneous_bound
-from .theorems.geometry import reversibility_coefficient as reversibility_coefficient
 from .theorems.h_limits import h_limits as h_limits
 from .theorems.h_limits import printed_h_limits as printed_h_limits
+from .theorems.homogeneous import homogeneous_bound as homogeneous_bound
 from .theorems.linear_bound import linear_bound as linear_bound
 from .theorems.mean_path import mean_path_rate as mean_path_rate
 from .theorems.mean_path import progress_bound as progress_bound

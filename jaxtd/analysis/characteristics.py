@@ -1,4 +1,4 @@
-"""The exact T along trajectories of the gradient flow, where the PDE is an ODE."""
+"""The method of characteristics: T along gradient trajectories, where its PDE is an ODE."""
 
 import functools
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
+from numpy.typing import ArrayLike
 
 from .._jax.wrapped import Wrapped
 from ..base import checks
@@ -57,9 +58,9 @@ class Characteristics(eqx.Module):
 
 def characteristic_transform(
     td: TD,
-    starts: Any,
-    ts: Any,
-    initial: Any = None,
+    starts: ArrayLike,
+    ts: ArrayLike,
+    initial: ArrayLike | Field | None = None,
     *,
     tolerance: float = 1e-10,
     max_steps: int = 200_000,
@@ -94,8 +95,9 @@ def characteristic_transform(
         raise ValueError(f"initial has shape {initial.shape}, but starts has {starts.shape}.")
 
     shared = *parts(td), td.h, ts, *settings
-    numpy: Any = jnp if checks.is_traced(initial) else np
-    members = starts, numpy.broadcast_to(numpy.asarray(initial), starts.shape)
+    # NumPy compiles nothing, so it serves wherever the numbers are known.
+    broadcast = jnp.broadcast_to if checks.is_traced(initial) else np.broadcast_to
+    members = starts, broadcast(initial, starts.shape)
     lanes = Costs.of(td.value).explicit_lanes
     cut = layout((shared, members), len(starts), lanes, 8 * size * (6 * len(ts) + 80))
     solved = cut.run(functools.partial(cut.apply, _solve, shared), members, "Solving", progress)
@@ -105,12 +107,15 @@ def characteristic_transform(
 class _ScaledByTheta(diffrax.PIDController):
     """Judges errors against θ's largest entry, as no absolute level suits all rewards."""
 
+    # diffrax keeps the types of these arguments private.
     def adapt_step_size(self, t0: Any, t1: Any, y0: Any, y1: Any, *rest: Any) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
         y0, y1 = (jnp.maximum(jnp.abs(y), jnp.abs(y[: y.size // 2]).max()) for y in (y0, y1))
         return super().adapt_step_size(t0, t1, y0, y1, *rest)
 
 
-def _solve(shared: tuple[Any, ...], member: tuple[Array, Array]) -> tuple[Array, Array, Array]:
+def _solve(
+    shared: tuple[Flow, Flow, Array, Array, float, int], member: tuple[Array, Array]
+) -> tuple[Array, Array, Array]:
     descent, skew, h, ts, tolerance, max_steps = shared
     unit = jnp.where(h > 0, h, 1)  # T/h has θ's size, so one tolerance suits both.
     state = jnp.concatenate([member[0], member[1] / unit])
@@ -123,7 +128,9 @@ def _solve(shared: tuple[Any, ...], member: tuple[Array, Array]) -> tuple[Array,
     return theta, unit * shift, end.at.outcome
 
 
-def _field(descent: Flow, skew: Flow, strength: Array, t: Any, state: Array, args: Any) -> Array:
+def _field(
+    descent: Flow, skew: Flow, strength: Array, t: object, state: Array, args: object
+) -> Array:
     theta, shift = jnp.split(state, 2)
     velocity, decay = jax.jvp(descent, (theta,), (shift,))
     return jnp.concatenate([velocity, decay - strength * skew(theta)])

@@ -2,16 +2,41 @@
 
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal
+from typing import Literal, TypedDict, overload
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from ..base.checks import real_numpy
 from ..values.value import fitting
 
 _RELATIONS = {"<": operator.lt, "≤": operator.le, ">": operator.gt, "≥": operator.ge}
+
+Curve = Callable[[np.ndarray], ArrayLike]
+ScalarFunction = Callable[[float], float]
+Schedule = Callable[[Array], Array]
+
+# The names that the calculators give to results and facts, by the type of each.
+_Number = Literal[
+    "asymptotic_rate", "constant", "degree", "delta_limit", "direct_bound", "exponent",
+    "least_delta", "omega", "printed", "rate", "residual", "slope", "start_radius", "tightest",
+    "time", "transformed_exponent", "true_rate", "ultimate_bound", "variance", "with", "without",
+]  # fmt: skip
+_Array = Literal[
+    "centre", "condition", "fixed_point", "from_gradient", "gaps", "gradient_squared", "limit",
+    "matrix", "mixing", "spectrum", "step_sizes", "transformed_from_gradient", "transformed_gaps",
+]  # fmt: skip
+_Function = Literal["average_bound", "direct_curve", "solution"]
+
+
+class SamplingOptions(TypedDict):
+    """The arguments of `sample` that give the run which a finite-time bound is about."""
+
+    sampling: str
+    radius: float | None
+    average: bool
 
 
 class Assumption(eqx.Module):
@@ -78,10 +103,10 @@ class Claim(eqx.Module):
     assumptions: tuple[Assumption, ...]
     quantity: str
     bound: float | None
-    results: dict[str, Any]
-    facts: dict[str, Any]
-    curve: Callable[[np.ndarray], Any] | None
-    observe: Callable[[np.ndarray], Any] | None
+    results: dict[str, object]
+    facts: dict[str, object]
+    curve: Curve | None
+    observe: Curve | None
     size: int | None
     clock: Literal["time", "step"]
     sense: Literal["each", "mean", "liminf"]
@@ -92,12 +117,12 @@ class Claim(eqx.Module):
         name: str,
         assumptions: Iterable[Assumption],
         quantity: str = "",
-        bound: Any = None,
+        bound: float | np.ndarray | None = None,
         *,
-        results: Mapping[str, Any] | None = None,
-        facts: Mapping[str, Any] | None = None,
-        curve: Callable[[np.ndarray], Any] | None = None,
-        observe: Callable[[np.ndarray], Any] | None = None,
+        results: Mapping[str, object] | None = None,
+        facts: Mapping[str, object] | None = None,
+        curve: Curve | None = None,
+        observe: Curve | None = None,
         size: int | None = None,
         clock: Literal["time", "step"] = "time",
         sense: Literal["each", "mean", "liminf"] = "each",
@@ -126,14 +151,34 @@ class Claim(eqx.Module):
         """Whether it rests on samples, and so is an estimate, not a proof."""
         return any(assumption.estimated for assumption in self.assumptions)
 
-    def __getitem__(self, name: str) -> Any:
+    @overload
+    def __getitem__(self, name: _Number) -> float: ...
+    @overload
+    def __getitem__(self, name: _Array) -> np.ndarray: ...
+    @overload
+    def __getitem__(self, name: _Function) -> Callable[[ArrayLike], np.ndarray]: ...
+    @overload
+    def __getitem__(self, name: Literal["alphas"]) -> tuple[ScalarFunction, ...]: ...
+    @overload
+    def __getitem__(self, name: Literal["averaged"]) -> bool: ...
+    @overload
+    def __getitem__(self, name: Literal["kind", "universal_inverse"]) -> str: ...
+    @overload
+    def __getitem__(self, name: Literal["options"]) -> SamplingOptions: ...
+    @overload
+    def __getitem__(self, name: Literal["rho"]) -> float | ScalarFunction: ...
+    @overload
+    def __getitem__(self, name: Literal["step_size"]) -> float | Schedule: ...
+    @overload
+    def __getitem__(self, name: str) -> object: ...
+    def __getitem__(self, name: str) -> object:
         known = self.facts | self.results
         if name not in known:
             self._require_applies()
             raise KeyError(f"{self.name} gives {list(known)}, not {name!r}.")
         return known[name]
 
-    def bound_at(self, times: Any) -> Float[np.ndarray, " time"]:
+    def bound_at(self, times: ArrayLike) -> Float[np.ndarray, " time"]:
         """The bound on `quantity` at each time or step. It is NaN where nothing is promised."""
         self._require_applies()
         if self.curve is None:
@@ -141,7 +186,7 @@ class Claim(eqx.Module):
         times = real_numpy("times", times)
         return np.where(times < 0, np.nan, np.asarray(self.curve(np.maximum(times, 0)), float))
 
-    def measure(self, theta: Any) -> Float[np.ndarray, "*start time"]:
+    def measure(self, theta: ArrayLike) -> Float[np.ndarray, "*start time"]:
         """`quantity` along trajectories θ [..., time, m]. It is NaN where θ is."""
         if self.observe is None:
             self._require_applies()
@@ -149,6 +194,8 @@ class Claim(eqx.Module):
         theta = np.asarray(theta, float)
         if self.size is not None:
             fitting("theta", theta, self.size)
+        if not theta.size:
+            return np.zeros(theta.shape[:-1])
         return np.reshape(self.observe(np.atleast_2d(theta)), theta.shape[:-1])
 
     def _require_applies(self) -> None:
@@ -179,7 +226,7 @@ def holds(statement: str, truth: object) -> Assumption:
     return Assumption(statement, bool(truth), "≥", 1)
 
 
-def _short(value: Any) -> str:
+def _short(value: object) -> str:
     if callable(value):
         return "a function"
     if isinstance(value, tuple) and all(map(callable, value)):

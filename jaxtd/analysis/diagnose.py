@@ -1,7 +1,7 @@
-"""Why not? Whether a smooth T exists on a region, and what stands in the way."""
+"""Solvability of the homological equation L(T) = 𝒜 on a region, and what obstructs it."""
 
 import dataclasses
-from typing import Any, Literal
+from typing import Literal
 
 import equinox as eqx
 import numpy as np
@@ -13,7 +13,7 @@ from ..dynamics.bracket import Field
 from ..dynamics.td import TD
 from .continuation import complex_onset
 from .equilibria import Equilibria, brief, linear_equilibria, require_concrete, search
-from .extent import Extent, extent_of, given_points
+from .extent import Extent, Region, extent_of, given_points
 from .invertibility import Stretching, stretching
 from .linear_td import EXACT, affine_solution, is_linear, linear_parts, lost_in_rounding
 from .local import batch_size, local
@@ -92,13 +92,13 @@ class Diagnosis(eqx.Module):
 
 def diagnose(
     td: TD,
-    region: Any,
+    region: Region,
     T: Field | None = None,
     *,
     key: PRNGKeyArray | None = None,
     degree: int = 4,
 ) -> Diagnosis:
-    """Whether L(T) = 𝒜 has a smooth solution on `region`, claiming no more than is known.
+    """Whether L(T) = 𝒜 has a smooth solution on `region`, as far as that can be decided.
 
     It is `"obstructed"` if 𝒜 excites a resonance at a critical point of E in the region, and
     `"exists"` if some T leaves a relative residual of at most 1e-10 there. Linear values are
@@ -118,7 +118,7 @@ def diagnose(
         )
     if T is not None:
         T = td.checked_transform(T)
-    found = _at_a_glance(td)
+    found = _without_search(td)
     if found is not None and T is None:
         return found
     extent = extent_of(td, region, key)
@@ -127,7 +127,7 @@ def diagnose(
     return found if T is None else _with_candidate(found, td, T, extent)
 
 
-def _at_a_glance(td: TD) -> Diagnosis | None:
+def _without_search(td: TD) -> Diagnosis | None:
     """The answer where no search is needed, or none could decide."""
     n, m = td.value.state_count, td.value.size
     if float(td.h) == 0:
@@ -167,7 +167,7 @@ def _linear(td: TD, extent: Extent) -> Diagnosis:
         return Diagnosis("undetermined", reason, points, (), 0, onset)
     worst = solution.obstructions[0]
     if points.inside.any():
-        return Diagnosis("obstructed", _blocked(worst), *common)
+        return Diagnosis("obstructed", _obstruction(worst), *common)
     fact = f"No affine T exists, since 𝒜 excites {worst!r}"
     free = solve(parts.symmetric, parts.symmetric_drive).free
     if len(points) and not extent.avoids(worst.theta, free):
@@ -186,7 +186,7 @@ def _nonlinear(td: TD, extent: Extent, wanted: int) -> Diagnosis:
         onset[points.isolated] = complex_onset(
             lambda x, h: local(td, x).flow(h), simple, extent.size
         )
-    found = Diagnosis(*_judged(points, terms, degree), points, terms, degree * bool(terms), onset)
+    found = Diagnosis(*_verdict(points, terms, degree), points, terms, degree * bool(terms), onset)
     if found.verdict == "undetermined" and extent.box is not None and td.value.size <= _MAX_AFFINE:
         matrix, residual = _affine_fit(td, extent.points[: batch_size(td)])
         if residual <= EXACT / 100:
@@ -196,12 +196,12 @@ def _nonlinear(td: TD, extent: Extent, wanted: int) -> Diagnosis:
     return found
 
 
-def _judged(points: Equilibria, terms: tuple[Resonance, ...], degree: int) -> tuple[Verdict, str]:
+def _verdict(points: Equilibria, terms: tuple[Resonance, ...], degree: int) -> tuple[Verdict, str]:
     excited = sorted((t for t in terms if t.excited), key=lambda t: (t.degree, -t.size))
     inside = points.theta[points.inside]
     for term in excited:
         if (inside == term.theta).all(axis=1).any():
-            return "obstructed", _blocked(term)
+            return "obstructed", _obstruction(term)
     if not points.isolated[points.inside].all():
         reason = "The region holds a degenerate equilibrium, where resonances decide nothing."
     elif not all(any((term.theta == each).all() for term in terms) for each in inside):
@@ -217,13 +217,11 @@ def _judged(points: Equilibria, terms: tuple[Resonance, ...], degree: int) -> tu
             "region, which is necessary for a smooth T but not enough."
         )
     else:
-        reason = (
-            "No equilibrium was found in the region, and T exists unless the search missed one."
-        )
+        reason = "No equilibrium was found in the region, and T exists unless the search error one."
     return "undetermined", reason
 
 
-def _blocked(term: Resonance) -> str:
+def _obstruction(term: Resonance) -> str:
     return f"At the equilibrium {brief(term.theta)}, 𝒜 excites {term!r}, which no T can remove."
 
 
@@ -259,21 +257,23 @@ def _with_affine(
 
 def _with_candidate(found: Diagnosis, td: TD, transform: Field, extent: Extent) -> Diagnosis:
     points = extent.points[: max(8, 2**20 // max(td.value.size**2, td.value.state_count))]
-    room = len(points) + (1 if is_linear(td) else batch_size(td))  # for any number of equilibria
+    capacity = len(points) + (
+        1 if is_linear(td) else batch_size(td)
+    )  # for any number of equilibria
     if found.equilibria is not None:  # A T that is singular only there would escape the samples.
         points = np.vstack([points, found.equilibria.theta[found.equilibria.inside]])
-    padded, given = np.resize(points, (room, td.value.size)), slice(len(points))
+    padded, given = np.resize(points, (capacity, td.value.size)), slice(len(points))
     fields = td.residual(transform, padded), td.skew(padded)
-    missed, skew = (np.linalg.norm(np.asarray(field)[given]) for field in fields)
-    residual = float(missed / skew) if skew else np.inf if missed else 0.0
-    stretch = Stretching(*(part[given] for part in stretching(transform, padded)))
-    folded = ~(stretch.smallest > _SINGULAR) | stretch.past_a_fold
-    folds = None if stretch.folds is None and not folded.any() else points[folded]
-    changes: dict[str, Any] = {"residual": residual, "folds": folds, "singular_h": None}
+    error, skew = (np.linalg.norm(np.asarray(field)[given]) for field in fields)
+    residual = float(error / skew) if skew else np.inf if error else 0.0
+    spectrum = Stretching(*(part[given] for part in stretching(transform, padded)))
+    folded = ~(spectrum.smallest > _SINGULAR) | spectrum.past_a_fold
+    folds = None if spectrum.folds is None and not folded.any() else points[folded]
+    changes: dict[str, object] = {"residual": residual, "folds": folds, "singular_h": None}
     if found.verdict == "undetermined" and td.value.smoothness >= 2 and residual <= EXACT:
         changes["verdict"] = "exists"
         changes["reason"] = (
             f"The given T solves the PDE at {len(points):,} points of the region, to a residual "
             f"of {residual:.1e}."
         )
-    return dataclasses.replace(found, smallest_stretch=float(stretch.smallest.min()), **changes)
+    return dataclasses.replace(found, smallest_stretch=float(spectrum.smallest.min()), **changes)

@@ -1,4 +1,7 @@
-"""The matrices of TD with linear values, and the affine solution of its PDE."""
+"""The matrices of linear TD, and the Sylvester equation whose solution is an affine T.
+
+SciPy's `solve_sylvester` needs a unique solution, and MK − KM = W never has one.
+"""
 
 from typing import NamedTuple
 
@@ -93,28 +96,28 @@ def affine_solution(parts: LinearParts, h: float) -> AffineSolution:
     minimiser = inverse * drive
     needed = (skew * together) @ minimiser - matrix @ drive - parts.skew_drive @ basis
 
-    found, theta, reach = [], basis @ minimiser, np.linalg.norm(minimiser)
+    found, theta, length = [], basis @ minimiser, np.linalg.norm(minimiser)
     for label in np.flatnonzero(np.bincount(space) > 1):
         inside = np.flatnonzero(space == label)
         size = np.linalg.norm(skew[np.ix_(inside, inside)], 2)
         if size > EXACT * np.linalg.norm(skew):
             value = float(np.mean(values[inside] * ~null[inside]))
             found.append(Resonance(theta, 1, value, h * float(size), True, len(inside)))
-    stuck, rounding = np.linalg.norm(needed[null]), rounding_level(values) * reach
-    scale = np.linalg.norm(parts.skew_drive) + np.linalg.norm(skew) * reach
-    if stuck > EXACT * scale + rounding * (1 + np.linalg.norm(matrix)):
+    unmatched, rounding = np.linalg.norm(needed[null]), rounding_level(values) * length
+    scale = np.linalg.norm(parts.skew_drive) + np.linalg.norm(skew) * length
+    if unmatched > EXACT * scale + rounding * (1 + np.linalg.norm(matrix)):
         if np.linalg.norm(drive[null]) > rounding:
             # 𝒮 has a constant part in M's null space, through which K₁ supplies what K₂ can't.
             matrix += np.outer(needed * null, drive * null) / np.sum(drive[null] ** 2)
         else:
-            found.append(Resonance(theta, 0, 0.0, h * float(stuck), True, int(null.sum())))
+            found.append(Resonance(theta, 0, 0.0, h * float(unmatched), True, int(null.sum())))
     found.sort(key=lambda resonance: -resonance.size)
     matrix, offset = basis @ matrix @ basis.T, basis @ (inverse * needed)
     return AffineSolution(matrix, offset, tuple(found), _residual(parts, matrix, offset))
 
 
 def lost_in_rounding(td: TD, solution: AffineSolution) -> str | None:
-    """Why the obstructions of `solution` prove nothing, if they don't."""
+    """The reason that the obstructions of `solution` are only rounding, or None if they are real."""
     # With a definite S, W and c vanish on M's null space, so these eigenvalues are not really 0.
     found = solution.obstructions
     if found and not any(each.eigenvalue for each in found) and definite(td).met:

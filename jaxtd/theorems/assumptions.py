@@ -1,9 +1,10 @@
-"""The assumptions and arguments that the paper's theorems share."""
+"""The assumptions and checks of arguments that several theorems share."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
+from numpy.typing import ArrayLike
 
 from .._linalg.graded import symmetric_spectrum
 from ..analysis.claims import Assumption
@@ -15,9 +16,9 @@ from ..dynamics.td import TD
 
 
 class LinearSetting(NamedTuple):
-    """A problem with linear values, on the parameters that move.
+    """A problem with linear values, restricted to the parameters that TD changes (`moving`).
 
-    One that only terminal states use never moves, and is left out of every distance.
+    A parameter that only terminal states use never changes, and is left out of every distance.
 
     Attributes:
         lowest, highest: λmin and λmax of M = ΦᵀSΦ.
@@ -55,9 +56,28 @@ def linear_setting(td: TD) -> LinearSetting:
     return LinearSetting(parts, moving, values[0], values[-1], [definite(td), full_rank])
 
 
-def checked_ball(radius: Any, delta: Any, beta: Any) -> tuple[float, float | None, float]:
+def checked_ball(
+    radius: float, delta: float | None, beta: float
+) -> tuple[float, float | None, float]:
     """r > 0, δ > 0 if it is given, and 0 < β < 1."""
     if positive_number("beta", beta) >= 1:
         raise ValueError(f"beta is {beta}, but must lie strictly between 0 and 1.")
     delta = None if delta is None else positive_number("delta", delta)
     return positive_number("radius", radius), delta, float(beta)
+
+
+def checked_start(td: TD, start: object) -> Float[np.ndarray, " m"]:
+    """One θ₀."""
+    theta = np.asarray(td.value.checked("start", start))
+    if theta.ndim != 1:
+        raise ValueError(f"start has shape {theta.shape}, but must be one θ, of shape [m].")
+    return theta
+
+
+def checked_points(td: TD, theta: ArrayLike) -> Float[np.ndarray, "point m"]:
+    """At least one θ, as rows."""
+    require_concrete(td)
+    points = np.asarray(td.value.checked("theta", theta)).reshape(-1, td.value.size)
+    if not len(points):
+        raise ValueError("theta is empty: it needs at least one point.")
+    return points

@@ -1,17 +1,20 @@
-"""The class-K functions of (39) and (40): checking a user's, or estimating them on a ball."""
+"""Class-K comparison functions for the Lyapunov function E, checked or estimated on a ball.
 
-from collections.abc import Callable, Sequence
+They are α₁ to α₄ of the paper's conditions (39) and (40).
+"""
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import scipy.optimize
 from jaxtyping import Float
 
-from ..analysis.claims import Assumption
+from ..analysis.claims import Assumption, ScalarFunction
 from ..analysis.local import batch_size, local
 from ..dynamics.td import TD
 
-ClassK = Callable[[float], float]
+ClassK = ScalarFunction
 
 _INNER = 1 / 32  # nearer the centre than this share of r, E − E(z*) loses digits
 _SAMPLES = 512
@@ -19,7 +22,7 @@ _BFGS = {"maxiter": 100, "gtol": 1e-7}
 
 
 class Extremes(NamedTuple):
-    """E(z) − E(z*) and ‖∇E‖² at points of a ball, among them where their ratios to s² peak."""
+    """E(z) − E(z*) and ‖∇E‖² at points of a ball, including the extremes of their ratios to s²."""
 
     distance: Float[np.ndarray, " point"]
     energy: Float[np.ndarray, " point"]
@@ -39,16 +42,18 @@ def extremes(td: TD, centre: np.ndarray, radius: float, random: np.random.Genera
     values, basis = np.linalg.eigh(origin.hessian[0])
     values = np.maximum(np.abs(values) / (np.abs(values).max() or 1), 1e-12)
 
-    def heights(steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def quantities(steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Both quantities [point, 2] and their derivatives, at centre + steps."""
         at = local(td, centre + steps)
         change, total = at.error - origin.error, at.error + origin.error
         energy = np.einsum("pn,np->p", change, symmetric @ total.T) / 2
-        steepening = 2 * np.einsum("pij,pj->pi", at.hessian, at.gradient)
-        return np.c_[energy, np.sum(at.gradient**2, axis=1)], np.stack([at.gradient, steepening], 1)
+        slope_gradient = 2 * np.einsum("pij,pj->pi", at.hessian, at.gradient)
+        return np.c_[energy, np.sum(at.gradient**2, axis=1)], np.stack(
+            [at.gradient, slope_gradient], 1
+        )
 
     def sampled(steps: np.ndarray) -> np.ndarray:
-        return np.vstack([heights(steps[i : i + batch])[0] for i in range(0, len(steps), batch)])
+        return np.vstack([quantities(steps[i : i + batch])[0] for i in range(0, len(steps), batch)])
 
     def optimised(step: np.ndarray, which: int, sign: int, scale: float) -> np.ndarray:
         # In these coordinates the ratio is well conditioned near its minimum.
@@ -60,10 +65,10 @@ def extremes(td: TD, centre: np.ndarray, radius: float, random: np.random.Genera
 
         def ratio(x: np.ndarray) -> tuple[float, np.ndarray]:
             unit, s, length = place(x)
-            height, slope = (part[0, which] for part in heights(s * unit[None]))
-            outward = (slope @ unit - 2 * height / s) * -radius * (1 - _INNER) * np.sin(2 * x[0])
-            sideways = s * (slope - unit * (slope @ unit)) @ metric / length
-            return sign * height / s**2 / scale, sign * np.r_[outward, sideways] / s**2 / scale
+            quantity, slope = (part[0, which] for part in quantities(s * unit[None]))
+            radial = (slope @ unit - 2 * quantity / s) * -radius * (1 - _INNER) * np.sin(2 * x[0])
+            tangential = s * (slope - unit * (slope @ unit)) @ metric / length
+            return sign * quantity / s**2 / scale, sign * np.r_[radial, tangential] / s**2 / scale
 
         share = np.clip((np.linalg.norm(step) / radius - _INNER) / (1 - _INNER), 0.01, 0.99)
         x = np.linalg.solve(metric, step)

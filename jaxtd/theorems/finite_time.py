@@ -1,33 +1,36 @@
-"""The finite-time bounds of Bhandari, Russo and Singal (2018) for sampled linear TD."""
+"""Finite-time bounds for sampled linear TD (Bhandari, Russo and Singal, 2018)."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jax.tree_util import Partial
+from jaxtyping import Array
+from numpy.typing import ArrayLike
 
-from ..analysis.claims import Assumption, Claim, all_met, holds
+from ..analysis.claims import Assumption, Claim, SamplingOptions, Schedule, all_met, holds
 from ..base.checks import count, positive_number
 from ..dynamics.td import TD
 from ..processes.mrp import MRP
 from ..sampling.choose import sampled_rule
 from ..values.linear import Linear
+from .assumptions import checked_start
 from .mixing import mixing_constants, mixing_time
-from .on_policy import LinearTD, OnPolicy, checked_start, linear_td
+from .on_policy import LinearTD, OnPolicy, linear_td
 
 
 class _Part(NamedTuple):
     """One part of a theorem. `curve` takes T, and bounds the average's error if `averaged`."""
 
     assumptions: list[Assumption]
-    step_size: Any
-    curve: Callable[[Any], Any]
+    step_size: float | Schedule
+    curve: Callable[[np.ndarray], np.ndarray]
     averaged: bool
 
 
 def finite_time_bound(
     td: TD,
-    start: Any,
+    start: ArrayLike,
     steps: int,
     step_size: float | str,
     *,
@@ -62,8 +65,8 @@ def finite_time_bound(
         return Claim(name, assumptions)
 
     policy, linear = found
-    facts: dict[str, Any] = {"omega": linear.omega, "fixed_point": linear.fixed_point}
-    assumptions += [linear.short, linear.full_rank]
+    facts: dict[str, object] = {"omega": linear.omega, "fixed_point": linear.fixed_point}
+    assumptions += [linear.bounded_features, linear.full_rank]
     assumptions.append(Assumption("the returns take one step", policy.steps, "≤", 1))
     if not markov:
         assumptions.append(Assumption("there is no trace", policy.trace, "≤", 0))
@@ -79,23 +82,24 @@ def finite_time_bound(
         longest = float(np.linalg.norm([theta, linear.fixed_point], axis=1).max())
         radius = radius or longest or 1.0
         assumptions += _markov_assumptions(chain, linear, longest, radius)
-        if all_met(assumptions):
-            facts["mixing"] = mixing_constants(chain)
-            assumptions.append(holds("the chain mixes within 2⁴⁰ steps", len(facts["mixing"])))
+        if not all_met(assumptions):
+            return Claim(name, assumptions, facts=facts)
+        facts["mixing"] = mixing = mixing_constants(chain)
+        assumptions.append(holds("the chain mixes within 2⁴⁰ steps", len(mixing)))
         if not all_met(assumptions):
             return Claim(name, assumptions, facts=facts)
         policy = policy._replace(chain=chain)
-        part = _markov(policy, facts["omega"], facts["mixing"], radius, first, steps, step_size)
+        part = _markov(policy, linear.omega, mixing, radius, first, steps, step_size)
     else:
-        facts["variance"] = _variance(td, chain, linear.fixed_point)
-        slack = 1 - policy.contraction
-        part = _independent(slack, facts["omega"], facts["variance"], first, steps, step_size)
-    options = {"sampling": sampling, "radius": radius, "average": part.averaged}
+        facts["variance"] = variance = _variance(td, chain, linear.fixed_point)
+        gap = 1 - policy.contraction
+        part = _independent(gap, linear.omega, variance, first, steps, step_size)
+    options: SamplingOptions = {"sampling": sampling, "radius": radius, "average": part.averaged}
     return Claim(
         name,
         assumptions + part.assumptions,
         "‖V_θ̄ − V_θ*‖²_D" if part.averaged else "‖θ − θ*‖²",
-        part.curve(np.float64(steps)),
+        part.curve(np.asarray(steps, float)),
         results={"step_size": part.step_size, "options": options, "averaged": part.averaged},
         facts=facts,
         curve=part.curve,
@@ -107,18 +111,18 @@ def finite_time_bound(
 
 
 def _independent(
-    slack: float, omega: float, variance: float, first: float, steps: int, rule: float | str
+    gap: float, omega: float, variance: float, first: float, steps: int, rule: float | str
 ) -> _Part:
-    rate = slack * omega
+    rate = gap * omega
     if not isinstance(rule, str):
         small = Assumption("α ≤ ω(1 − γ)/8", rule, "≤", rate / 8)
         floor = 2 * rule * variance / rate
         return _Part([small], rule, lambda t: np.exp(-rule * rate * t) * first + floor, False)
     if rule == "robust":
-        long = Assumption("T ≥ 64/(1 − γ)²", steps, "≥", 64 / slack**2)
-        bound = (first + 2 * variance) / (steps**0.5 * slack)
+        long = Assumption("T ≥ 64/(1 − γ)²", steps, "≥", 64 / gap**2)
+        bound = (first + 2 * variance) / (steps**0.5 * gap)
         return _Part([long], steps**-0.5, lambda t: np.where(t == steps, bound, np.nan), True)
-    delay = 16 / (slack * rate)
+    delay = 16 / (gap * rate)
     scale = max(8 * variance / rate**2, delay * first)
     return _Part([], _decaying(2 / rate, delay), lambda t: scale / (delay + t), False)
 
@@ -132,36 +136,36 @@ def _markov(
     steps: int,
     rule: float | str,
 ) -> _Part:
-    moves, slack = policy.chain.host_moves(), 1 - policy.contraction
-    rate, decay = slack * omega, float(policy.chain.discount) * policy.trace
-    possible = (moves.probability > 0) & (policy.masses[moves.source] > 0)
+    transitions, gap = policy.chain.host_moves(), 1 - policy.contraction
+    rate, decay = gap * omega, float(policy.chain.discount) * policy.trace
+    possible = (transitions.probability > 0) & (policy.stationary[transitions.source] > 0)
     reward = np.abs(np.asarray(policy.chain.move_rewards)[possible]).max()
     base, robust, constant, decaying = (13, 28, 24, 52) if policy.trace else (9, 12, 12, 24)
 
-    def memory(level: Any) -> Any:
-        faded = mixing_time(np.array([[1, decay]]), level) if decay else 0
-        return np.maximum(mixing_time(mixing, level), faded)
+    def tau(level: np.ndarray | float) -> np.ndarray:
+        trace_time = mixing_time(np.array([[1, decay]]), level) if decay else 0
+        return np.maximum(mixing_time(mixing, level), trace_time)
 
-    def noise(factor: int, level: Any) -> Any:
-        return ((reward + 2 * radius) / (1 - decay)) ** 2 * (base + factor * memory(level))
+    def noise(factor: int, level: np.ndarray | float) -> np.ndarray:
+        return ((reward + 2 * radius) / (1 - decay)) ** 2 * (base + factor * tau(level))
 
     if not isinstance(rule, str):
-        wait = 2 * memory(rule) if policy.trace else -1
+        wait = 2 * tau(rule) if policy.trace else -1
         assumptions = [Assumption("α < 1/(2ω(1 − κ))", rule, "<", 1 / (2 * rate))]
         assumptions += [Assumption("T > 2τ(α)", steps, ">", wait)] * bool(policy.trace)
         floor = rule * noise(constant, rule) / (2 * rate)
 
-        def curve(t: Any) -> Any:
+        def curve(t: np.ndarray) -> np.ndarray:
             return np.where(t > wait, np.exp(-2 * rule * rate * t) * first + floor, np.nan)
 
         return _Part(assumptions, rule, curve, False)
     if rule == "robust":
-        bound = (first + noise(robust, steps**-0.5)) / (2 * steps**0.5 * slack)
+        bound = (first + noise(robust, steps**-0.5)) / (2 * steps**0.5 * gap)
         return _Part([], steps**-0.5, lambda t: np.where(t == steps, bound, np.nan), True)
 
-    def falling(t: Any) -> Any:
+    def falling(t: np.ndarray) -> np.ndarray:
         t = np.where(t >= 1, t, np.nan)
-        return noise(decaying, 1 / (rate * (t + 1))) * (1 + np.log(t)) / (t * slack * rate)
+        return noise(decaying, 1 / (rate * (t + 1))) * (1 + np.log(t)) / (t * gap * rate)
 
     return _Part([], _decaying(1 / rate, 1), falling, True)
 
@@ -173,27 +177,28 @@ def _markov_assumptions(
     return [
         Assumption("no episode ends, so that runs start from μ", ending, "≤", 0),
         Assumption("the chain is aperiodic", chain.period, "≤", 1),
-        holds("every parameter is used by a state with mass", linear.moving.all()),
+        holds("every parameter is used by a state with μ(s) > 0", linear.moving.all()),
         Assumption("the ball holds θ₀ and θ*", longest, "≤", radius),
     ]
 
 
 def _variance(td: TD, chain: MRP, theta: np.ndarray) -> float:
-    moves, values, lengths = chain.host_moves(), theta, np.ones(chain.moves.size)
+    transitions, values, lengths = chain.host_moves(), theta, np.ones(chain.moves.size)
     if isinstance(td.value, Linear):
         features = np.asarray(td.value.features)
         values, lengths = features @ theta, np.sum(features**2, axis=1)
-    ahead = float(chain.discount) * ~moves.ends * values[moves.target]
-    errors = np.asarray(chain.move_rewards) + ahead - values[moves.source]
+    next_values = float(chain.discount) * ~transitions.ends * values[transitions.target]
+    errors = np.asarray(chain.move_rewards) + next_values - values[transitions.source]
     return float(
-        moves.by_source(moves.probability * errors**2) @ (np.asarray(chain.stationary) * lengths)
+        transitions.by_source(transitions.probability * errors**2)
+        @ (np.asarray(chain.stationary) * lengths)
     )
 
 
-def _decaying(scale: float, delay: float) -> Callable[[Any], Any]:
+def _decaying(scale: float, delay: float) -> Schedule:
     """t -> scale/(delay + t). Its numbers are arrays, so new ones compile nothing."""
     return Partial(_quotient, np.asarray(scale, float), np.asarray(delay, float))
 
 
-def _quotient(scale: Any, delay: Any, step: Any) -> Any:
+def _quotient(scale: Array, delay: Array, step: Array) -> Array:
     return scale / (delay + step)

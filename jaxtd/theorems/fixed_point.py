@@ -1,4 +1,4 @@
-"""The tabular and linear flows (3) and (6), and their fixed point."""
+"""The TD fixed point for tabular and linear values, and exponential convergence to it."""
 
 import numpy as np
 from jaxtyping import Float

@@ -1,4 +1,7 @@
-"""Section III-A: the largest h that the perturbation analysis allows, without T and with it."""
+"""The largest irreversibility h that the ultimate bound allows, without T and with it.
+
+This is the perturbation analysis of the paper's Section III-A.
+"""
 
 from collections.abc import Callable
 
@@ -32,7 +35,7 @@ def h_limits(td: TD, radius: float, *, delta: float | None = None, beta: float =
 
     Both limits are for the starts ‖θ₀ − θ*‖ ≤ r/√κ, with κ = λmax/λmin for M = ΦᵀSΦ, and for the
     flows `td.with_h(h)`. Without T, (34) asks h‖W‖r ≤ δ, with W = ΦᵀΩΦ. With T, the remainder is
-    K₁𝒜(θ), and the image of θ* misses z* by d = M⁻¹K₁𝒜(θ*). For s = ‖K₁‖, (35) becomes
+    K₁𝒜(θ), and the image of θ* differs from z* by d = M⁻¹K₁𝒜(θ*). For s = ‖K₁‖, (35) becomes
 
         h‖K₁W‖(r(1 + s) + (1 + √κ)‖d‖)/(1 − s) + ‖Md‖ ≤ δ(1 − s) − β‖d‖√(λmin⁵/λmax³).
 
@@ -58,26 +61,31 @@ def h_limits(td: TD, radius: float, *, delta: float | None = None, beta: float =
     ]
     if not all_met(assumptions):
         return Claim(name, assumptions)
-    k, spin, product = (
+    k, skew_norm, product = (
         float(np.linalg.norm(each, 2))
         for each in (solution.matrix, parts.skew, solution.matrix @ parts.skew)
     )
-    spread = (setting.highest / setting.lowest) ** 0.5
+    root_condition = (setting.highest / setting.lowest) ** 0.5
 
     def excess(h: float) -> float:
         """The left side minus the right, times 1 − s."""
         fixed = solve(*parts.flow(h)).theta
-        push = h * h * solution.matrix @ (parts.skew_drive - parts.skew @ fixed)
-        miss, s = np.linalg.norm(solve(parts.symmetric, push).theta), h * k
-        room = allowed * (1 - s) - beta * miss / setting.amplification - np.linalg.norm(push)
-        return float(h * h * product * (radius * (1 + s) + (1 + spread) * miss) - room * (1 - s))
+        residual = h * h * solution.matrix @ (parts.skew_drive - parts.skew @ fixed)
+        offset, s = np.linalg.norm(solve(parts.symmetric, residual).theta), h * k
+        allowance = (
+            allowed * (1 - s) - beta * offset / setting.amplification - np.linalg.norm(residual)
+        )
+        return float(
+            h * h * product * (radius * (1 + s) + (1 + root_condition) * offset)
+            - allowance * (1 - s)
+        )
 
     without = printed = corrected = np.inf
-    if spin:
-        without, printed = printed_h_limits(allowed / (radius * spin), k)
+    if skew_norm:
+        without, printed = printed_h_limits(allowed / (radius * skew_norm), k)
         corrected = _first_root(excess, 1 / k)
     results = {"without": without, "with": corrected, "printed": printed}
-    results["start_radius"] = radius / spread
+    results["start_radius"] = radius / root_condition
     results["ultimate_bound"] = allowed / beta * setting.amplification
     return Claim(name, assumptions, "h", corrected, results=results, facts={"slope": k})
 

@@ -28,18 +28,24 @@ def largest_remainder(
     """
     shared, size = (*parts(td), td.h, Wrapped(transform)), len(centre)
     points = in_ball(random, _SAMPLES, size)
-    theta, misses, sizes = map(np.asarray, _remainders(*shared, centre + radius * points))
+    theta, residuals, sizes = map(np.asarray, _remainders(*shared, centre + radius * points))
     for width in np.geomspace(0.5, 0.01, _ROUNDS):
         worst = points[np.argsort(-sizes)[:8]]
         near = np.resize(worst, (_SAMPLES, size)) + width * in_ball(random, _SAMPLES, size)
         near /= np.linalg.norm(near, axis=1, keepdims=True).clip(1)
-        _, missed, found = _remainders(*shared, centre + radius * near)
-        points, sizes, misses = np.r_[points, near], np.r_[sizes, found], np.r_[misses, missed]
-    stretch = stretching(transform, theta)
-    least = stretch.smallest.min() * (-1 if stretch.past_a_fold.any() else 1)
+        _, new_residuals, found = _remainders(*shared, centre + radius * near)
+        points, sizes, residuals = (
+            np.r_[points, near],
+            np.r_[sizes, found],
+            np.r_[residuals, new_residuals],
+        )
+    spectrum = stretching(transform, theta)
+    least = spectrum.smallest.min() * (-1 if spectrum.past_a_fold.any() else 1)
     tolerance = 1e-9 * radius + 1e-14 * np.linalg.norm(centre)
     return float(sizes.max()), [
-        Assumption("each z of the ball is θ + T(θ) for some θ", misses.max(), "≤", tolerance, True),
+        Assumption(
+            "each z of the ball is θ + T(θ) for some θ", residuals.max(), "≤", tolerance, True
+        ),
         Assumption("I + DT is invertible there", least, ">", 1e-8, True),
     ]
 
@@ -52,12 +58,12 @@ def _remainders(
     nodes, weights = np.polynomial.legendre.leggauss(_NODES)
 
     def one(z: Array) -> tuple[Array, Array, Array]:
-        theta, miss = invert(transform, z)
-        push = h * skew(theta)
-        shift, along = jax.jvp(transform, (theta,), (descent(theta) + push,))
+        theta, residual = invert(transform, z)
+        perturbation = h * skew(theta)
+        shift, along = jax.jvp(transform, (theta,), (descent(theta) + perturbation,))
         # 𝒮(θ + T) − 𝒮(θ) as an integral: subtracted, it would lose a small h to rounding.
         steps = (nodes + 1) / 2
         slopes = map_rows(lambda s: jax.jvp(descent, (theta + s * shift,), (shift,))[1], steps)
-        return theta, miss, jnp.linalg.norm(push + along - weights @ slopes / 2)
+        return theta, residual, jnp.linalg.norm(perturbation + along - weights @ slopes / 2)
 
     return map_rows(one, zs, int(np.clip(2**19 // descent.value.state_count, 1, 64)))

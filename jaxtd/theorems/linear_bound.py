@@ -1,4 +1,4 @@
-"""Theorem 3.3: the ultimate bound for linear values, and the condition (17) that it needs."""
+"""Ultimate boundedness for linear values: the paper's Theorem 3.3, and its condition (17)."""
 
 import numpy as np
 
@@ -42,12 +42,12 @@ def linear_bound(
     if not all_met(assumptions):
         return Claim(_NAME, assumptions)
     identity = np.eye(len(parts.skew))
-    stretch, offset, factor = identity, np.zeros(len(identity)), identity
+    jacobian, offset, factor = identity, np.zeros(len(identity)), identity
     if transformed:
         solution = affine_solution(parts, h)
         factor, offset = h * solution.matrix, h * solution.offset
-        stretch = identity + factor
-        smallest = np.linalg.norm(stretch, -2)
+        jacobian = identity + factor
+        smallest = np.linalg.norm(jacobian, -2)
         assumptions += [
             similarity(solution),
             Assumption("I + K₁ is invertible", smallest, ">", 1e-12),
@@ -56,7 +56,7 @@ def linear_bound(
             return Claim(_NAME, assumptions)
 
     centre = solve(parts.symmetric, parts.symmetric_drive).theta
-    slope = h * factor @ parts.skew @ np.linalg.inv(stretch)
+    slope = h * factor @ parts.skew @ np.linalg.inv(jacobian)
     at_centre = slope @ (centre - offset) - h * factor @ parts.skew_drive
     least, limit = (
         largest_on_ball(radius * slope, at_centre),
@@ -70,7 +70,7 @@ def linear_bound(
     quantity = "‖z − z*‖" if transformed else "‖θ − z*‖"
 
     def observe(theta: np.ndarray) -> np.ndarray:
-        return np.linalg.norm(theta[..., setting.moving] @ stretch.T + offset - centre, axis=-1)
+        return np.linalg.norm(theta[..., setting.moving] @ jacobian.T + offset - centre, axis=-1)
 
     if not all_met(assumptions):
         return Claim(_NAME, assumptions, quantity, facts=facts, observe=observe, size=td.value.size)

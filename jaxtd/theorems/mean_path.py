@@ -1,17 +1,17 @@
-"""The lecture's Lemmas 2 and 3 and Theorem 2, on the mean update ḡ = `td.field`.
+"""Mean-path TD, θ ← θ + αḡ(θ) with ḡ = `td.field`: the lecture's Lemmas 2 and 3 and Theorem 2.
 
 They are stated for TD(0). For n-step TD and TD(λ) the same proofs hold with γ replaced by κ, which
 is γⁿ and γ(1 − λ)/(1 − γλ).
 """
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._linalg.graded import eigenvalues
 from ..analysis.claims import Claim, all_met
 from ..dynamics.td import TD
-from .on_policy import checked_start, linear_td
+from .assumptions import checked_start
+from .on_policy import linear_td
 
 
 def progress_bound(td: TD) -> Claim:
@@ -63,7 +63,7 @@ def update_bound(td: TD) -> Claim:
 
     return Claim(
         name,
-        [*assumptions, linear.short],
+        [*assumptions, linear.bounded_features],
         "‖ḡ(θ)‖ / ‖V_θ − V_θ*‖_D",
         2,
         facts={"tightest": tightest},
@@ -74,7 +74,7 @@ def update_bound(td: TD) -> Claim:
     )
 
 
-def mean_path_rate(td: TD, start: Any) -> Claim:
+def mean_path_rate(td: TD, start: ArrayLike) -> Claim:
     """Theorem 2: with α = (1 − γ)/4, ‖θ_T − θ*‖² ≤ exp(−(1 − γ)²ωT/4)‖θ₀ − θ*‖² on the mean path.
 
     ω is the least eigenvalue of ΦᵀDΦ. The run to draw it against is
@@ -89,18 +89,18 @@ def mean_path_rate(td: TD, start: Any) -> Claim:
     theta = checked_start(td, start)
     if found is None:
         return Claim(name, assumptions)
-    linear, slack = found[1], 1 - found[0].contraction
-    assumptions, omega = [*assumptions, linear.short, linear.full_rank], linear.omega
+    linear, gap = found[1], 1 - found[0].contraction
+    assumptions, omega = [*assumptions, linear.bounded_features, linear.full_rank], linear.omega
     if not all_met(assumptions):
         return Claim(name, assumptions, facts={"omega": omega})
-    step_size, rate, first = slack / 4, slack**2 * omega / 4, linear.squared_distance(theta)
-    moves = step_size * eigenvalues(linear.matrix)
+    step_size, rate, first = gap / 4, gap**2 * omega / 4, linear.squared_distance(theta)
+    changes = step_size * eigenvalues(linear.matrix)
     results = {
         "step_size": step_size,
         "rate": rate,
-        "true_rate": -np.log1p(np.abs(moves) ** 2 - 2 * np.real(moves)).max(),
+        "true_rate": -np.log1p(np.abs(changes) ** 2 - 2 * np.real(changes)).max(),
         "fixed_point": linear.fixed_point,
-        "average_bound": lambda steps: 4 * first / (np.asarray(steps) * slack**2),
+        "average_bound": lambda steps: 4 * first / (np.asarray(steps) * gap**2),
     }
     return Claim(
         name,

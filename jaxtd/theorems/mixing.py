@@ -1,4 +1,4 @@
-"""How fast a chain forgets its start: m and q with maxₛ TV(Pᵗ(s, ·), μ) ≤ mqᵗ for every t."""
+"""Geometric mixing: constants m and q with maxₛ TV(Pᵗ(s, ·), μ) ≤ mqᵗ for every t."""
 
 import numpy as np
 from jaxtyping import Float
@@ -17,8 +17,8 @@ def mixing_constants(chain: MRP) -> Float[np.ndarray, "choice 2"]:
     If any two rows of Pᵏ are within d < 1 of each other, those of Pᵗ are within d^⌊t/k⌋. So
     q = d^(1/k) and m = q^(1 − k) do, for each k = 1, 2, 4, … with such a d.
     """
-    masses = np.asarray(chain.stationary)
-    support = np.flatnonzero(masses)
+    stationary = np.asarray(chain.stationary)
+    support = np.flatnonzero(stationary)
     if support.size > MAX_STATES:
         raise ValueError(
             f"The mixing time comes from full powers of P, so it takes up to {MAX_STATES} states, "
@@ -26,10 +26,10 @@ def mixing_constants(chain: MRP) -> Float[np.ndarray, "choice 2"]:
         )
     power, pairs = csr_array(chain.transitions)[support][:, support].toarray(), []
     for span in 2.0 ** np.arange(_DOUBLINGS):
-        apart = np.abs(power - masses[support]).sum(axis=1).max() + _ROUNDING
-        if apart < 0.99:
-            pairs.append((apart ** (1 / span - 1), apart ** (1 / span)))
-        if apart < 1e-6:
+        distance = np.abs(power - stationary[support]).sum(axis=1).max() + _ROUNDING
+        if distance < 0.99:
+            pairs.append((distance ** (1 / span - 1), distance ** (1 / span)))
+        if distance < 1e-6:
             break
         power = power @ power
         power /= power.sum(axis=1, keepdims=True)

@@ -1,11 +1,11 @@
-"""Theorem 4.2: the ultimate bound ρ(δ) near a minimum of E, for any value function."""
+"""Ultimate boundedness near a minimum of the Lyapunov function E: the paper's Theorem 4.2."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
+from numpy.typing import ArrayLike
 
 from .._linalg.levenberg_marquardt import settle
 from ..analysis.claims import Assumption, Claim, all_met
@@ -27,7 +27,7 @@ _LEVELS = 256
 def nonlinear_bound(
     td: TD,
     transform: Field | None,
-    centre: Any,
+    centre: ArrayLike,
     radius: float,
     *,
     alphas: Sequence[ClassK] | None = None,
@@ -65,10 +65,12 @@ def nonlinear_bound(
     if not all_met(assumptions := [definite(td), smooth]):
         return Claim(name, assumptions)
     centre = settle(lambda points: local(td, points).flow(0), guess[None], radius)
-    (still,), (jacobian,) = at_rest(td, 0, centre, radius)
+    (stationary,), (jacobian,) = at_rest(td, 0, centre, radius)
     centre, random = centre[0], generator_or_fixed(key)
-    away = np.linalg.norm(centre - guess) if still else np.inf
-    assumptions.append(Assumption("an equilibrium z* lies within r of centre", away, "≤", radius))
+    distance = np.linalg.norm(centre - guess) if stationary else np.inf
+    assumptions.append(
+        Assumption("an equilibrium z* lies within r of centre", distance, "≤", radius)
+    )
     if not all_met(assumptions):
         return Claim(name, assumptions)
 
@@ -83,9 +85,9 @@ def nonlinear_bound(
     if not all_met(assumptions := assumptions + checks):
         return Claim(name, assumptions, facts=facts)
 
-    low, high, gentle, steep = alphas
-    start, steepest = inverse(high, low(radius), radius), steep(radius) ** 0.5
-    limit = float(beta * (gentle(start) ** 0.5 if sharp else gentle(start) / steepest))
+    alpha1, alpha2, alpha3, alpha4 = alphas
+    start, largest_gradient = inverse(alpha2, alpha1(radius), radius), alpha4(radius) ** 0.5
+    limit = float(beta * (alpha3(start) ** 0.5 if sharp else alpha3(start) / largest_gradient))
     if delta is not None:
         assumptions.append(
             Assumption("δ bounds the remainder on the ball", least, "≤", delta, True)
@@ -100,15 +102,15 @@ def nonlinear_bound(
         """The distance beyond which Ė ≤ −(1 − β)α₃."""
         if not 0 <= delta < limit:
             raise ValueError(f"delta is {delta:g}, but (41) admits only 0 ≤ δ < {limit:g}.")
-        return inverse(gentle, delta / beta * (delta / beta if sharp else steepest), radius)
+        return inverse(alpha3, delta / beta * (delta / beta if sharp else largest_gradient), radius)
 
     def rho(delta: float) -> float:
-        return inverse(low, high(threshold(delta)), radius)
+        return inverse(alpha1, alpha2(threshold(delta)), radius)
 
     levels = np.geomspace(start, threshold(delta) or 1e-12 * start, _LEVELS)
-    energies, speeds = (np.array([float(alpha(s)) for s in levels]) for alpha in (high, gentle))
+    energies, speeds = (np.array([float(alpha(s)) for s in levels]) for alpha in (alpha2, alpha3))
     times = np.r_[0, np.cumsum(-np.diff(energies) / ((1 - beta) * speeds[1:]))]
-    reaches = np.array([inverse(low, energy, radius) for energy in energies])
+    bounds = np.array([inverse(alpha1, energy, radius) for energy in energies])
     time = times[-1] if delta else np.inf
     return Claim(
         name,
@@ -117,13 +119,13 @@ def nonlinear_bound(
         rho(delta),
         results={"start_radius": start, "time": time, "rho": rho, "alphas": tuple(alphas)},
         facts=facts,
-        curve=lambda ts: np.r_[np.nan, reaches][np.searchsorted(times, ts, side="right")],
+        curve=lambda ts: np.r_[np.nan, bounds][np.searchsorted(times, ts, side="right")],
         observe=lambda x: np.linalg.norm(np.asarray(transformed(shift, x)) - centre, axis=-1),
         size=td.value.size,
     )
 
 
-def _checked(td: TD, centre: Any, alphas: Any) -> np.ndarray:
+def _checked(td: TD, centre: ArrayLike, alphas: object) -> np.ndarray:
     guess = np.asarray(td.value.checked("centre", centre))
     if guess.ndim != 1:
         raise ValueError(f"centre has shape {guess.shape}, but must be one θ.")

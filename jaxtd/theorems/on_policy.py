@@ -1,4 +1,4 @@
-"""The assumptions and constants that the results on on-policy TD share."""
+"""The contraction property of on-policy TD, and the constants that its theorems share."""
 
 from typing import NamedTuple
 
@@ -19,39 +19,39 @@ ROUNDING = 1e-12
 
 
 class OnPolicy(NamedTuple):
-    """A chain under the weights μ, where vᵀAv ≥ (1 − κ)‖v‖²_D for all v.
+    """A chain with D = diag(μ), so that vᵀAv ≥ (1 − κ)‖v‖²_D for all v.
 
     Attributes:
         contraction: κ, which is γ for TD(0), γⁿ for n-step TD and γ(1 − λ)/(1 − γλ) for TD(λ).
     """
 
     chain: MRP
-    masses: Float[np.ndarray, " n"]
+    stationary: Float[np.ndarray, " n"]
     steps: int
     trace: float
     contraction: float
 
 
 class LinearTD(NamedTuple):
-    """On-policy TD with linear values, on the parameters that move.
+    """On-policy TD with linear values, on the parameters that it changes.
 
     Attributes:
         matrix: ΦᵀAΦ, so that ḡ(θ) = matrix·(θ* − θ).
-        covariance: the spectrum of Σ = ΦᵀDΦ, which rises from ω.
+        covariance: the spectrum of Σ = ΦᵀDΦ, whose least eigenvalue is ω.
         fixed_point: θ*, the shortest if there are several.
-        short, full_rank: that ‖φ(s)‖ ≤ 1, and that ω > 0.
+        bounded_features, full_rank: that ‖φ(s)‖ ≤ 1, and that ω > 0.
     """
 
     moving: Bool[np.ndarray, " m"]
     matrix: np.ndarray
     covariance: Spectrum
     fixed_point: Float[np.ndarray, " m"]
-    short: Assumption
+    bounded_features: Assumption
     full_rank: Assumption
 
     @property
     def omega(self) -> float:
-        """ω."""
+        """ω, the least eigenvalue of Σ."""
         return self.covariance.values[0]
 
     def offset(self, theta: np.ndarray) -> np.ndarray:
@@ -97,17 +97,20 @@ def linear_td(td: TD) -> tuple[list[Assumption], tuple[OnPolicy, LinearTD] | Non
     """That `td` is also linear, and if so its matrices."""
     assumptions, policy = on_policy(td)
     assumptions.append(holds("the values are Linear or Tabular", is_linear(td)))
-    if float(td.h) != (own := float(td.process.irreversibility)):
+    if (h := float(td.h)) != (own := float(td.process.irreversibility)):
         limit = own * (1 + ROUNDING)
-        assumptions.append(Assumption("h is at most the chain's own", td.h, "≤", limit))  # pyright: ignore[reportArgumentType]
+        assumptions.append(Assumption("h is at most the chain's own", h, "≤", limit))
     if policy is None or not all_met(assumptions):
         return assumptions, None
     setting = linear_setting(td)
     matrix, drive = setting.parts.flow(float(td.h))
     if isinstance(td.value, Linear):
-        features, masses = np.asarray(td.value.features)[policy.masses > 0], policy.masses
+        features, stationary = (
+            np.asarray(td.value.features)[policy.stationary > 0],
+            policy.stationary,
+        )
         longest, features = np.linalg.norm(features, axis=1).max(), features[:, setting.moving]
-        spectrum = symmetric_spectrum(features.T @ (masses[masses > 0, None] * features))
+        spectrum = symmetric_spectrum(features.T @ (stationary[stationary > 0, None] * features))
         if hidden := spectrum.null.sum():
             hidden -= symmetric_spectrum(features.T @ features).null.sum()
         statement = "no direction of θ is seen only by states too rare for float64"
@@ -115,7 +118,7 @@ def linear_td(td: TD) -> tuple[list[Assumption], tuple[OnPolicy, LinearTD] | Non
         if hidden > 0:
             return assumptions, None
     else:
-        longest, spectrum = 1, symmetric_spectrum(np.diag(policy.masses[setting.moving]))
+        longest, spectrum = 1, symmetric_spectrum(np.diag(policy.stationary[setting.moving]))
     return assumptions, (
         policy,
         LinearTD(
@@ -123,15 +126,7 @@ def linear_td(td: TD) -> tuple[list[Assumption], tuple[OnPolicy, LinearTD] | Non
             matrix,
             spectrum,
             setting.padded(solve(matrix, drive).theta),
-            Assumption("‖φ(s)‖ ≤ 1 for every state with mass", longest, "≤", 1 + ROUNDING),
+            Assumption("‖φ(s)‖ ≤ 1 for every state with μ(s) > 0", longest, "≤", 1 + ROUNDING),
             Assumption("ω > 0: Φ has full rank", spectrum.values[0], ">", spectrum.noise[0]),
         ),
     )
-
-
-def checked_start(td: TD, start: object) -> Float[np.ndarray, " m"]:
-    """One θ₀."""
-    theta = np.asarray(td.value.checked("start", start))
-    if theta.ndim != 1:
-        raise ValueError(f"start has shape {theta.shape}, but must be one θ, of shape [m].")
-    return theta

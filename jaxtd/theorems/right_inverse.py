@@ -1,7 +1,7 @@
-"""Proposition 5.2: when a first-order linear differential operator has a universal inverse."""
+"""Right inverses of underdetermined linear differential operators: the paper's Proposition 5.2."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +9,14 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jax.tree_util import Partial
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from .._jax.lapack import map_rows
 from .._jax.lifted import Lifted
 from ..analysis.claims import Assumption, Claim
 from ..base.checks import count, real_array
 
-Coefficient = Callable[[Float[Array, " n"]], Any]
+Coefficient = Callable[[Float[Array, " n"]], ArrayLike]
 
 _NAME = "Proposition 5.2"
 
@@ -40,7 +41,7 @@ def classify_operator(unknowns: int, equations: int, variables: int) -> Claim:
     return Claim(_NAME, [enough], facts={"kind": kind, "universal_inverse": answer})
 
 
-def right_inverse(a: Coefficient, b: Coefficient, g: Coefficient, points: Any) -> Claim:
+def right_inverse(a: Coefficient, b: Coefficient, g: Coefficient, points: ArrayLike) -> Claim:
     """Solve L(y) = Ay + ΣBᵢ∂y/∂θᵢ = g by (44) and (45): Bᵢy = 0 and (A − Σ∂Bᵢ/∂θᵢ)y = g.
 
     y(θ) is the shortest solution of that algebraic system, which must have full rank.
@@ -67,9 +68,9 @@ def right_inverse(a: Coefficient, b: Coefficient, g: Coefficient, points: Any) -
     kind = classify_operator(q, m, n)
     if not kind.applies:
         return kind
-    missed, target, smallest = map(np.asarray, _substituted(equation, points))
+    errors, target, smallest = map(np.asarray, _substituted(equation, points))
     generic = Assumption("L is generic: (44) has full rank", smallest.min(), ">", 1e-8, True)
-    residual = np.linalg.norm(missed) / (np.linalg.norm(target) or 1)
+    residual = np.linalg.norm(errors) / (np.linalg.norm(target) or 1)
     results = {"solution": Partial(_solution, equation), "residual": float(residual)}
     return Claim(_NAME, [*kind.assumptions, generic], results=results, facts=kind.facts)
 
@@ -86,7 +87,7 @@ class _Equation(NamedTuple):
 
 
 @jax.jit
-def _solution(equation: _Equation, theta: Any) -> Float[Array, " q"]:
+def _solution(equation: _Equation, theta: ArrayLike) -> Float[Array, " q"]:
     theta = jnp.asarray(theta, float)
     orthogonal, triangular = jnp.linalg.qr(equation.system(theta).T)
     side = jnp.pad(equation.g(theta), (0, len(triangular) - equation.g.shape[0]))

@@ -1,9 +1,8 @@
-"""How closely sampled TD follows its flow as the step size shrinks."""
-
-from typing import Any
+"""The ODE approximation of stochastic approximation: how closely sampled TD follows its flow."""
 
 import numpy as np
 from jaxtyping import PRNGKeyArray
+from numpy.typing import ArrayLike
 
 from ..analysis.claims import Assumption, Claim, all_met, holds
 from ..analysis.equilibria import require_concrete
@@ -14,16 +13,16 @@ from ..dynamics.images import transformed
 from ..dynamics.td import TD
 from ..sampling.sample import sample
 from ..simulation.simulate import simulate
-from .on_policy import checked_start
+from .assumptions import checked_start
 
 _SAVES = 20
 
 
 def sampling_gap(
     td: TD,
-    start: Any,
+    start: ArrayLike,
     horizon: float,
-    step_sizes: Any,
+    step_sizes: ArrayLike,
     *,
     key: PRNGKeyArray,
     runs: int = 256,
@@ -74,7 +73,7 @@ def sampling_gap(
     if not all_met(assumptions):
         return Claim(name, assumptions)
 
-    views = {"": (paths, exact)}
+    coordinates = {"": (paths, exact)}
     if transform is not None:
         # The flow is repeated to the shape of the runs, which saves compiling T again.
         together = *paths, np.broadcast_to(exact, paths[0].shape)
@@ -82,9 +81,9 @@ def sampling_gap(
         assumptions.append(
             holds("T is finite", all(np.isfinite(x).all() for x in (*images, image)))
         )
-        views["transformed_"] = images, image
-    results: dict[str, Any] = {"step_sizes": sizes}
-    for prefix, (paths, exact) in views.items() if all_met(assumptions) else ():
+        coordinates["transformed_"] = images, image
+    results: dict[str, np.ndarray | float] = {"step_sizes": sizes}
+    for prefix, (paths, exact) in coordinates.items() if all_met(assumptions) else ():
         results[f"{prefix}gaps"] = gaps = np.array([_gap(path, exact) for path in paths])
         fit = np.polyfit(np.log(sizes), np.log(gaps), 1)[0] if gaps.all() else np.nan
         results[f"{prefix}exponent"] = fit

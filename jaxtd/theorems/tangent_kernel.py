@@ -1,11 +1,10 @@
-"""Remark 4.3: the tangent kernel ∇V∇Vᵀ along trajectories, and the inequality that it enters."""
-
-from typing import Any
+"""The neural tangent kernel ∇V∇Vᵀ along trajectories, and the paper's Remark 4.3 on it."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from .._linalg.lanczos import largest_eigenvalue
 from ..analysis.claims import Assumption, Claim
@@ -22,7 +21,9 @@ _MAX_WORK = 2**33  # nm·min(n, m), the cost of factoring one ∇V
 _MAX_ENTRIES = 2**27
 
 
-def tangent_kernel(td: TD, theta: Any, *, alpha: ClassK | None = None, centre: Any = None) -> Claim:
+def tangent_kernel(
+    td: TD, theta: ArrayLike, *, alpha: ClassK | None = None, centre: ArrayLike | None = None
+) -> Claim:
     """Remark 4.3: ‖∇E‖² ≤ 2λmax(S)·E·‖K‖, with K = ∇V∇Vᵀ. The bounded quantity is their ratio.
 
     Args:
@@ -41,7 +42,7 @@ def tangent_kernel(td: TD, theta: Any, *, alpha: ClassK | None = None, centre: A
     n, m = td.value.state_count, td.value.size
     largest = largest_eigenvalue(td.symmetric.matrix())
 
-    def sides(theta: Any) -> tuple[np.ndarray, ...]:
+    def sides(theta: np.ndarray) -> tuple[np.ndarray, ...]:
         spectrum, squared, energy = along_points(td, theta, np.arange(n))
         ceiling = energy
         if alpha is not None:
@@ -97,7 +98,9 @@ def along_points(td: TD, theta: np.ndarray, states: np.ndarray | None) -> tuple[
     return tuple(part.reshape(theta.shape[:-1] + part.shape[1:]) for part in (spectrum, *rest))
 
 
-def _one(shared: tuple[Flow, Any], theta: Float[Array, " m"]) -> tuple[Array, Array, Array]:
+def _one(
+    shared: tuple[Flow, np.ndarray | None], theta: Float[Array, " m"]
+) -> tuple[Array, Array, Array]:
     descent, rows = shared
     error, spectrum = descent.value(theta) - descent.true_values, jnp.zeros(0)
     if rows is not None:

@@ -8,10 +8,8 @@ import pytest
 import jaxtd
 from jaxtd._jax.lifted import Lifted
 from jaxtd._jax.wrapped import Wrapped
-from jaxtd.analysis import extent, local
-from jaxtd.analysis import homological as polynomials
-from jaxtd.theorems import geometry
-from jaxtd.theorems import largest_remainder as perturbation
+from jaxtd.analysis import extent, homological, local
+from jaxtd.theorems import homogeneous, largest_remainder
 from tests import problems
 from tests.simulation.reference import compilations
 from tests.simulation.test_lapack import lapack_batches, solving
@@ -77,9 +75,9 @@ def test_a_users_lapack_calls_are_never_batched():
     def everything(points, key):
         return (
             local._local(*flows, points),
-            polynomials._along(flows[0], points[0], points, 1),
-            geometry._pushed(td.value, (points, points)),
-            perturbation._remainders(*flows, td.h, shift, points),
+            homological._along(flows[0], points[0], points, 1),
+            homogeneous._values_and_slopes(td.value, jnp.stack([points, points], 1)),
+            largest_remainder._remainders(*flows, td.h, shift, points),
             extent._drawn(sampler, key),
         )
 

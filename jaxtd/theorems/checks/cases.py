@@ -1,12 +1,11 @@
 """The problems on which the results are checked. They share shapes, so that little compiles."""
 
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from ...analysis.claims import Claim
 from ...dynamics.td import TD
@@ -31,12 +30,12 @@ def features(seed: int = 0) -> Float[np.ndarray, "8 3"]:
     return rows / np.linalg.norm(rows, axis=1).max()
 
 
-def linear(seed: int = 0, **algorithm: Any) -> TD:
+def linear(seed: int = 0, trace: float = 0.0) -> TD:
     """Those features on that chain."""
-    return TD(chain(seed), Linear(features(seed)), **algorithm)
+    return TD(chain(seed), Linear(features(seed)), trace=trace)
 
 
-def tabular(matrix: Any) -> TD:
+def tabular(matrix: ArrayLike) -> TD:
     """Tabular TD for any A, with V* = (1, 2, …)."""
     return TD(RawProcess(matrix, 1 + np.arange(len(matrix))), Tabular(len(matrix)))
 
@@ -44,13 +43,13 @@ def tabular(matrix: Any) -> TD:
 def narrow() -> tuple[TD, Float[np.ndarray, " 9"]]:
     """A tanh network with 9 weights on Garnet(32, 3), and the θ at which it gives V*."""
     chain_key, model, features, values = _drawn_network()
-    value, moves = Network(model, features), garnet(32, 3, key=chain_key).transitions
+    value, transitions = Network(model, features), garnet(32, 3, key=chain_key).transitions
     theta, values = np.asarray(value.flatten(model)), np.asarray(values)
-    return TD(MRP(moves, values - 0.9 * (moves @ values), 0.9), value), theta
+    return TD(MRP(transitions, values - 0.9 * (transitions @ values), 0.9), value), theta
 
 
 @eqx.filter_jit
-def _drawn_network() -> tuple[Any, ...]:
+def _drawn_network() -> tuple[Array, eqx.nn.MLP, Array, Array]:
     chain_key, feature_key, model_key, _ = jax.random.split(jax.random.key(1), 4)
     model = eqx.nn.MLP(2, "scalar", 2, 1, jnp.tanh, key=model_key)
     model = jax.tree.map(lambda x: 3 * x if eqx.is_array(x) else x, model)

@@ -1,4 +1,4 @@
-"""Running the checks, and saving their table and figures."""
+"""The list of all checks, and the runner that saves their table and figures."""
 
 import csv
 import os

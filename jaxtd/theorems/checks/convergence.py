@@ -16,8 +16,11 @@ from .findings import Entries, Picture, Row, at_least, at_most, bounded, matches
 
 def flows() -> Entries:
     chain = cases.chain()
-    bellman, masses = np.eye(8) - 0.6 * np.asarray(chain.transitions), np.asarray(chain.stationary)
-    matrix, drive = masses[:, None] * bellman, masses * np.asarray(chain.rewards)
+    bellman, stationary = (
+        np.eye(8) - 0.6 * np.asarray(chain.transitions),
+        np.asarray(chain.stationary),
+    )
+    matrix, drive = stationary[:, None] * bellman, stationary * np.asarray(chain.rewards)
     for result, claim, value, basis in [
         ("(3)", "Tabular TD converges to V*", Tabular(8), np.eye(8)),
         ("(6)", "Linear TD converges to θ*", Linear(cases.features()), cases.features()),

@@ -1,11 +1,12 @@
-"""One row of the table: a claim, what was computed, and whether they agree."""
+"""The rows of `jaxtd reproduce`: a claim, what was computed, and whether they agree."""
 
 import textwrap
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple, SupportsFloat
 
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 from ...analysis.claims import Claim
 
@@ -72,32 +73,32 @@ Entries = Iterator[Row | Picture]
 Check = Callable[[], Entries]
 
 
-def at_most(name: str, values: Any, limit: float) -> Finding:
+def at_most(name: str, values: ArrayLike, limit: float) -> Finding:
     """That the largest of `values` is at most `limit`."""
     worst = float(np.max(np.asarray(values)))
     return Finding(f"{name} {worst:.4g} (needs ≤ {limit:.4g})", bool(worst <= limit))
 
 
-def at_least(name: str, values: Any, limit: float) -> Finding:
+def at_least(name: str, values: ArrayLike, limit: float) -> Finding:
     """That the least of `values` is at least `limit`."""
     worst = float(np.min(np.asarray(values)))
     return Finding(f"{name} {worst:.4g} (needs ≥ {limit:.4g})", bool(worst >= limit))
 
 
-def near(name: str, value: Any, expected: float, tolerance: float) -> Finding:
+def near(name: str, value: SupportsFloat, expected: float, tolerance: float) -> Finding:
     """That `value` is within `tolerance` of `expected`."""
     text = f"{name} {float(value):.6g} (needs {expected:.6g} ± {tolerance:.1g})"
     return Finding(text, bool(abs(float(value) - expected) <= tolerance))
 
 
-def matches(name: str, values: Any, expected: Any, tolerance: float = 1e-9) -> Finding:
+def matches(name: str, values: ArrayLike, expected: ArrayLike, tolerance: float = 1e-9) -> Finding:
     """That two arrays agree, relative to the size of the second."""
     values, expected = np.asarray(values), np.asarray(expected)
     error = np.linalg.norm(values - expected) / np.linalg.norm(expected)
     return at_most(f"relative error of {name}", error, tolerance)
 
 
-def bounded(claim: Claim, theta: Any, times: Any) -> Finding:
+def bounded(claim: Claim, theta: ArrayLike, times: ArrayLike) -> Finding:
     """That runs θ [start, time, m] keep to a claim's bound wherever it gives one after time 0."""
     seen, limit = claim.measure(theta), claim.bound_at(times)
     seen = seen.mean(axis=0) if claim.sense == "mean" else seen.max(axis=0)
@@ -107,7 +108,7 @@ def bounded(claim: Claim, theta: Any, times: Any) -> Finding:
     return at_most(f"{text}, and their largest ratio is", (seen / limit)[promised], 1)
 
 
-def slope(xs: Any, ys: Any) -> float:
+def slope(xs: ArrayLike, ys: ArrayLike) -> float:
     """The power of x that y follows."""
     return float(np.polyfit(np.log(xs), np.log(np.asarray(ys)), 1)[0])
 

@@ -14,12 +14,9 @@ from ...processes.chains import ring
 from ...simulation.simulate import simulate
 from ...values.formula import Formula
 from ...values.linear import Tabular
+from ..conditioning import conditioning_test, reversibility_coefficient
 from ..fixed_point import linear_convergence
-from ..geometry import (
-    conditioning_test,
-    homogeneous_bound,
-    reversibility_coefficient,
-)
+from ..homogeneous import homogeneous_bound
 from ..tangent_kernel import tangent_kernel
 from . import cases
 from .findings import (
@@ -109,11 +106,11 @@ def divergence() -> Entries:
 
 def other_algorithms() -> Entries:
     chain, steps, ratios = cases.chain(), np.arange(1, 21), []
-    masses = np.asarray(chain.stationary)
+    stationary = np.asarray(chain.stationary)
     for n in range(1, 6):
         power = np.linalg.matrix_power(np.asarray(chain.transitions), n)
-        unmixed = np.linalg.norm(masses[:, None] * (power - masses), 2)
-        floor = 2**0.5 * masses.min() * (1 - 0.6**n) / (0.6**n * unmixed)
+        unmixed = np.linalg.norm(stationary[:, None] * (power - stationary), 2)
+        floor = 2**0.5 * stationary.min() * (1 - 0.6**n) / (0.6**n * unmixed)
         ratios.append(reversibility_coefficient(TD(chain, Tabular(8), n)) ** 0.5 / floor)
     yield Row(
         "ρ for n-step returns",

@@ -34,13 +34,13 @@ from .findings import (
 
 def general_flow() -> Entries:
     hs = np.array([4e-3, 2e-3, 1e-3])
-    exact, missed = np.array([_remainder_sizes(h, np.array(cases.START) / 2) for h in hs]).T
+    exact, errors = np.array([_remainder_sizes(h, np.array(cases.START) / 2) for h in hs]).T
     yield Row(
         "Lemma 2.2 and (12)",
         "For any ẋ = −∇f + F with F = [∇f, T], ż + ∇f(z) is O(h²), and (12) gives it up to O(h³)",
         [
             near("power of h in the remainder", slope(hs, exact), 2, 0.05),
-            near("power of h in the error of (12)", slope(hs, missed), 3, 0.05),
+            near("power of h in the error of (12)", slope(hs, errors), 3, 0.05),
         ],
     )
 

@@ -60,11 +60,11 @@ def linear_remainder() -> Entries:
     td, points = cases.linear(), cases.directions(3)
     transform, fixed, h = affine_transform(td), fixed_point(td), float(td.h)
     factor = (np.asarray(transform(np.eye(3))) - np.asarray(transform(np.zeros(3)))).T
-    stretch, size = np.linalg.norm(points + points @ factor.T, axis=1), transform.report.slope
+    factors, size = np.linalg.norm(points + points @ factor.T, axis=1), transform.report.slope
     yield Row(
         "(25) and (26)",
         "T changes distances by a factor between 1 − ‖K₁‖ and 1 + ‖K₁‖",
-        [at_least("least factor", stretch, 1 - size), at_most("largest", stretch, 1 + size)],
+        [at_least("least factor", factors, 1 - size), at_most("largest", factors, 1 + size)],
     )
     exact, skew = td.remainder(transform, points), np.asarray(td.skew(points))
     yield Row(
@@ -75,12 +75,12 @@ def linear_remainder() -> Entries:
     )
     hs, centre = h / np.array([1, 10, 100]), linear_bound(td, 1)["centre"]
     ends = [(fixed_point(td.with_h(each)), transform.with_h(each)) for each in hs]
-    misses = [np.linalg.norm(end + np.asarray(shift(end)) - centre) for end, shift in ends]
+    distances = [np.linalg.norm(end + np.asarray(shift(end)) - centre) for end, shift in ends]
     yield Row(
         "Section III-A, z*",
         "z* is the image of θ*. It should be the minimiser of E, which is O(h²) away",
-        [near("power of h in their distance", slope(hs, misses), 2, 0.05)],
-        at_most("their distance", misses[0], 1e-9),
+        [near("power of h in their distance", slope(hs, distances), 2, 0.05)],
+        at_most("their distance", distances[0], 1e-9),
     )
 
 
@@ -106,7 +106,7 @@ def largest_h() -> Entries:
 
     yield Row(
         "(30), (31) and (35)",
-        "Up to the h of (35) the remainder is at most δ′. That misses a factor ‖K₁‖/h, here 4",
+        "Up to the h of (35) the remainder is at most δ′. That distances a factor ‖K₁‖/h, here 4",
         [covered(limits["with"])],
         covered(limits["printed"]),
     )
@@ -117,8 +117,8 @@ def example_bound() -> Entries:
     for h, sharp, ax in zip((0.025, 0.1), (False, True), axes, strict=True):
         td, _, transform = example_4_1(h)
         claim = nonlinear_bound(td, transform, [0, 0], 0.01, sharp=sharp)
-        stretch, ts = np.eye(2) + h * np.array([[-1, 1], [1, -1]]), cases.times_past(claim, 0.01)
-        run = simulate(td, np.linalg.solve(stretch, cases.edge(claim).T).T, ts)
+        jacobian, ts = np.eye(2) + h * np.array([[-1, 1], [1, -1]]), cases.times_past(claim, 0.01)
+        run = simulate(td, np.linalg.solve(jacobian, cases.edge(claim).T).T, ts)
         yield Row(
             f"{claim.name}, for Example 4.1",
             f"{_RHO}, with r = 0.01 and h = {h}",
@@ -145,7 +145,7 @@ def learned_bound() -> Entries:
         yield Row(
             f"{claim.name}, for a learned T",
             f"{_RHO}, for a network with 9 weights on 32 states, r = 0.05 and h = {small:.2g}, "
-            f"where the chain's own h is {float(td.h):.2g}. δ includes T's defect",
+            f"where the chain's own h is {float(td.h):.2g}. δ includes T's residual",
             [bounded(claim, run.theta, ts)],
         )
         plots.bound(claim, run, ax=ax).set_title(f"$h$ = {small:.2g}", loc="left")
