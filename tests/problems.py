@@ -8,19 +8,14 @@ import numpy as np
 import jaxtd
 
 
-def example_values(theta):
-    return theta.sum() ** 2 + theta
-
-
 def example(h=0.1):
     """The paper's Example 4.1."""
-    process = jaxtd.RawProcess([[2, 1 + h], [1 - h, 1]], [0, 0])
-    return jaxtd.TD(process, jaxtd.Formula(example_values, 2))
+    return jaxtd.problems.example_4_1(h).td
 
 
 def example_transform(h=0.1):
     """The T that solves Example 4.1's PDE."""
-    return jax.tree_util.Partial(jnp.matmul, jnp.asarray(h * np.array([[-1.0, 1], [1, -1]])))
+    return jaxtd.problems.example_4_1(h).transform
 
 
 def network(seed=0, states=8, inputs=4, width=16, depth=1, activation=jnp.tanh):

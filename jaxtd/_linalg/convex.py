@@ -11,7 +11,8 @@ def subspace_meets_box(
     """Whether some combination of the columns of `basis` lies between `low` and `high`."""
     if (inside := bool(np.all((low <= 0) & (high >= 0)))) or not basis.size:
         return inside
-    within, anywhere = scipy.optimize.LinearConstraint(basis, low, high), scipy.optimize.Bounds()
+    within = scipy.optimize.LinearConstraint(basis, low, high)  # pyright: ignore[reportArgumentType]
+    anywhere = scipy.optimize.Bounds()
     return scipy.optimize.milp(
         np.zeros(basis.shape[1]), bounds=anywhere, constraints=within
     ).success

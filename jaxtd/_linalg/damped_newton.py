@@ -20,7 +20,7 @@ class _State(NamedTuple):
     x: Float[Array, " m"]
     residual: Float[Array, " m"]
     improving: Bool[Array, ""] | bool
-    count: Int[Array, ""] | int
+    steps: Int[Array, ""] | int
 
 
 def invert(function: Map, z: Float[Array, " m"]) -> tuple[Float[Array, " m"], Float[Array, ""]]:
@@ -44,12 +44,12 @@ def invert(function: Map, z: Float[Array, " m"]) -> tuple[Float[Array, " m"], Fl
             jnp.where(better, trials[best], state.x),
             jnp.where(better, residuals[best], state.residual),
             better & (sizes[best] > rounding),
-            state.count + 1,
+            state.steps + 1,
         )
 
     first = residual(z)
     rounding = 1e-15 * (jnp.linalg.norm(z) + jnp.linalg.norm(first))
     end = jax.lax.while_loop(
-        lambda state: state.improving & (state.count < _STEPS), improve, _State(z, first, True, 0)
+        lambda state: state.improving & (state.steps < _STEPS), improve, _State(z, first, True, 0)
     )
     return end.x, jnp.linalg.norm(end.residual)

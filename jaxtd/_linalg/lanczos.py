@@ -14,7 +14,7 @@ _TOLERANCE = 1e-4  # Lanczos needs about 1/√ of this many steps on the cluster
 
 def largest_eigenvalue(matrix: np.ndarray | csr_array) -> float:
     """For a symmetric matrix. Above 1,024 rows the result is rounded up in its fifth digit."""
-    size, unit = np.shape(matrix)[0], abs(matrix).max()
+    size, unit = len(matrix.diagonal()), abs(matrix).max()
     if size <= DENSE_SIZE or not unit:
         return float(unit and np.linalg.eigvalsh(csr_array(matrix).toarray())[-1])
     guess = np.random.default_rng(0).normal(size=size)

@@ -9,6 +9,8 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Float
 
+from ..base.checks import finite
+
 System = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 _STEPS = 100
@@ -41,11 +43,6 @@ def settle(
         damping[active] = np.maximum(damping[active] * np.where(better, 1 / 3, 4), 1e-14)
         active = active[length > 1e-15 * (max_step + np.linalg.norm(trial, axis=1))]
     return points
-
-
-def finite(array: np.ndarray) -> np.ndarray:
-    """Whether each member of a batch is finite throughout."""
-    return np.asarray(np.isfinite(array).all(axis=tuple(range(1, array.ndim))))
 
 
 def _step(residual: np.ndarray, jacobian: np.ndarray, damping: np.ndarray) -> np.ndarray:

@@ -114,7 +114,7 @@ class _ScaledByTheta(diffrax.PIDController):
 
 
 def _solve(
-    shared: tuple[Flow, Flow, Array, Array, float, int], member: tuple[Array, Array]
+    shared: tuple[Flow, Flow, Array, Array, float, Array], member: tuple[Array, Array]
 ) -> tuple[Array, Array, Array]:
     descent, skew, h, ts, tolerance, max_steps = shared
     unit = jnp.where(h > 0, h, 1)  # T/h has θ's size, so one tolerance suits both.

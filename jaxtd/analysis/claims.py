@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from typing import Literal, TypedDict, overload
+from typing import Literal, SupportsFloat, TypedDict, overload
 
 import equinox as eqx
 import numpy as np
@@ -117,7 +117,7 @@ class Claim(eqx.Module):
         name: str,
         assumptions: Iterable[Assumption],
         quantity: str = "",
-        bound: float | np.ndarray | None = None,
+        bound: SupportsFloat | None = None,
         *,
         results: Mapping[str, object] | None = None,
         facts: Mapping[str, object] | None = None,

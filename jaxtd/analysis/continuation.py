@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Float
 
-from .._linalg.levenberg_marquardt import finite
+from ..base.checks import finite
 
 Linearised = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 

@@ -18,7 +18,7 @@ from .._jax.padded import in_blocks
 from .._jax.wrapped import Wrapped
 from .._linalg.arnoldi import arnoldi
 from .._linalg.lanczos import extreme_singular_values
-from .._linalg.levenberg_marquardt import finite
+from ..base.checks import finite
 from ..dynamics.bracket import Field
 from ..simulation.blocks import one_blas_thread
 

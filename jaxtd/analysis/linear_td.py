@@ -117,7 +117,7 @@ def affine_solution(parts: LinearParts, h: float) -> AffineSolution:
 
 
 def lost_in_rounding(td: TD, solution: AffineSolution) -> str | None:
-    """The reason that the obstructions of `solution` are only rounding, or None if they are real."""
+    """Why the obstructions of `solution` are only rounding, or None if they are real."""
     # With a definite S, W and c vanish on M's null space, so these eigenvalues are not really 0.
     found = solution.obstructions
     if found and not any(each.eigenvalue for each in found) and definite(td).met:

@@ -26,6 +26,11 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def finite(array: np.ndarray) -> np.ndarray:
+    """Whether each member of a batch is finite throughout."""
+    return np.asarray(np.isfinite(array).all(axis=tuple(range(1, array.ndim))))
+
+
 def real_array(name: str, value: Any) -> Array:
     """`value` as a float64 array, refused if it holds anything but finite real numbers.
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -32,7 +31,7 @@ from . import schema as s
 from .experiment import Experiment, Input
 from .input_files import copied, function_of, read_inputs
 from .reading import Source, read_experiment
-from .sizes import require_room_for_features
+from .sizes import require_grid_fits, require_room_for_features
 
 _DIRECT = {"ring": chains.ring, "random-walk": chains.random_walk, "chain": MRP, "raw": RawProcess}
 # Stored results depend on this order: add new streams at the end.
@@ -185,10 +184,7 @@ def _features(one: Experiment, table: s.Features, process: Process) -> Any:
         case s.Function():
             return function_of(one, table)(process)
         case s.Grid():
-            if math.prod(table.shape) != n:
-                raise ValueError(
-                    f"value.features.shape is {table.shape}, but there are {n} states."
-                )
+            require_grid_fits(table, n)
             cells = np.indices(table.shape).reshape(-1, n).T
             return 2 * cells / np.maximum(np.subtract(table.shape, 1), 1) - 1
         case s.OneHot():

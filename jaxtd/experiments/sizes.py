@@ -25,8 +25,8 @@ def check_sizes(experiment: Experiment) -> None:
     lists |= {f"process.{key}": getattr(process, key, None) for key in ("states", "true_values")}
     lists |= {"value.features.rows": getattr(features, "rows", None)}
     _require_lengths(lists | {"td.weights": experiment.td.weights}, n, "states")
-    if n and isinstance(features, s.Grid) and math.prod(features.shape) != n:
-        raise ValueError(f"value.features.shape is {features.shape}, but there are {n:,} states.")
+    if n and isinstance(features, s.Grid):
+        require_grid_fits(features, n)
 
     lists = {f"starts.{key}": getattr(starts, key, None) for key in ("centre", "low", "high")}
     lists["starts.rows[0]"] = starts.rows[0] if isinstance(starts, s.Given) else None
@@ -54,6 +54,12 @@ def require_room(experiment: Experiment, m: int | None = None) -> None:
         "Use fewer starts or times, or set trajectories = false under [keep].",
     )
     require_room_for_features(experiment, _state_count(experiment.process) or 1)
+
+
+def require_grid_fits(grid: s.Grid, n: int) -> None:
+    """Refuse a grid of features that does not have one cell for each of the n states."""
+    if math.prod(grid.shape) != n:
+        raise ValueError(f"value.features.shape is {grid.shape}, but there are {n:,} states.")
 
 
 def require_room_for_features(experiment: Experiment, n: int) -> None:

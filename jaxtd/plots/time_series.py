@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from .._jax.padded import in_blocks
-from .._linalg.levenberg_marquardt import finite
 from ..analysis.definiteness import definite
+from ..base.checks import finite
 from ..dynamics.td import TD
 from . import marks
 from .canvas import prepared

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 from scipy.sparse import csr_array
@@ -46,7 +47,7 @@ def traced_rewards_for(
     """(I − γP)·values, as `m_matrix.product` finds it, for traced values."""
     source, target = rates.tocoo().coords
     drops = rates.data * (values[source] - values[target])
-    return slack * values + jax.ops.segment_sum(drops, source, slack.size)
+    return values * slack + jax.ops.segment_sum(drops, source, slack.size)
 
 
 def traced_values_for(
@@ -55,7 +56,8 @@ def traced_values_for(
     """(I − γP)⁻¹·rewards for traced rewards, which can be differentiated."""
     if suits_dense(rates):
         with explaining_failure(OUT_OF_RANGE):
-            return factorised(rates.toarray(), slack)(np.eye(slack.size), False) @ rewards
+            inverse = factorised(rates.toarray(), slack)(np.eye(slack.size), False)
+        return jnp.matmul(inverse, rewards)
 
     def on_host(trans: bool, _: object, rhs: Array) -> Array:
         solve = partial(values_for, rates, slack, trans=trans)

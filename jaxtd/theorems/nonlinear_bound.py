@@ -64,24 +64,24 @@ def nonlinear_bound(
     smooth = Assumption("V has three continuous derivatives", td.value.smoothness, "≥", 3)
     if not all_met(assumptions := [definite(td), smooth]):
         return Claim(name, assumptions)
-    centre = settle(lambda points: local(td, points).flow(0), guess[None], radius)
-    (stationary,), (jacobian,) = at_rest(td, 0, centre, radius)
-    centre, random = centre[0], generator_or_fixed(key)
-    distance = np.linalg.norm(centre - guess) if stationary else np.inf
+    settled = settle(lambda points: local(td, points).flow(0), guess[None], radius)
+    (stationary,), (jacobian,) = at_rest(td, 0, settled, radius)
+    minimum, random = settled[0], generator_or_fixed(key)
+    distance = np.linalg.norm(minimum - guess) if stationary else np.inf
     assumptions.append(
         Assumption("an equilibrium z* lies within r of centre", distance, "≤", radius)
     )
     if not all_met(assumptions):
         return Claim(name, assumptions)
 
-    seen, facts = extremes(td, centre, radius, random), {"centre": centre}
+    seen, facts = extremes(td, minimum, radius, random), {"centre": minimum}
     if alphas is None:
         alphas, checks = estimated(seen, np.linalg.eigvalsh(-jacobian))
     else:
         checks = verified(alphas, seen, radius)
     if not all_met(assumptions := assumptions + checks):
         return Claim(name, assumptions, facts=facts)
-    least, checks = largest_remainder(td, shift, centre, radius, random)
+    least, checks = largest_remainder(td, shift, minimum, radius, random)
     if not all_met(assumptions := assumptions + checks):
         return Claim(name, assumptions, facts=facts)
 
@@ -120,7 +120,7 @@ def nonlinear_bound(
         results={"start_radius": start, "time": time, "rho": rho, "alphas": tuple(alphas)},
         facts=facts,
         curve=lambda ts: np.r_[np.nan, bounds][np.searchsorted(times, ts, side="right")],
-        observe=lambda x: np.linalg.norm(np.asarray(transformed(shift, x)) - centre, axis=-1),
+        observe=lambda x: np.linalg.norm(np.asarray(transformed(shift, x)) - minimum, axis=-1),
         size=td.value.size,
     )
 

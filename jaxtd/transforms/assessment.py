@@ -11,10 +11,10 @@ from scipy.spatial.distance import pdist
 
 from .._jax.padded import in_blocks
 from .._jax.wrapped import Wrapped
-from .._linalg.levenberg_marquardt import finite
 from ..analysis.diagnose import diagnose
 from ..analysis.invertibility import Stretching, most_suspect, stretching
 from ..base import interrupts
+from ..base.checks import finite
 from ..dynamics.bracket import Field
 from ..dynamics.regions import Trajectories
 from ..dynamics.td import TD

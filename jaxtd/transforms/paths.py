@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from .._linalg.levenberg_marquardt import finite
+from ..base.checks import finite
 from ..dynamics.regions import judged_times
 from ..dynamics.td import TD
 from ..simulation.simulate import simulate

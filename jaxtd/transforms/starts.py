@@ -6,8 +6,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._linalg.levenberg_marquardt import finite
 from ..analysis.extent import given_points
+from ..base.checks import finite
 from ..dynamics.regions import Box, Trajectories, judged_times
 from ..dynamics.td import TD
 

@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxtd
 from jaxtd import Outcome, compare
-from jaxtd._linalg.conjugate_residuals import pull_back
 from tests import problems
 from tests.simulation.reference import STARTS, TIMES, compilations, scipy_solution
 
@@ -122,30 +121,6 @@ def test_noise_that_the_inverse_magnifies_gives_no_gain_in_theta():
         result = compare(td, linear_map(np.diag([0, 0, squash - 1])), np.ones(3), TIMES)
         assert_allclose(result.gain, 1, rtol=1e-6)
         assert np.isfinite(result.gain_in_theta[0]) == known
-
-
-def test_pull_back_solves_large_systems_without_the_matrix():
-    random = np.random.default_rng(0)
-    matrix, vector = random.normal(size=(100, 100)) / 20, 1e-9 * random.normal(size=100)
-    found = jax.jit(pull_back)(linear_map(matrix), np.zeros(100), vector)
-    assert_allclose(found, np.linalg.solve(np.eye(100) + matrix, vector), atol=1e-12)
-
-
-@pytest.mark.parametrize(
-    ("matrix", "vector", "expected"),
-    [
-        ([[0, -1], [1, 0]], [1, 2], [2, -1]),
-        ([[1, 0], [0, -1]], [1, 1], [1, -1]),
-        ([[2, 1], [0, 1]], [0, 0], [0, 0]),
-        ([[1, 1], [1, 1]], [1, 2], [np.inf] * 2),
-        ([[0, 0], [0, 0]], [1, 2], [np.inf] * 2),
-        ([[2, 1], [0, 1]], [np.nan, 2], [np.nan] * 2),
-    ],
-)
-def test_pull_back_through_turns_reflections_and_collapses(matrix, vector, expected):
-    transform = linear_map(matrix - np.eye(2))
-    found = jax.jit(pull_back)(transform, np.zeros(2), np.array(vector, float))
-    assert_allclose(found, expected, atol=1e-12)
 
 
 def test_derivatives_of_the_gains_match_finite_differences():

@@ -37,7 +37,8 @@ def linear(seed: int = 0, trace: float = 0.0) -> TD:
 
 def tabular(matrix: ArrayLike) -> TD:
     """Tabular TD for any A, with V* = (1, 2, …)."""
-    return TD(RawProcess(matrix, 1 + np.arange(len(matrix))), Tabular(len(matrix)))
+    size = np.shape(matrix)[0]
+    return TD(RawProcess(matrix, 1 + np.arange(size)), Tabular(size))
 
 
 def narrow() -> tuple[TD, Float[np.ndarray, " 9"]]:

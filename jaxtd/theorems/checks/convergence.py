@@ -80,6 +80,7 @@ def mean_rate() -> Entries:
     td = cases.linear()
     claim = mean_path_rate(td, cases.START)
     alpha, fixed = claim["step_size"], claim["fixed_point"]
+    assert not callable(alpha)
     run = mean_path(td, cases.START, 1000, alpha, save=1000, average=True)
     theta, squares = np.asarray(run.theta)[0], claim.measure(run.theta)[0]
     updates = _mean_updates(cases.chain(), cases.features(), theta)

@@ -72,8 +72,12 @@ def sampled_flow() -> Entries:
     plots.sampled_paths(run, flow, parameter=1, ax=left)
     plots.sampled_paths(run, flow, transform, parameter=1, ax=middle)
     prepared(right, r"step size $\alpha$", "gap to the mean flow").set(xscale="log", yscale="log")
-    for name, style, label in [("transformed_", marks.nth(0), "$z$"), ("", marks.TD, r"$\theta$")]:
-        marks.power_law(right, claim["step_sizes"], claim[f"{name}gaps"][None], style, label)
+    curves = (
+        (claim["transformed_gaps"], marks.nth(0), "$z$"),
+        (claim["gaps"], marks.TD, r"$\theta$"),
+    )
+    for gaps, style, label in curves:
+        marks.power_law(right, claim["step_sizes"], gaps[None], style, label)
     marks.plain_ticks(right.xaxis, right.yaxis)
     marks.legend(right, "root mean square over 256 runs")
     yield Picture("sampled-paths", left)
@@ -91,12 +95,14 @@ def finite_time() -> Entries:
         td = cases.linear(trace=trace)
         for part, (rule, size) in rules.items():
             claim = finite_time_bound(td, cases.START, _STEPS, rule, sampling=sampling)
-            options = claim["options"] | {"average": True}
+            options = claim["options"].copy()
+            options["average"] = True  # so that all three parts share one compilation
             run = sample(td, starts, _STEPS, claim["step_size"], key=key, **options)
+            theta = np.asarray(run.average if claim["averaged"] else run.theta)
             yield Row(
                 f"Bhandari, Russo and Singal, Theorem {number}{part}",
                 f"The bound on the mean error of {setting}, with step size {size}",
-                [bounded(claim, run.average if claim["averaged"] else run.theta, run.steps)],
+                [bounded(claim, theta, run.steps)],
             )
             if part == "c":
                 plots.bound(claim, run, ax=ax)

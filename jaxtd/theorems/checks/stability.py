@@ -75,11 +75,11 @@ def geometry() -> Entries:
 
     td, ts = TD(cases.chain(), Formula(_nearly_tabular, 8)), np.linspace(0, 200, 65)
     run = simulate(td, 3 * cases.directions(8), ts)
-    claim = conditioning_test(td, run.theta)
+    claim, rho = conditioning_test(td, run.theta), reversibility_coefficient(td)
     yield Row(
         f"{_GEOMETRY}, conditioning",
         "V converges to V* while the kernel's condition number is below ρ",
-        [at_most("condition", claim["condition"], claim["rho"]), bounded(claim, run.theta, ts)],
+        [at_most("condition", claim["condition"], rho), bounded(claim, run.theta, ts)],
     )
     yield Picture("geometry", plots.bound(claim, run, ax=axes[2]))
 

@@ -160,12 +160,13 @@ def energy_offset() -> Entries:
     steps = np.r_[0, sizes][:, None] * cases.directions(3)
     least, *energies = np.asarray(td.energy(claim["centre"] + steps))
     energies, slack = np.array(energies), 1 + 1e-6
+    lower, upper = np.array([(low(size), high(size)) for size in sizes]).T
     yield Row(
         "Theorem 4.2, condition (39)",
         "α₁ ≤ E(z) ≤ α₂. Unless V* can be represented, E(z) should be E(z) − E(z*)",
         [
-            at_most("largest (E − E(z*))/α₂", (energies - least) / high(sizes), slack),
-            at_most("largest α₁/(E − E(z*))", low(sizes) / (energies - least), slack),
+            at_most("largest (E − E(z*))/α₂", (energies - least) / upper, slack),
+            at_most("largest α₁/(E − E(z*))", lower / (energies - least), slack),
         ],
         at_most("any α₂ is 0 at z*, where E is", least, high(0)),
     )

@@ -13,7 +13,7 @@ from ..._jax.lapack import map_rows
 from ..._jax.padded import in_blocks
 from ..._jax.wrapped import Wrapped
 from ..._linalg.conjugate_residuals import pull_back
-from ..._linalg.levenberg_marquardt import finite
+from ...base.checks import finite
 from ...dynamics.images import shifts_at
 from ...dynamics.td import TD
 from ..paths import TOLERANCE, finite_rows, furthest, region_points, solved_paths, time_grids

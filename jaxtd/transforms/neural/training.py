@@ -16,8 +16,8 @@ import optax
 from jaxtyping import Array, PyTree
 
 from ..._jax.wrapped import Wrapped
-from ..._linalg.levenberg_marquardt import finite
 from ...base import distributed, interrupts
+from ...base.checks import finite
 from ...base.progress import progress_bar
 from ...processes.operator import padded_alike
 from ...simulation.blocks import one_blas_thread
