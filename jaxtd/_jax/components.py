@@ -1,37 +1,39 @@
-"""Batching a function of tiny arrays with each of their entries as an array of its own.
+"""Scalar replacement of aggregates: batching a function of tiny arrays as a structure of arrays.
 
 Under `vmap`, XLA can't vectorise over the batch once an axis of length 2 to 4 is reversed, stacked,
 indexed or summed. So this evaluates the function's jaxpr on NumPy arrays whose entries are
 expressions. NumPy does all the rearranging while tracing, and only arithmetic is left for XLA, each
-operation on one contiguous vector of the batch.
+operation on one contiguous vector of the batch. No transformation of JAX's does this, so it takes
+an interpreter of its own.
 """
 
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import equinox as eqx
 import jax
-import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import JaxprEqn, Literal
 from jax.typing import ArrayLike
 from jaxtyping import Array, PyTree
 
-from . import elementary
-from .fusion import Expression, computed_together, needed_by
+from . import elementary, jaxprs
+from .fusion import Expression, Scalar, computed_together, needed_by
+from .jaxprs import Atom, Equation, Traced, type_of
+from .rearrangements import REARRANGEMENTS
+from .tracing import is_traced
 
 _Result = TypeVar("_Result")
+_Axes = tuple[Sequence[int], Sequence[int]]  # of the two sides of a product
 Entries = np.ndarray
 """An array of objects, each an `Expression` or a NumPy scalar."""
 
 _MOST_ENTRIES = 1024  # in one array. Compiling more would take longer than it saves.
 _MOST_OPERATIONS = 2000  # in one pass, for the same reason
 _FUSED_ENTRIES = 200  # in a matrix whose product is written out
-_CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
 _UNCHANGED = {"copy", "stop_gradient", "nondifferentiable"}
 _CHEAP = (
     "abs add add_any and ceil clamp convert_element_type eq floor ge gt is_finite le lt max min "
@@ -46,29 +48,6 @@ _REDUCTIONS = {
     "reduce_min": lax.min,
     "reduce_and": lax.bitwise_and,
     "reduce_or": lax.bitwise_or,
-}
-# Each takes the equation's parameters, and then its operands.
-_REARRANGEMENTS: dict[str, Callable[..., Any]] = {
-    "broadcast_in_dim": lambda p, x: np.broadcast_to(
-        np.expand_dims(x, tuple({*range(len(p["shape"]))} - {*p["broadcast_dimensions"]})),
-        p["shape"],
-    ),
-    "concatenate": lambda p, *xs: np.concatenate(xs, p["dimension"]),
-    "reshape": lambda p, x: (x.transpose(p["dimensions"]) if p["dimensions"] else x).reshape(
-        p["new_sizes"]
-    ),
-    "rev": lambda p, x: np.flip(x, p["dimensions"]),
-    "slice": lambda p, x: x[
-        *map(slice, p["start_indices"], p["limit_indices"], p["strides"] or [1] * x.ndim), ...
-    ],
-    "split": lambda p, x: np.split(x, np.cumsum(p["sizes"])[:-1], p["axis"]),
-    "squeeze": lambda p, x: x.squeeze(tuple(p["dimensions"])),
-    "stack": lambda p, *xs: np.stack(xs, p["axis"]),
-    "tile": lambda p, x: np.tile(x, p["reps"]),
-    "transpose": lambda p, x: x.transpose(p["permutation"]),
-    "unstack": lambda p, x: [
-        np.moveaxis(x, p["axis"], 0)[i, ...] for i in range(x.shape[p["axis"]])
-    ],
 }
 # These copy entries too. Each has the positions of the operands that hold them, not their indices.
 _COPIES = {
@@ -91,7 +70,7 @@ class _Split(eqx.Module):
     shape: tuple[int, ...] = eqx.field(static=True)
 
 
-def split(batch: PyTree) -> Any:
+def split(batch: PyTree) -> PyTree:
     """A tree of arrays [member, ...] in the form that `by_components` takes and returns."""
 
     def one(array: Array) -> _Split | Array:
@@ -104,7 +83,7 @@ def split(batch: PyTree) -> Any:
     return jax.tree.map(one, batch)
 
 
-def joined(batch: PyTree) -> Any:
+def joined(batch: PyTree) -> PyTree:
     """The inverse of `split`."""
 
     def one(x: _Split | Array) -> Array:
@@ -121,7 +100,7 @@ def by_components(function: Callable[..., _Result], *batches: PyTree) -> _Result
     leaves, structure = jax.tree.flatten(batches, is_leaf=_is_split)
     leaves = [x if isinstance(x, _Split) else _Split([x], ()) for x in leaves]
     like = [jax.ShapeDtypeStruct(x.shape, x.vectors[0].dtype) for x in leaves]
-    traced, result = jax.make_jaxpr(function, return_shape=True)(*structure.unflatten(like))
+    traced, result = jaxprs.trace(function, *structure.unflatten(like))
     size = len(leaves[0].vectors[0])
     outputs = _run(traced, [_filled(map(Expression.of, x.vectors), x.shape) for x in leaves], size)
     vectors = iter(_computed(_flat(outputs), size))
@@ -133,39 +112,32 @@ def _is_split(node: object) -> bool:
     return isinstance(node, _Split)
 
 
-def _run(traced: Any, inputs: Sequence[Entries], size: int) -> list[Entries]:
-    """The outputs of a jaxpr, which may be closed, for a batch of `size` members."""
-    jaxpr = getattr(traced, "jaxpr", traced)
-    values = dict(zip(jaxpr.invars, inputs, strict=True))
-    values.update(zip(jaxpr.constvars, map(_entries, getattr(traced, "consts", ())), strict=True))
+def _run(traced: Traced, inputs: Sequence[Entries], size: int) -> list[Entries]:
+    """The outputs of a jaxpr, for a batch of `size` members."""
 
-    def read(atom: Any) -> Entries:
-        if isinstance(atom, Literal):
-            aval: Any = atom.aval
-            return _entries(np.asarray(atom.val, aval.dtype))
-        return values[atom]
+    def constant(numbers: PyTree, atom: Atom) -> Entries:
+        is_array = isinstance(numbers, jax.Array)
+        return _entries(numbers if is_array else np.asarray(numbers, type_of(atom).dtype))
 
-    for equation in jaxpr.eqns:
-        results = _equation(equation, list(map(read, equation.invars)), size)
-        results = results if isinstance(results, list) else [results]
-        values.update(zip(equation.outvars, results, strict=True))
-    return list(map(read, jaxpr.outvars))
+    def rule(equation: Equation, inputs: list[Entries]) -> list[Entries]:
+        results = _equation(equation, inputs, size)
+        return results if isinstance(results, list) else [results]
+
+    return jaxprs.interpret(traced, inputs, constant, rule)
 
 
-def _equation(equation: JaxprEqn, inputs: list[Entries], size: int) -> Entries | list[Entries]:
+def _equation(equation: Equation, inputs: list[Entries], size: int) -> Entries | list[Entries]:
     name, params = equation.primitive.name, equation.params
-    avals: list[Any] = [each.aval for each in (*equation.outvars, *equation.invars)]
+    avals = [type_of(each) for each in (*equation.outvars, *equation.invars)]
     if equation.effects or not all(0 < aval.size <= _MOST_ENTRIES for aval in avals):
         raise Unsupported(name)
-    if name in _CALLS:
-        return _run(params["jaxpr" if "jaxpr" in params else "call_jaxpr"], inputs, size)
     if name in _UNCHANGED:
         return inputs
     if name == "optimization_barrier":
         _computed(_flat(inputs), size)
         return inputs
-    if name in _REARRANGEMENTS:
-        return _REARRANGEMENTS[name](params, *inputs)
+    if name in REARRANGEMENTS:
+        return REARRANGEMENTS[name](params, *inputs)
     arithmetic = functools.partial(_arithmetic, equation)
     if name in _LIBRARY_CALLS.split() or (name == "pow" and not _known(inputs[1].flat)):
         # A call to the C library would keep all the rest of its pass from being vectorised.
@@ -190,7 +162,7 @@ def _equation(equation: JaxprEqn, inputs: list[Entries], size: int) -> Entries |
     raise Unsupported(name)
 
 
-def _computed(entries: list[Expression | np.generic], size: int) -> list[Array]:
+def _computed(entries: list[Scalar], size: int) -> list[Array]:
     if len(needed_by(entries)) > _MOST_OPERATIONS:
         raise Unsupported
     return computed_together(entries, size)
@@ -203,54 +175,54 @@ def _interrupted(arrays: list[Entries], size: int) -> list[Array]:
     return _computed(entries + costly, size)[: len(entries)]
 
 
-def _flat(arrays: Sequence[Entries]) -> list[Expression | np.generic]:
+def _flat(arrays: Sequence[Entries]) -> list[Scalar]:
     return [x for entries in arrays for x in entries.flat]
 
 
-def _arithmetic(equation: JaxprEqn, *scalars: Any) -> Expression | np.generic:
+def _arithmetic(equation: Equation, *scalars: Scalar) -> Scalar:
     if _known(scalars):  # It may be an index or an exponent.
-        return _at_once(equation, *scalars).flat[0]
+        return _at_once(equation, *map(np.asarray, scalars)).flat[0]
     name, function = equation.primitive.name, functools.partial(_bound, equation)
     if scalars[0].dtype == float and name in elementary.FUNCTIONS:
         function = elementary.FUNCTIONS[name]
-    elif scalars[0].dtype == float and name == "pow" and _known(scalars[1:]):
+    elif scalars[0].dtype == float and name == "pow" and isinstance(scalars[1], np.number):
         function = functools.partial(elementary.power, exponent=float(scalars[1]))
         scalars = scalars[:1]
-    aval: Any = equation.outvars[0].aval
-    return Expression(function, scalars, aval.dtype, costly=name not in _CHEAP.split())
+    dtype = type_of(equation.outvars[0]).dtype
+    return Expression(function, scalars, dtype, costly=name not in _CHEAP.split())
 
 
-def _bound(equation: JaxprEqn, *arrays: ArrayLike) -> Array:
+def _bound(equation: Equation, *arrays: ArrayLike) -> Array:
     if equation.primitive.name in {"add_any", "clamp", "select_n"}:  # They broadcast no scalar.
         arrays = tuple(jnp.broadcast_arrays(*arrays))
     return equation.primitive.bind(*arrays, **equation.params)
 
 
-def _applied(operation: Callable[..., Array], *scalars: Any) -> Expression:
+def _applied(operation: Callable[..., Array], *scalars: Scalar) -> Expression:
     return Expression(operation, scalars, scalars[0].dtype)
 
 
-def _entries(array: Any) -> Entries:
+def _entries(array: Array | np.ndarray) -> Entries:
     """The entries of an array that the whole batch shares."""
     if array.size > _MOST_ENTRIES or not isinstance(array.dtype, np.dtype):
         raise Unsupported
-    if not isinstance(array, jax.core.Tracer):
+    if not is_traced(array):
         return _filled(np.asarray(array).flat, array.shape)
-    flat: Any = array.reshape(-1)
+    flat = jnp.ravel(array)
     scalars = (lax.index_in_dim(flat, i, keepdims=False) for i in range(flat.size))
     return _filled(map(Expression.of, scalars), array.shape)
 
 
-def _filled(scalars: Iterable[Any], shape: tuple[int, ...]) -> Entries:
+def _filled(scalars: Iterable[Scalar], shape: tuple[int, ...]) -> Entries:
     return np.fromiter(scalars, object).reshape(shape)
 
 
-def _each(function: Callable[..., Any], *arrays: Entries) -> Entries:
+def _each(function: Callable[..., Scalar], *arrays: Entries) -> Entries:
     together = np.broadcast(*arrays)
     return _filled((function(*scalars) for scalars in together), together.shape)
 
 
-def _known(scalars: Iterable[Any]) -> bool:
+def _known(scalars: Iterable[Scalar]) -> bool:
     return all(isinstance(x, np.generic) for x in scalars)
 
 
@@ -260,12 +232,12 @@ def _indices(entries: Entries) -> np.ndarray:
     return np.array(entries.tolist(), entries.flat[0].dtype)
 
 
-def _at_once(equation: JaxprEqn, *arrays: ArrayLike) -> np.ndarray:
+def _at_once(equation: Equation, *arrays: ArrayLike) -> np.ndarray:
     with jax.ensure_compile_time_eval():
         return np.asarray(_bound(equation, *arrays))
 
 
-def _copied(equation: JaxprEqn, inputs: list[Entries]) -> Entries:
+def _copied(equation: Equation, inputs: list[Entries]) -> Entries:
     """Running the operation on the entries' serial numbers shows where it puts each one."""
     pool, operands = [], []
     for i, entries in enumerate(inputs):
@@ -283,7 +255,7 @@ def _copied(equation: JaxprEqn, inputs: list[Entries]) -> Entries:
     return _filled((pool[int(i)] for i in numbers.flat), numbers.shape)
 
 
-def _scatter_added(equation: JaxprEqn, base: Entries, indices: Entries, terms: Entries) -> Entries:
+def _scatter_added(equation: Equation, base: Entries, indices: Entries, terms: Entries) -> Entries:
     """Adding a lone 1 in place of each term shows where that term goes."""
     sums, indices = base.flatten(), _indices(indices)
     for term, lone in zip(terms.flat, np.eye(terms.size), strict=True):
@@ -308,7 +280,7 @@ def _cumulative_sum(entries: Entries, axis: int, reverse: bool) -> Entries:
     return np.flip(add.accumulate(np.flip(entries, flipped), axis), flipped)
 
 
-def _product(inputs: list[Entries], size: int, summed: Any, paired: Any) -> Entries:
+def _product(inputs: list[Entries], size: int, summed: _Axes, paired: _Axes) -> Entries:
     """A large matrix that the whole batch shares multiplies all its vectors at once."""
     side = int(inputs[1].ndim == 2)
     matrix, vector = inputs[side], inputs[1 - side]
@@ -323,7 +295,7 @@ def _product(inputs: list[Entries], size: int, summed: Any, paired: Any) -> Entr
     return _dot(inputs[0], inputs[1], summed, paired)
 
 
-def _dot(left: Entries, right: Entries, summed: Any, paired: Any) -> Entries:
+def _dot(left: Entries, right: Entries, summed: _Axes, paired: _Axes) -> Entries:
     """`lax.dot_general`, whose result has the paired axes, then those of `left` and `right`."""
     left, right = (
         np.moveaxis(x, (*first, *last), (*range(len(first)), *range(-len(last), 0)))

@@ -5,7 +5,7 @@ which takes XLA tens of times as long as this product.
 """
 
 import math
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -13,21 +13,31 @@ import numpy as np
 from jaxtyping import Array
 
 
-def is_plain(parameters: dict[str, Any]) -> bool:
+def is_plain(parameters: Mapping[str, object]) -> bool:
     """Whether `by_patches` takes a `conv_general_dilated` with these parameters."""
     return parameters["feature_group_count"] == parameters["batch_group_count"] == 1
 
 
-def by_patches(signal: Array, filters: Array, **parameters: Any) -> Array:
+def by_patches(
+    signal: Array,
+    filters: Array,
+    *,
+    dimension_numbers: jax.lax.ConvDimensionNumbers,
+    padding: Sequence[tuple[int, int]],
+    window_strides: Sequence[int],
+    lhs_dilation: Sequence[int],
+    rhs_dilation: Sequence[int],
+    **_: object,
+) -> Array:
     """`jax.lax.conv_general_dilated` without groups, given that primitive's parameters."""
-    layouts = parameters["dimension_numbers"]
+    layouts = dimension_numbers
     signal, filters = signal.transpose(layouts.lhs_spec), filters.transpose(layouts.rhs_spec)
-    edges = zip(parameters["padding"], parameters["lhs_dilation"], strict=True)
-    padding = [(0, 0, 0)] * 2 + [(low, high, spacing - 1) for (low, high), spacing in edges]
-    signal = jax.lax.pad(signal, jnp.zeros((), signal.dtype), padding)
+    edges = zip(padding, lhs_dilation, strict=True)
+    margins = [(0, 0, 0)] * 2 + [(low, high, spacing - 1) for (low, high), spacing in edges]
+    signal = jax.lax.pad(signal, jnp.zeros((), signal.dtype), margins)
 
     sides, window = np.array(signal.shape[2:]), np.array(filters.shape[2:])
-    strides, spacing = (np.array(parameters[name]) for name in ("window_strides", "rhs_dilation"))
+    strides, spacing = np.array(window_strides), np.array(rhs_dilation)
     places = np.maximum((sides - spacing * (window - 1) - 1) // strides + 1, 0)
     corners = strides[:, None] * np.indices(tuple(places)).reshape(len(sides), -1)
     offsets = spacing[:, None] * np.indices(tuple(window)).reshape(len(sides), -1)

@@ -1,83 +1,132 @@
-"""A user's function as it is now, whatever later happens to the variables that it reads.
+"""Closure conversion of a user's function: it is traced once, and known to `jit` by its operations.
 
 `jit` knows a function by its identity alone, and a module by its class and shapes. Given `T` again
 after `h` has changed in `def T(theta): return h * theta`, it would silently run the code compiled
-for the old `h`.
+for the old `h`. `jax.closure_convert` does not help, since it caches by identity too, and leaves
+concrete numbers in the function.
+
+Every function that a user passes goes through `frozen`, or `Frozen.lifted` if new numbers in it
+must compile nothing.
 """
 
 import hashlib
 import re
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Self
 
 import equinox as eqx
 import jax
-import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from ..base.checks import is_traced
+from . import jaxprs
+from .jaxprs import Traced
+from .tracing import is_traced
 from .wrapped import Wrapped
+
+Like = Array | np.generic | jax.ShapeDtypeStruct
 
 
 class Recording:
-    """The operations of `function` on arrays like `arguments`, to be run on other such arrays.
+    """A function's operations, to be run on other arrays of the same shapes.
 
-    Two are equal if they have the same operations, with the same numbers in them.
+    Two are equal if they have the same operations, with the same numbers in them, and equal `tag`s.
+
+    Attributes:
+        traced: the jaxpr, whose inputs are the leaves of the arguments.
+        shapes: the shapes of the results.
     """
 
-    def __init__(self, function: Callable[..., PyTree], *arguments: PyTree) -> None:
-        trace = jax.make_jaxpr(lambda *xs: function(*xs), return_shape=True)  # Never cached.
-        self.traced, self.shapes = trace(*arguments)
-        self._function, self._arguments = function, jax.tree.structure(arguments)
-        self._numbers = [
-            np.array(x) if isinstance(x, np.ndarray) else x for x in self.traced.consts
-        ]
-        self._digest = _digest(self.traced)
+    def __init__(self, traced: Traced, shapes: PyTree, tag: Hashable = None) -> None:
+        self.traced, self.shapes = traced, shapes
+        self._constants = [np.array(x) if isinstance(x, np.ndarray) else x for x in traced.consts]
+        self._digest, self._tag = _digest(traced), tag
+        self._source: tuple[Callable[..., PyTree], PyTree] | None = None
+
+    @classmethod
+    def of(cls, function: Callable[..., PyTree], *arguments: PyTree) -> Self:
+        """The recording of `function` on arrays like `arguments`."""
+        recording = cls(*jaxprs.trace(function, *arguments))
+        recording._source = function, jax.tree.structure(arguments)
+        return recording
 
     @property
     def lasts(self) -> bool:
         """Whether it can be kept, which it can't if the function reads a traced variable."""
-        return not is_traced(self._numbers)
+        return not is_traced(self._constants)
 
     def __call__(self, *arguments: PyTree) -> PyTree:
-        pairs = zip(jax.tree.leaves(arguments), self.traced.in_avals, strict=True)
-        inputs = [x if x.dtype == like.dtype else x.astype(like.dtype) for x, like in pairs]
-        if any(jax.typeof(x).manual_axis_type.varying for x in inputs):
-            return self._function(*arguments)  # `shard_map` with check_vma needs other operations.
-        outputs = jax.core.eval_jaxpr(self.traced.jaxpr, self._numbers, *inputs)
+        leaves = jax.tree.leaves(arguments)
+        types = list(map(jax.typeof, leaves))
+        if self._source and any(x.manual_axis_type.varying for x in types):
+            return self._source[0](*arguments)  # `shard_map` with check_vma needs other operations.
+        inputs = [
+            x if given.dtype == wanted.dtype else jnp.asarray(x, wanted.dtype)
+            for x, given, wanted in zip(leaves, types, self._inputs(), strict=True)
+        ]
+        outputs = jaxprs.evaluate(self.traced, *inputs, constants=self._constants)
         return jax.tree.unflatten(jax.tree.structure(self.shapes), outputs)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Recording) and self._digest == other._digest
+        same_text = isinstance(other, Recording) and self._digest == other._digest
+        return same_text and self._tag == other._tag
 
     def __hash__(self) -> int:
         return hash(self._digest)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        shapes = [
-            jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type)
-            for x in self.traced.in_avals
+    def __reduce__(self) -> tuple[Callable[..., "Recording"], tuple[PyTree, ...]]:
+        if self._source is None:
+            raise TypeError("A function whose numbers were lifted out can't be pickled.")
+        function, structure = self._source
+        like = [
+            jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in self._inputs()
         ]
-        return Recording, (self._function, *jax.tree.unflatten(self._arguments, shapes))
+        return Recording.of, (function, *jax.tree.unflatten(structure, like))
+
+    def _inputs(self) -> Sequence[jaxprs.ArrayType]:
+        return list(map(jaxprs.type_of, self.traced.jaxpr.invars))
 
 
 class Frozen(eqx.Module):
-    """A function of one array. Its leaves are the arrays that the function held as a pytree."""
+    """A function of one array. Its leaves are the numbers that may change without compiling."""
 
-    function: Wrapped
+    held: PyTree
     recording: Recording = eqx.field(static=True, repr=False)
 
+    @classmethod
+    def lifted(cls, function: Callable[[Array], PyTree], like: Like) -> Self:
+        """`function`, with a float64 result, and with every number that it reads as a leaf.
+
+        Other functions of the same form then share its compiled code, such as optax schedules with
+        other rates. XLA can no longer simplify that code for the numbers at hand.
+        """
+        traced, shapes = jaxprs.trace(lambda x: jnp.asarray(function(x), np.float64), like)
+        traced, numbers = jaxprs.lifted(traced)
+        # Callbacks and custom derivatives print alike, so they are told apart by their identity.
+        parameters = tuple(tuple(equation.params.values()) for equation in traced.eqns)
+        return cls(numbers, Recording(traced, shapes, parameters))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the result, if that is one array."""
+        return self.recording.shapes.shape
+
     def __call__(self, argument: Array) -> PyTree:
-        outputs = self.recording(self.function, argument)
-        if argument.dtype == np.float32:  # as in training
+        outputs = self.recording(self.held, argument)
+        if jax.typeof(argument).dtype == np.float32:  # as in training
             return jax.tree.map(lambda output: jnp.asarray(output, np.float32), outputs)
         return outputs
 
 
-def frozen(function: Callable[[Any], Any], shape: tuple[int, ...]) -> Callable[[Any], Any]:
-    """`function` of one float64 array of that shape. New arrays in a module compile nothing."""
+def frozen(
+    function: Callable[[Array], PyTree], like: tuple[int, ...] | Like
+) -> Callable[[Array], PyTree]:
+    """`function` of one array like `like`, where a shape stands for a float64 array.
+
+    The arrays that it holds as a pytree stay leaves, so new ones compile nothing. Other numbers
+    are compiled in, as they are now.
+    """
     if is_frozen(function):
         return function
     is_leaf = jax.tree.structure(function) == jax.tree.structure(0)
@@ -85,51 +134,27 @@ def frozen(function: Callable[[Any], Any], shape: tuple[int, ...]) -> Callable[[
     held = Wrapped(
         function.__call__ if is_leaf and not isinstance(function, Hashable) else function
     )
-    recording = Recording(_applied, held, jax.ShapeDtypeStruct(shape, np.float64))
+    like = jax.ShapeDtypeStruct(like, np.float64) if isinstance(like, tuple) else like
+    recording = Recording.of(_applied, held, like)
     return Frozen(held, recording) if recording.lasts else function
 
 
-def is_frozen(function: Callable[..., Any]) -> bool:
+def is_frozen(function: object) -> bool:
     """Whether it is a module of jaxtd's, or a method of one. Those freeze what they are given."""
     owner = getattr(function, "__self__", function)
     return isinstance(owner, eqx.Module) and type(owner).__module__.startswith("jaxtd.")
-
-
-def fingerprint(function: Callable[..., Any], *arguments: Any) -> bytes:
-    """A key for `jit` that changes with the variables that a module or function reads.
-
-    The arrays that it holds, and those that it is given, count only by their shapes.
-    """
-    arrays, rest = eqx.partition((function, arguments), eqx.is_array)
-
-    def results(arrays: Any) -> Any:
-        function, arguments = eqx.combine(arrays, rest)
-        return eqx.filter(function(*arguments), eqx.is_array)
-
-    return _digest(jax.make_jaxpr(results)(arrays))
 
 
 def _applied(function: Wrapped, argument: Array) -> PyTree:
     return function.unwrap()(argument)
 
 
-def _digest(traced: Any) -> bytes:
+def _digest(traced: Traced) -> bytes:
+    """A hash of a jaxpr's text, less memory addresses, and of the arrays that the text omits."""
     digest = hashlib.sha256(re.sub("0x[0-9a-f]+", "", str(traced)).encode())
-    for number in _constants(traced):
-        if not is_traced(number):
-            is_key = jnp.issubdtype(jnp.result_type(number), jax.dtypes.prng_key)
-            with jax.ensure_compile_time_eval():
-                digest.update(
-                    np.asarray(jax.random.key_data(number) if is_key else number).tobytes()
-                )
+    inner = (x for equation in jaxprs.equations(traced) for x in jaxprs.inner_jaxprs(equation))
+    for array in (x for each in (traced, *inner) for x in each.consts if not is_traced(x)):
+        is_key = jnp.issubdtype(jnp.result_type(array), jax.dtypes.prng_key)
+        with jax.ensure_compile_time_eval():
+            digest.update(np.asarray(jax.random.key_data(array) if is_key else array).tobytes())
     return digest.digest()
-
-
-def _constants(traced: Any) -> Iterator[Any]:
-    """The arrays in a jaxpr, at any depth, which its text leaves out."""
-    yield from getattr(traced, "consts", ())
-    for equation in traced.eqns:
-        for inner in equation.params.values():
-            for each in inner if isinstance(inner, tuple) else [inner]:
-                if hasattr(each, "eqns"):
-                    yield from _constants(each)

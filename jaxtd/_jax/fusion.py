@@ -1,4 +1,4 @@
-"""Computing several expressions in one pass over a batch, on a CPU.
+"""Loop fusion: computing several expressions in one pass over a batch, on a CPU.
 
 XLA gives each result a loop of its own, which repeats what the results have in common. Only a
 reduction of several operands makes one loop with several results. So the expressions are written
@@ -9,7 +9,7 @@ first row, and keeps every intermediate value in a vector register.
 import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import Self, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -25,7 +25,7 @@ class Expression:
     """
 
     function: Callable[..., Array]
-    operands: Sequence["Expression | np.generic"]
+    operands: Sequence["Scalar"]
     dtype: np.dtype
     costly: bool = False
     array: Array | None = None
@@ -37,7 +37,10 @@ class Expression:
         return cls(lambda: array, (), array.dtype, array=array)
 
 
-def computed_together(results: Sequence[Expression | np.generic], size: int) -> list[Array]:
+Scalar = Expression | np.generic
+
+
+def computed_together(results: Sequence[Scalar], size: int) -> list[Array]:
     """Each result as a vector of `size` numbers. Later expressions read it from memory."""
     wanted = [x for x in dict.fromkeys(results) if isinstance(x, Expression) and x.array is None]
     if wanted:
@@ -46,11 +49,11 @@ def computed_together(results: Sequence[Expression | np.generic], size: int) -> 
         vectors = lax.reduce(rows, [np.zeros((), x.dtype) for x in rows], lambda _, row: row, [0])
         for expression, vector in zip(wanted, vectors, strict=True):
             expression.array = vector
-    arrays = (x.array if isinstance(x, Expression) else x for x in results)
-    return [jnp.broadcast_to(array, size) for array in arrays]  # pyright: ignore[reportArgumentType]
+    arrays = (x.array if isinstance(x, Expression) else np.asarray(x) for x in results)
+    return [jnp.broadcast_to(cast(Array, array), size) for array in arrays]
 
 
-def needed_by(results: Sequence[Expression | np.generic]) -> list[Expression]:
+def needed_by(results: Sequence[Scalar]) -> list[Expression]:
     """The results and what they are made of, back to those computed already, operands first."""
     needed, pending = set[Expression](), list(results)
     while pending:

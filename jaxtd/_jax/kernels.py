@@ -10,13 +10,12 @@ callbacks and calls to libraries, so the caller must admit only loops that have 
 from collections.abc import Callable
 
 import jax
-import jax.core
 import jax.numpy as jnp
 from jax.experimental.xla_metadata import set_xla_metadata
-from jax.extend.core import Jaxpr, jaxprs_in_params
 from jaxtyping import Array, PyTree
 
-from .lifted import Lifted
+from . import jaxprs
+from .frozen import Frozen
 
 # The mark is no public interface, and XLA aborts the process on a kernel that it can't compile.
 # Raise this once `tests/sampling` passes on a newer JAX.
@@ -34,33 +33,26 @@ def kernels_work() -> bool:
     return jax.default_backend() == "cpu" and jax.__version_info__[:2] <= _NEWEST_JAX
 
 
-def is_arithmetic(function: Lifted) -> bool:
+def is_arithmetic(function: Frozen) -> bool:
     """Whether `function` has only elementwise operations, which any kernel can hold."""
-    return _is_arithmetic(function.program.jaxpr)
+    found = jaxprs.equations(function.recording.traced)
+    return all(equation.primitive.name in _ARITHMETIC for equation in found)
 
 
 def kernel_loop(
     first: Array, last: Array, step: Callable[[Array, PyTree], PyTree], state: PyTree
 ) -> PyTree:
     """`jax.lax.fori_loop`, compiled whole."""
-    traced = jax.make_jaxpr(lambda first: jax.lax.fori_loop(first, last, step, state))(first)
+    traced, _ = jaxprs.trace(lambda first: jax.lax.fori_loop(first, last, step, state), first)
 
     @jax.jit
     def kernel(first: Array, inputs: list[Array]) -> list[Array]:
         # XLA aborts if it finds no use for an input of a kernel. This count reads them all.
         nonzero = sum((x.ravel()[0] != 0).astype(float) for x in inputs if x.size)
-        head, *others = jax.core.eval_jaxpr(traced.jaxpr, inputs, first)
+        head, *others = jaxprs.evaluate(traced, first, constants=inputs)
         return [jnp.where(nonzero < 0, 0, head), *others]
 
     head, *others = kernel(first, traced.consts)
     # The attributes go to the operation that makes `head`, which is the call of `kernel`.
     head = set_xla_metadata(head, xla_cpu_small_call="true", inlineable="false")
     return jax.tree.unflatten(jax.tree.structure(state), [head, *others])
-
-
-def _is_arithmetic(jaxpr: Jaxpr) -> bool:
-    return all(
-        equation.primitive.name in _ARITHMETIC
-        and all(map(_is_arithmetic, jaxprs_in_params(equation.params)))
-        for equation in jaxpr.eqns
-    )

@@ -1,14 +1,19 @@
-"""A traced function's operations, each with what is known of its inputs. Nothing is compiled."""
+"""Constant propagation: a function's operations, each with what is known of its inputs.
+
+NumPy works out the constants. JAX's own evaluation would compile each operation.
+"""
 
 import dataclasses
-from collections.abc import Callable, Generator, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal, jaxprs_in_params
 
-from ..base.checks import is_traced
+from . import jaxprs
+from .jaxprs import ArrayType, Equation, Traced, type_of
+from .rearrangements import REARRANGEMENTS
+from .tracing import is_traced
 
 
 @dataclasses.dataclass(eq=False)
@@ -26,7 +31,7 @@ Operand = Varying | np.ndarray | None
 class Operation(NamedTuple):
     """One jaxpr equation, with what is known of its inputs and outputs."""
 
-    equation: Any
+    equation: Equation
     inputs: list[Operand]
     outputs: list[Operand]
 
@@ -36,62 +41,59 @@ class Operation(NamedTuple):
         return self.equation.primitive.name
 
     @property
+    def input_type(self) -> ArrayType:
+        """The shape and dtype of the first input."""
+        return type_of(self.equation.invars[0])
+
+    @property
+    def output_type(self) -> ArrayType:
+        """The shape and dtype of the first output."""
+        return type_of(self.equation.outvars[0])
+
+    @property
     def varies(self) -> bool:
         """Whether an input changes with θ."""
         return any(isinstance(given, Varying) for given in self.inputs)
 
 
 def operations(
-    traced: Any,
-    inputs: Sequence[Operand] = (),
+    traced: Traced,
+    inputs: Sequence[Operand],
     work_out: bool = False,
-    whole: Callable[[Any], bool] = lambda _: False,
-) -> Iterator[Operation]:
-    """Those of a jaxpr, at any depth, except within the inner jaxprs that are left `whole`.
+    whole: Callable[[Traced], bool] = lambda _: False,
+) -> list[Operation]:
+    """Those of a jaxpr, at any depth, except within the calls that are left `whole`.
 
-    `inputs` describes its first inputs, by default θ alone, and the rest are fixed. With
-    `work_out`, NumPy finds the indices and other simple constants on the way.
+    `inputs` describes its first inputs, and the rest are fixed. With `work_out`, indices and other
+    simple constants are computed on the way.
     """
-    rules = _INDEX_ARITHMETIC if work_out else {}
+    found: list[Operation] = []
 
-    def walk(
-        closed: Any, arguments: Sequence[Operand]
-    ) -> Generator[Operation, None, list[Operand]]:
-        jaxpr = getattr(closed, "jaxpr", closed)
-        found: dict[Any, Operand] = dict(zip(jaxpr.invars, arguments, strict=False))
-        found.update(zip(jaxpr.constvars, map(known, getattr(closed, "consts", ())), strict=False))
+    def body(equation: Equation) -> Traced | None:
+        inner = jaxprs.called(equation)
+        return None if inner is None or whole(inner) else inner
 
-        def read(atom: Any) -> Operand:
-            return known(atom.val) if isinstance(atom, Literal) else found.get(atom)
+    def rule(equation: Equation, inputs: list[Operand]) -> list[Operand]:
+        found.append(operation := Operation(equation, inputs, []))
+        if work_out and (result := _worked_out(operation)) is not None:
+            operation.outputs.append(result)
+            return operation.outputs
+        varies = operation.varies
+        operation.outputs.extend(Varying(operation) if varies else None for _ in equation.outvars)
+        for inner in () if operation.name in jaxprs.CALLS else jaxprs.inner_jaxprs(equation):
+            follow(inner, [Varying() if varies else None for _ in inner.in_avals])
+        return operation.outputs
 
-        for equation in jaxpr.eqns:
-            operation = Operation(equation, [read(atom) for atom in equation.invars], [])
-            name, given, outputs = operation.name, operation.inputs, operation.outputs
-            if name in _CALLS and not whole(equation.params[_CALLS[name]]):
-                outputs = yield from walk(equation.params[_CALLS[name]], given)
-            elif name in rules and all(isinstance(x, np.ndarray) for x in given):
-                with np.errstate(all="ignore"):
-                    result = np.asarray(rules[name](*given, **equation.params))
-                    outputs.append(result.astype(equation.outvars[0].aval.dtype, copy=False))
-                yield operation
-            else:
-                varies = operation.varies
-                outputs.extend(Varying(operation) if varies else None for _ in equation.outvars)
-                yield operation
-                for inner in () if name in _CALLS else jaxprs_in_params(equation.params):
-                    yield from body(inner, [Varying() if varies else None for _ in inner.invars])
-            found.update(zip(equation.outvars, outputs, strict=True))
-        return [read(atom) for atom in jaxpr.outvars]
-
-    def body(closed: Any, arguments: Sequence[Operand]) -> Iterator[Operation]:
-        for result in (yield from walk(closed, arguments)):
+    def follow(traced: Traced, inputs: Sequence[Operand]) -> None:
+        for result in jaxprs.interpret(traced, inputs, lambda x, _: known(x), rule, body):
             if isinstance(result, Varying):
                 result.is_result = True
 
-    return body(traced, inputs or [Varying()])
+    follow(traced, [*inputs, *[None] * (len(traced.in_avals) - len(inputs))])
+    return found
 
 
-def known(value: Any) -> np.ndarray | None:
+def known(value: object) -> np.ndarray | None:
     """The numbers in a fixed array, unless it is traced or holds keys."""
     if is_traced(value):
         return None
@@ -99,52 +101,39 @@ def known(value: Any) -> np.ndarray | None:
     return np.asarray(value) if numbers else None
 
 
-def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *inputs, **_: function(*inputs)
+def _worked_out(operation: Operation) -> np.ndarray | None:
+    name, inputs, parameters = operation.name, operation.inputs, operation.equation.params
+    if len(operation.equation.outvars) != 1 or not all(isinstance(x, np.ndarray) for x in inputs):
+        return None
+    with np.errstate(all="ignore"):
+        if name in _ELEMENTWISE:
+            result = _ELEMENTWISE[name](*inputs)
+        elif name in REARRANGEMENTS:
+            result = REARRANGEMENTS[name](parameters, *inputs)
+        elif name == "iota":
+            result = np.indices(parameters["shape"])[parameters["dimension"]]
+        else:
+            return None
+        like = operation.output_type
+        return np.asarray(result).reshape(like.shape).astype(like.dtype, copy=False)
 
 
-def _broadcast(x: Any, shape: Any, broadcast_dimensions: Any, **_: Any) -> Any:
-    new = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
-    return np.broadcast_to(np.expand_dims(x, new), shape)
-
-
-def _slice(x: Any, start_indices: Any, limit_indices: Any, strides: Any, **_: Any) -> Any:
-    return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))]
-
-
-def _reshape(x: Any, new_sizes: Any, dimensions: Any, **_: Any) -> Any:
-    return (x if dimensions is None else x.transpose(dimensions)).reshape(new_sizes)
-
-
-_CALLS = {
-    "jit": "jaxpr",
-    "remat2": "jaxpr",
-    "custom_jvp_call": "call_jaxpr",
-    "custom_vjp_call": "call_jaxpr",
-}
-_INDEX_ARITHMETIC: dict[str, Callable[..., Any]] = {
-    "add": _plain(np.add),
-    "sub": _plain(np.subtract),
-    "mul": _plain(np.multiply),
-    "div": _plain(np.divide),  # The cast to an integer type truncates, as JAX does.
-    "rem": _plain(np.fmod),
-    "neg": _plain(np.negative),
-    "sign": _plain(np.sign),
-    "floor": _plain(np.floor),
-    "min": _plain(np.minimum),
-    "max": _plain(np.maximum),
-    "lt": _plain(np.less),
-    "gt": _plain(np.greater),
-    "eq": _plain(np.equal),
-    "ne": _plain(np.not_equal),
-    "and": _plain(np.bitwise_and),
-    "convert_element_type": _plain(np.asarray),
+_ELEMENTWISE: dict[str, Callable[..., np.ndarray]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,  # The cast to an integer type truncates, as JAX does.
+    "rem": np.fmod,
+    "neg": np.negative,
+    "sign": np.sign,
+    "floor": np.floor,
+    "min": np.minimum,
+    "max": np.maximum,
+    "lt": np.less,
+    "gt": np.greater,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "and": np.bitwise_and,
+    "convert_element_type": np.asarray,
     "select_n": lambda which, *cases: np.choose(which, cases),
-    "iota": lambda shape, dimension, **_: np.indices(shape)[dimension],
-    "squeeze": lambda x, dimensions: x.squeeze(dimensions),
-    "transpose": lambda x, permutation: x.transpose(permutation),
-    "concatenate": lambda *parts, dimension: np.concatenate(parts, dimension),
-    "broadcast_in_dim": _broadcast,
-    "reshape": _reshape,
-    "slice": _slice,
 }

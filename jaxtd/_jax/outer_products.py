@@ -1,171 +1,230 @@
-"""Finding the dense layers of any network, as the outer products in one state's gradient.
+"""Per-example gradients in factored form (Goodfellow 2015), read from any network's jaxpr.
 
 A dense layer's weights have the gradient δxᵀ, where x is its input and δ the derivative of the
-value in its output. That shows in the traced gradient whichever library or code made the layer.
+value in its output. An embedding is the same with a one-hot x. Both show in the traced gradient,
+whichever library or code made the layer. JAX has no public way to ask what an operation of a
+derivative was applied to, so this module reads the jaxpr and gives it other outputs.
 """
 
+import dataclasses
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+import equinox as eqx
 import jax
-import jax.core
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import JaxprEqn, Literal, Var
-from jaxtyping import Array, Float
+from jax.extend.core import Literal, Var
+from jaxtyping import Array, Float, Int, PyTree
 
-from . import convolutions
-from .primitives import uses
+from . import convolutions, jaxprs
+from .jaxprs import Atom, Equation, Traced, type_of
 
-# One piece of each output's gradient: a vector, or two vectors whose outer product it is. A factor
-# has a row for each output, or one row that they all share, as a layer's input does.
-Piece = tuple[Float[Array, "#output size"], ...]
-Factored = Callable[[Array, Array], tuple[Float[Array, " output"], list[Piece]]]
-
-_CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "closed_call": "call_jaxpr"}
-CONVOLUTION = "conv_general_dilated"
+_CONVOLUTION = "conv_general_dilated"
 _RESHAPES = ("reshape", "squeeze", "broadcast_in_dim", "convert_element_type", "copy")
 
 
-def factored_gradient(
-    function: Callable[[Array, Array], Array], *arguments: Any, shape: tuple[int, ...] = ()
-) -> tuple[Factored, int] | None:
-    """`function(theta, row)` and the pieces of its gradient in θ, which no outer product forms.
+class OneHot(eqx.Module):
+    """The rows of the identity matrix of that `size` which `index` names."""
 
-    Returns that function and how many numbers it gives, or None if a grouped convolution would make
-    it slow. `arguments` are shaped like θ and a row. JAX has no public way to ask what an operation
-    of a derivative was applied to, so this reads the jaxpr and gives it other outputs.
+    index: Int[Array, " row"]
+    size: int = eqx.field(static=True)
+
+
+# Each output's gradient in one array of θ: a vector, or two whose outer product it is. A factor
+# has a row for each output, or one row that they all share, as a layer's input does.
+Factor = Float[Array, "#output size"]
+Piece = tuple[Factor] | tuple[Factor, Factor] | tuple[OneHot, Factor]
+
+
+class _Table(NamedTuple):
+    """The axes that pick one row of an embedding, and whether an index outside them is clamped."""
+
+    shape: tuple[int, ...]
+    clamps: bool
+
+
+class _Parts(NamedTuple):
+    """The atoms that make up one piece or, once they are computed, their arrays."""
+
+    factors: list
+    multipliers: list
+    divisors: list
+    indices: list
+
+
+@dataclasses.dataclass(frozen=True)
+class FactoredGradient:
+    """(θ, *others) ↦ a function's outputs, and the pieces of their gradients in θ.
+
+    Attributes:
+        numbers: how many numbers the pieces hold.
+        convolves: whether the function has convolutions.
     """
 
-    def pulled_back(theta: Array, row: Array, direction: Array) -> tuple[Array, Array]:
-        value, pull = jax.vjp(lambda theta: function(theta, row), theta)
-        return value, pull(direction if value.ndim else jnp.ones(()))[0]
+    numbers: int
+    convolves: bool
+    _traced: Traced
+    _shape: tuple[int, ...]
+    _parts: list[_Parts]
+    _tables: list[_Table | None]
+    _per_output: list[bool]
 
-    traced = jax.make_jaxpr(pulled_back)(*arguments, jax.ShapeDtypeStruct(shape, np.float64))
-    equations, constants = [], {}
-    value, gradient = _inline(traced, traced.jaxpr.invars, equations, constants)
-    source = {output: equation for equation in equations for output in equation.outvars}
-    found = [_factors(piece, source) for piece in _pieces(gradient, source)]
-    outputs, structure = jax.tree.flatten((value, found))
-    jaxpr = traced.jaxpr.replace(
-        constvars=list(constants),
-        eqns=_needed(equations, outputs),
-        outvars=outputs,
-        debug_info=traced.jaxpr.debug_info._replace(result_paths=None),
-    )
-
-    if uses(jaxpr, [CONVOLUTION]):
-        return None
-
-    moving = {jaxpr.invars[-1]}
-    for equation in jaxpr.eqns:
-        if any(not isinstance(x, Literal) and x in moving for x in equation.invars):
-            moving.update(equation.outvars)
-    own = [not isinstance(x, Literal) and x in moving for x in outputs]
-
-    def factored(theta: Array, row: Array) -> tuple[Array, list[Piece]]:
-        run = functools.partial(jax.core.eval_jaxpr, jaxpr, list(constants.values()), theta, row)
-        if shape:
-            results = jax.vmap(run, out_axes=[0 if x else None for x in own])(jnp.eye(*shape))
+    def __call__(
+        self, theta: Array, *others: PyTree
+    ) -> tuple[Float[Array, " output"], list[Piece]]:
+        run = functools.partial(jaxprs.evaluate, self._traced, theta, *jax.tree.leaves(others))
+        if self._shape:
+            axes = [0 if own else None for own in self._per_output]
+            results = jax.vmap(run, out_axes=axes)(jnp.eye(*self._shape))
         else:
             results = run(np.ones(()))
-        rows = [jnp.reshape(x, (len(x) if y else 1, -1)) for x, y in zip(results, own, strict=True)]
-        value, found = structure.unflatten(rows)
-        pieces = []
-        for (first, *rest), multipliers, divisors in found:
-            scales = [*multipliers, *(1 / divisor for divisor in divisors)]
-            first = math.prod(scales, start=first)
-            if all(len(factor) == 1 for factor in (first, *rest)):
-                first = jnp.broadcast_to(first, (value.size, first.size))
-            pieces.append((first, *rest))
-        return value[0], pieces
-
-    return factored, sum(output.aval.size for output in outputs)
+        pairs = zip(results, self._per_output, strict=True)
+        rows = [jnp.reshape(x, (math.prod(self._shape) if own else 1, -1)) for x, own in pairs]
+        (values,), found = jax.tree.structure((0, self._parts)).unflatten(rows)
+        return values, [
+            _piece(*pair, len(values)) for pair in zip(found, self._tables, strict=True)
+        ]
 
 
-def _inline(
-    called: Any, arguments: list[Any], equations: list[JaxprEqn], constants: dict[Var, Any]
-) -> list[Any]:
-    """Add a jaxpr's equations and those of its inner calls, renamed. Returns its outputs."""
-    jaxpr = getattr(called, "jaxpr", called)
-    names = dict(zip(jaxpr.invars, arguments, strict=True))
-    for variable, constant in zip(jaxpr.constvars, getattr(called, "consts", ()), strict=True):
-        names[variable] = Var(variable.aval)
-        constants[names[variable]] = constant
+def factored_gradient(
+    function: Callable[..., Array], shape: tuple[int, ...], theta: PyTree, *others: PyTree
+) -> FactoredGradient | None:
+    """The factors of `function(theta, *others)`, whose result has the `shape` () or (outputs,).
 
-    def renamed(atoms: list[Any]) -> list[Any]:
-        return [atom if isinstance(atom, Literal) else names[atom] for atom in atoms]
+    The arguments count only by their shapes. It is None if a grouped convolution would be slow.
+    """
 
-    for equation in jaxpr.eqns:
-        if inner := _replacement(equation):
-            outputs = _inline(inner, renamed(equation.invars), equations, constants)
-        else:
-            outputs = [Var(output.aval) for output in equation.outvars]
-            equations.append(equation.replace(invars=renamed(equation.invars), outvars=outputs))
-        names.update(zip(equation.outvars, outputs, strict=True))
-    return renamed(jaxpr.outvars)
+    def pulled_back(theta: Array, others: PyTree, cotangent: Array) -> tuple[Array, Array]:
+        values, pull_back = jax.vjp(lambda theta: function(theta, *others), theta)
+        return values, pull_back(cotangent if shape else jnp.ones(()))[0]
+
+    traced, _ = jaxprs.trace(pulled_back, theta, others, jax.ShapeDtypeStruct(shape, np.float64))
+    flat = jaxprs.inlined(traced, _replacement)
+    values, gradient = flat.jaxpr.outvars
+    makers = _Makers({output: equation for equation in flat.eqns for output in equation.outvars})
+    parts, tables = zip(
+        *(_factors(x, makers) for x in _concatenated(gradient, makers)), strict=True
+    )
+    outputs = jax.tree.leaves((values, parts))
+    flat = jaxprs.pruned(flat, outputs)
+    if jaxprs.uses(flat, [_CONVOLUTION]):
+        return None
+
+    def spreads(equation: Equation, inputs: list[bool]) -> list[bool]:
+        return [any(inputs)] * len(equation.outvars)
+
+    is_cotangent = [False] * (len(flat.in_avals) - 1) + [True]
+    own = jaxprs.interpret(flat, is_cotangent, lambda *_: False, spreads, lambda _: None)
+    sizes = (
+        type_of(x).size * (math.prod(shape) if y else 1) for x, y in zip(outputs, own, strict=True)
+    )
+    convolves = jaxprs.uses(traced, [_CONVOLUTION])
+    return FactoredGradient(sum(sizes), convolves, flat, shape, list(parts), list(tables), own)
 
 
-def _replacement(equation: JaxprEqn) -> Any:
-    """The jaxpr to put in this equation's place, if any."""
+def _piece(parts: _Parts, table: _Table | None, outputs: int) -> Piece:
+    (first, *rest), multipliers, divisors, indices = parts
+    first = math.prod([*multipliers, *(1 / divisor for divisor in divisors)], start=first)
+    if all(len(factor) == 1 for factor in (first, *rest)):
+        first = jnp.broadcast_to(first, (outputs, first.size))
+    if table is None:
+        return (first, *rest)
+    place = jnp.concatenate(indices, axis=1)
+    inside = table.clamps | jnp.all((place >= 0) & (place < np.array(table.shape)), axis=1)
+    index = jnp.ravel_multi_index(tuple(place.T), table.shape, mode="clip")
+    return OneHot(index, math.prod(table.shape)), jnp.where(inside[:, None], first, 0)
+
+
+def _replacement(equation: Equation) -> Traced | None:
+    """The jaxpr to put in this equation's place, if any. Custom derivatives stay as they are."""
     name = equation.primitive.name
-    if name == CONVOLUTION and convolutions.is_plain(equation.params):
-        inputs = (given.aval for given in equation.invars)
-        return jax.make_jaxpr(functools.partial(convolutions.by_patches, **equation.params))(
-            *inputs
-        )
-    return equation.params[_CALLS[name]] if name in _CALLS else None
+    if name == _CONVOLUTION and convolutions.is_plain(equation.params):
+        by_patches = functools.partial(convolutions.by_patches, **equation.params)
+        return jaxprs.trace(by_patches, *map(type_of, equation.invars))[0]
+    return None if name.startswith("custom_") else jaxprs.called(equation)
 
 
-def _needed(equations: list[JaxprEqn], outputs: list[Any]) -> list[JaxprEqn]:
-    wanted, kept = {atom for atom in outputs if not isinstance(atom, Literal)}, []
-    for equation in reversed(equations):
-        if not wanted.isdisjoint(equation.outvars):
-            wanted.update(atom for atom in equation.invars if not isinstance(atom, Literal))
-            kept.append(equation)
-    return kept[::-1]
+class _Makers(dict[Var, Equation]):
+    """The equation that gives each variable."""
+
+    def of(self, atom: Atom, *names: str) -> Equation | None:
+        """The equation that gives `atom`, if it applies one of these primitives."""
+        equation = None if isinstance(atom, Literal) else self.get(atom)
+        return equation if equation and equation.primitive.name in names else None
+
+    def is_zero(self, atom: Atom) -> bool:
+        """Whether it is an array of zeros, as those of a transposed read are."""
+        if equation := self.of(atom, "broadcast_in_dim"):
+            return self.is_zero(equation.invars[0])
+        return isinstance(atom, Literal) and not np.any(atom.val)
 
 
-def _maker(atom: Any, source: dict[Var, JaxprEqn]) -> tuple[str, Any]:
-    equation = None if isinstance(atom, Literal) else source.get(atom)
-    return ("", None) if equation is None else (equation.primitive.name, equation)
+def _concatenated(atom: Atom, makers: _Makers) -> list[Atom]:
+    if not (equation := makers.of(atom, "concatenate")):
+        return [atom]
+    return [piece for part in equation.invars for piece in _concatenated(part, makers)]
 
 
-def _pieces(gradient: Any, source: dict[Var, JaxprEqn]) -> list[Any]:
-    name, equation = _maker(gradient, source)
-    if name != "concatenate":
-        return [gradient]
-    return [piece for part in equation.invars for piece in _pieces(part, source)]
-
-
-def _factors(piece: Any, source: dict[Var, JaxprEqn]) -> tuple[list[Any], ...]:
-    """The piece or the two sides of its outer product, and numbers that multiply and divide it."""
-    atom, size, multipliers, divisors = piece, piece.aval.size, [], []
-    # Where each of the piece's entries lies in `atom`, as that goes back through the jaxpr.
-    places = np.arange(size)
-    while True:
-        name, equation = _maker(atom, source)
-        sizes = [given.aval.size for given in equation.invars] if name else []
+def _factors(piece: Atom, makers: _Makers) -> tuple[_Parts, _Table | None]:
+    """Follow a piece back through reshapes, transposes and scalings, to what made it."""
+    atom, size, multipliers, divisors = piece, type_of(piece).size, [], []
+    places = np.arange(size)  # where each of the piece's entries lies in `atom`
+    while equation := makers.of(atom, *_RESHAPES, "transpose", "mul", "div"):
+        name, sizes = equation.primitive.name, [type_of(x).size for x in equation.invars]
         in_order = name != "reshape" or equation.params["dimensions"] is None
         if name in _RESHAPES and sizes == [size] and in_order:
             atom = equation.invars[0]
         elif name == "transpose":
             atom = equation.invars[0]
-            moved = np.arange(size).reshape(atom.aval.shape)
+            moved = np.arange(size).reshape(type_of(atom).shape)
             places = moved.transpose(equation.params["permutation"]).ravel()[places]
         elif name == "mul" and sorted(sizes) == [1, size]:
-            scale, atom = sorted(equation.invars, key=lambda given: given.aval.size)
+            scale, atom = sorted(equation.invars, key=lambda given: type_of(given).size)
             multipliers.append(scale)
         elif name == "div" and sizes == [size, 1]:
             atom, scale = equation.invars
             divisors.append(scale)
         else:
             break
-    if name == "dot_general" and math.prod(sizes) == size and min(sizes) > 1:
-        order = np.arange(size).reshape(sizes)
-        for sides, expected in ((equation.invars, order), (equation.invars[::-1], order.T)):
+    if sides := _outer_product(makers.of(atom, "dot_general"), places):
+        return _Parts(list(sides), multipliers, divisors, []), None
+    written = makers.of(atom, "scatter-add", "dynamic_update_slice")
+    in_order = np.array_equal(places, np.arange(size))
+    if written and in_order and makers.is_zero(written.invars[0]) and (row := _one_row(written)):
+        update, indices, table = row
+        return _Parts([update], multipliers, divisors, indices), table
+    return _Parts([piece], [], [], []), None
+
+
+def _outer_product(product: Equation | None, places: np.ndarray) -> Sequence[Atom] | None:
+    """The two vectors whose outer product, row by row, lies at `places` in a matrix product."""
+    sizes = [type_of(x).size for x in product.invars] if product else []
+    if product and math.prod(sizes) == len(places) and min(sizes) > 1:
+        order = np.arange(len(places)).reshape(sizes)
+        for sides, expected in ((product.invars, order), (product.invars[::-1], order.T)):
             if np.array_equal(places, expected.ravel()):
-                return list(sides), multipliers, divisors
-    return [piece], [], []
+                return sides
+    return None
+
+
+def _one_row(write: Equation) -> tuple[Atom, list[Atom], _Table] | None:
+    """The row, its indices and the table, if this writes all of one row of the leading axes."""
+    shape = type_of(write.invars[0]).shape
+    if write.primitive.name == "dynamic_update_slice":
+        _, update, *indices = write.invars
+        widths = type_of(update).shape
+        axes = max((i + 1 for i, width in enumerate(widths) if width < shape[i]), default=0)
+        indices, clamps, fits = indices[:axes], True, math.prod(widths[:axes]) == 1
+    else:
+        _, index, update = write.invars
+        indexed = write.params["dimension_numbers"].scatter_dims_to_operand_dims
+        axes, indices = len(indexed), [index]
+        clamps = write.params["mode"] == jax.lax.GatherScatterMode.CLIP
+        windows = write.params["dimension_numbers"].inserted_window_dims
+        fits = indexed == windows == tuple(range(axes)) and type_of(index).size == axes
+    if axes and fits and type_of(update).size == math.prod(shape[axes:]):
+        return update, indices, _Table(shape[:axes], clamps)
+    return None

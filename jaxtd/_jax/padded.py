@@ -1,14 +1,14 @@
-"""Calling a compiled function on any number of rows, with one compilation."""
+"""Padding to a fixed shape, so that a function compiles once for any number of rows."""
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 
 def in_blocks(
-    function: Callable[[np.ndarray], Any], points: np.ndarray, size: int = 256
+    function: Callable[[np.ndarray], ArrayLike], points: np.ndarray, size: int = 256
 ) -> np.ndarray:
     """`function` of the rows of `points`, which it is always given `size` at a time."""
     padded = np.resize(points, (math.ceil(len(points) / size), size, *points.shape[1:]))

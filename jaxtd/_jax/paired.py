@@ -1,18 +1,19 @@
-"""A linear map that brings its own transpose, for a loop that JAX could not transpose.
+"""A custom transpose rule, for a linear map with a loop that JAX could not transpose.
 
 `jax.custom_derivatives.linear_call` is the same idea, but works neither under `vmap`, which
-`jacfwd` and `jacrev` need, nor under a second derivative.
+`jacfwd` and `jacrev` need, nor under a second derivative. So this is a primitive of its own, whose
+rules can be registered only through `jax.extend` and `jax.interpreters`.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.core
 import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 Map = Callable[[bool, Sequence[Array], Sequence[Array]], Sequence[Array]]
 
@@ -21,7 +22,7 @@ class _Pair(NamedTuple):
     forward: Map
     backward: Map
     fixed: int
-    outputs: tuple[Any, ...]
+    outputs: tuple[jax.core.ShapedArray, ...]
 
 
 def paired(
@@ -29,7 +30,7 @@ def paired(
     backward: Map,
     fixed: Sequence[Array],
     vectors: Sequence[Array],
-    like: Sequence[Array],
+    like: Sequence[Array | jax.ShapeDtypeStruct | jax.core.ShapedArray],
 ) -> Sequence[Array]:
     """`forward(again, fixed, vectors)`, shaped as `like`, whose transpose is `backward`.
 
@@ -44,7 +45,9 @@ def _apply(*arrays: Array, pair: _Pair, again: bool = False) -> list[Array]:
     return list(pair.forward(again, arrays[: pair.fixed], arrays[pair.fixed :]))
 
 
-def _transpose(cotangents: Sequence[Any], *arrays: Any, pair: _Pair) -> list[Any]:
+def _transpose(
+    cotangents: Sequence[Array | ad.Zero], *arrays: PyTree, pair: _Pair
+) -> list[Array | None]:
     fixed, vectors = arrays[: pair.fixed], arrays[pair.fixed :]
     like = [x.aval if ad.is_undefined_primal(x) else x for x in vectors]
     given = [ad.instantiate_zeros(x) for x in cotangents]
@@ -52,18 +55,22 @@ def _transpose(cotangents: Sequence[Any], *arrays: Any, pair: _Pair) -> list[Any
     return [None] * pair.fixed + [y if ad.is_undefined_primal(x) else None for x, y in found]
 
 
-def _batch(arrays: Sequence[Array], axes: Sequence[Any], *, pair: _Pair) -> tuple[Any, list[int]]:
+def _batch(
+    arrays: Sequence[Array], axes: Sequence[int | None], *, pair: _Pair
+) -> tuple[Sequence[Array], list[int]]:
     size = next(x.shape[axis] for x, axis in zip(arrays, axes, strict=True) if axis is not None)
     vectors = [
         jnp.broadcast_to(x, (size, *jnp.shape(x))) if axis is None else jnp.moveaxis(x, axis, 0)
         for x, axis in zip(arrays[pair.fixed :], axes[pair.fixed :], strict=True)
     ]
     forward, backward = (jax.vmap(each, (None, tuple(axes[: pair.fixed]), 0)) for each in pair[:2])
-    like: Any = [jax.ShapeDtypeStruct((size, *x.shape), x.dtype) for x in pair.outputs]
+    like = [jax.ShapeDtypeStruct((size, *x.shape), x.dtype) for x in pair.outputs]
     return paired(forward, backward, arrays[: pair.fixed], vectors, like), [0] * len(like)
 
 
-def _jvp(arrays: Sequence[Array], tangents: Sequence[Any], *, pair: _Pair) -> Any:
+def _jvp(
+    arrays: Sequence[Array], tangents: Sequence[Array | ad.Zero], *, pair: _Pair
+) -> tuple[list[Array], ...]:
     moving = {i: x for i, x in enumerate(tangents) if not isinstance(x, ad.Zero)}
 
     def of_moving(some: dict[int, Array]) -> list[Array]:

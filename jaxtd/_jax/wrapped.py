@@ -1,9 +1,8 @@
 """A user's function or module, held so that it passes through plain `jax.jit`."""
 
-from typing import Any
-
 import equinox as eqx
 import jax
+from jax.tree_util import PyTreeDef
 from jaxtyping import Array, PyTree
 
 
@@ -11,15 +10,15 @@ class Wrapped(eqx.Module):
     """A pytree whose arrays are its only leaves; functions and Python numbers are static."""
 
     arrays: PyTree[Array]
-    others: tuple[Any, ...] = eqx.field(static=True)
-    structure: Any = eqx.field(static=True)
+    others: tuple[object, ...] = eqx.field(static=True)
+    structure: PyTreeDef = eqx.field(static=True)
 
-    def __init__(self, tree: Any) -> None:
+    def __init__(self, tree: PyTree) -> None:
         leaves, self.structure = jax.tree.flatten(tree)
         self.arrays, others = eqx.partition(leaves, _is_array_or_shape)
         self.others = tuple(others)
 
-    def unwrap(self) -> Any:
+    def unwrap(self) -> PyTree:
         """The original pytree."""
         return jax.tree.unflatten(self.structure, eqx.combine(self.arrays, list(self.others)))
 

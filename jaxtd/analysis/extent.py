@@ -9,9 +9,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
 
+from .._jax.frozen import Frozen
 from .._jax.lapack import map_rows
-from .._jax.lifted import Lifted
 from .._linalg.convex import hull_contains_origin, subspace_meets_box
+from ..base.checks import complaining
 from ..base.randomness import generator_or_fixed
 from ..dynamics.regions import Box, Trajectories, judged_times
 from ..dynamics.td import TD
@@ -84,7 +85,9 @@ def given_points(td: TD, region: Region, key: PRNGKeyArray | None) -> Float[np.n
         region = region.starts
     elif callable(region):
         key = jax.random.key(0) if key is None else key
-        region = _drawn(Lifted(region, key, "region must be a JAX function of one key"), key)
+        with complaining("region must be a JAX function of one key"):
+            sampler = Frozen.lifted(region, key)
+        region = _drawn(sampler, key)
     points = np.asarray(td.value.checked("region", region)).reshape(-1, td.value.size)
     if not len(points):
         raise ValueError("region is empty: it needs at least one point.")
@@ -92,7 +95,7 @@ def given_points(td: TD, region: Region, key: PRNGKeyArray | None) -> Float[np.n
 
 
 @jax.jit
-def _drawn(sampler: Lifted, key: PRNGKeyArray) -> Float[Array, "point m"]:
+def _drawn(sampler: Frozen, key: PRNGKeyArray) -> Float[Array, "point m"]:
     return map_rows(sampler, jax.random.split(key, _POINTS))
 
 

@@ -1,1 +1,1 @@
-"""What every layer needs: input checks, safe writes and progress bars."""
+"""What most layers need: input checks, labelled data, safe writes, interrupts and progress."""

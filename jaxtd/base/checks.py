@@ -3,12 +3,13 @@
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import SupportsIndex, cast
 
 import jax
-import jax.core
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
+
+from .._jax.tracing import is_traced as is_traced
 
 
 def require_float64() -> None:
@@ -21,17 +22,12 @@ def require_float64() -> None:
         )
 
 
-def is_traced(tree: Any) -> bool:
-    """Whether any leaf is being traced by `jit`, `vmap` or a derivative, so has no value yet."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
-
-
 def finite(array: np.ndarray) -> np.ndarray:
     """Whether each member of a batch is finite throughout."""
     return np.asarray(np.isfinite(array).all(axis=tuple(range(1, array.ndim))))
 
 
-def real_array(name: str, value: Any) -> Array:
+def real_array(name: str, value: object) -> Array:
     """`value` as a float64 array, refused if it holds anything but finite real numbers.
 
     The numbers in a traced value can't be seen, so only its type is converted.
@@ -43,7 +39,7 @@ def real_array(name: str, value: Any) -> Array:
         return jax.device_put(real_numpy(name, value))
 
 
-def real_numpy(name: str, value: Any) -> np.ndarray:
+def real_numpy(name: str, value: object) -> np.ndarray:
     """`value` as a new NumPy float64 array, refused if it holds anything but finite reals."""
     try:
         array = np.asarray(value).astype(np.float64, casting="same_kind")
@@ -57,7 +53,7 @@ def real_numpy(name: str, value: Any) -> np.ndarray:
     return array
 
 
-def output_shapes(function: Callable[[Any], Any], argument: Any, complaint: str) -> Any:
+def output_shapes(function: Callable[[Array], PyTree], argument: PyTree, complaint: str) -> PyTree:
     """The shapes that a user's `function` returns, or `complaint` with the reason that it fails."""
     with complaining(complaint):
         return jax.eval_shape(lambda x: function(x), argument)  # A module may not be hashable.
@@ -72,7 +68,7 @@ def complaining(complaint: str, *others: type[Exception]) -> Iterator[None]:
         raise ValueError(f"{complaint}: {error}") from error
 
 
-def positive_number(name: str, value: Any) -> float:
+def positive_number(name: str, value: object) -> float:
     """`value` as a float, refused unless it is one finite number above 0."""
     number = real_numpy(name, value)
     if number.ndim or number <= 0:
@@ -80,10 +76,10 @@ def positive_number(name: str, value: Any) -> float:
     return float(number)
 
 
-def count(name: str, value: Any, least: int = 1) -> int:
+def count(name: str, value: object, least: int = 1) -> int:
     """`value` as an int, refused unless it is a whole number of at least `least`."""
     try:
-        number = operator.index(value)
+        number = operator.index(cast(SupportsIndex, value))
     except TypeError:
         raise TypeError(f"{name} must be a whole number, not {value!r}.") from None
     if number < least:

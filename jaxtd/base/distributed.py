@@ -9,12 +9,13 @@ import io
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.multihost_utils import broadcast_one_to_all, process_allgather
+
+from .._jax.collectives import all_gather, broadcast
 
 _T = TypeVar("_T")
 _FAILED, _KNOWN = "failing", "known_to_all_processes"
@@ -57,7 +58,7 @@ def agreed(tree: _T) -> _T:
     np.savez(packed, *(leaves[i] for i in places))
     sizes = gather(len(packed.getvalue()), f"sharing {len(places)} arrays")
     own = np.frombuffer(packed.getvalue(), np.uint8)
-    sent = _exchanged(broadcast_one_to_all, own if is_writer() else np.zeros(sizes[0], np.uint8))
+    sent = _exchanged(broadcast, own if is_writer() else np.zeros(sizes[0], np.uint8))
     with np.load(io.BytesIO(sent.astype(np.uint8).tobytes())) as arrays:
         for i, name in zip(places, arrays, strict=True):
             leaves[i] = _like(leaves[i], arrays[name])
@@ -77,17 +78,17 @@ def together() -> Iterator[None]:
     gather(None, "ending a task")
 
 
-def by_writer(action: Callable[..., Any], *arguments: Any) -> Any:
+def by_writer(action: Callable[..., _T], *arguments: object) -> _T:
     """`action(*arguments)` in the writer alone. Every process gets its result, or its failure."""
     with together():
         result = action(*arguments) if is_writer() else None
-    return gather(result, "hearing from process 0")[0]
+    return cast(_T, gather(result, "hearing from process 0")[0])
 
 
-def _messages(purpose: str, value: object) -> list[Any]:
+def _messages(purpose: str, value: _T) -> list[tuple[str, _T]]:
     text = json.dumps([purpose, value]).encode()
-    longest = int(np.max(_exchanged(process_allgather, np.int32(len(text)))))
-    rows = _exchanged(process_allgather, np.frombuffer(text.ljust(longest), np.uint8))
+    longest = int(np.max(_exchanged(all_gather, np.array(len(text), np.int32))))
+    rows = _exchanged(all_gather, np.frombuffer(text.ljust(longest), np.uint8))
     return [json.loads(row.tobytes()) for row in rows]
 
 
@@ -97,9 +98,9 @@ def _known_to_all(error: Exception) -> Exception:
     return error
 
 
-def _exchanged(collective: Callable[[Any], Any], array: np.ndarray | np.generic) -> np.ndarray:
+def _exchanged(collective: Callable[[np.ndarray], np.ndarray], array: np.ndarray) -> np.ndarray:
     try:
-        return np.asarray(collective(array))
+        return collective(array)
     except (RuntimeError, ValueError) as error:  # XLA's failures arrive as either.
         raise ProcessLost(f"Another process has stopped, or can't be reached: {error}") from error
 

@@ -1,14 +1,13 @@
 """From a JAX key to NumPy's random numbers, which need no compiling for each shape."""
 
-from typing import Any
-
 import jax
 import numpy as np
+from jaxtyping import PRNGKeyArray
 
 from .checks import is_traced
 
 
-def key_words(key: Any) -> jax.Array:
+def key_words(key: PRNGKeyArray) -> jax.Array:
     """The integers inside `key`, refused unless it is one JAX key."""
     try:
         with jax.ensure_compile_time_eval():
@@ -20,7 +19,7 @@ def key_words(key: Any) -> jax.Array:
     return words
 
 
-def generator(key: Any) -> np.random.Generator:
+def generator(key: PRNGKeyArray) -> np.random.Generator:
     """A NumPy generator seeded by `key`."""
     if is_traced(key):
         raise TypeError(

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import jax
 from jaxtyping import Array, Float
 
-from .._jax.eager import compiled_if_eager
+from ..base.eager import compiled_if_eager
 
 Field = Callable[[Float[Array, " m"]], Float[Array, " m"]]
 

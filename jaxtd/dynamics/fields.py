@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .._jax.primitives import without_stops
+from .._jax.jaxprs import without_stops
 from ..processes.operator import Operator
 from ..values.value import Value
 from . import bracket

@@ -1,7 +1,7 @@
 """Which loops of sampled steps XLA can compile into one function of machine code."""
 
+from .._jax.frozen import Frozen
 from .._jax.kernels import is_arithmetic, kernels_work
-from .._jax.lifted import Lifted
 from ..values.linear import Linear, Tabular
 from ..values.value import Value
 from .pointwise import WRITTEN_OUT
@@ -14,7 +14,7 @@ def suits_kernel(value: Value, schedule: Schedule, runs: int, projected: bool) -
     """Whether the steps of `runs` runs that advance together can be compiled as one kernel."""
     if not kernels_work():
         return False
-    if isinstance(schedule.rule, Lifted) and not is_arithmetic(schedule.rule):
+    if isinstance(schedule.rule, Frozen) and not is_arithmetic(schedule.rule):
         return False
     sums = projected or (isinstance(value, Linear) and value.size > WRITTEN_OUT)
     return isinstance(value, Linear | Tabular) and not (sums and runs * value.size > _SUMMED)

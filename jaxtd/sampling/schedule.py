@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from .._jax.lifted import Lifted
+from .._jax.frozen import Frozen
 from ..base import checks
 from .pace import Pace
 
@@ -19,12 +19,12 @@ _FIRST_SUMS = 2**14
 class Schedule(eqx.Module):
     """α at each step, from one number or a function of the step's count, which starts at 0."""
 
-    rule: Lifted | Float[Array | np.ndarray, ""]
+    rule: Frozen | Float[Array | np.ndarray, ""]
 
     def __init__(self, step_size: Any) -> None:
         if callable(step_size):
-            complaint = "step_size must be a JAX function of the step's count"
-            self.rule = Lifted(step_size, np.int64(0), complaint)
+            with checks.complaining("step_size must be a JAX function of the step's count"):
+                self.rule = Frozen.lifted(step_size, np.int64(0))
         elif checks.is_traced(step_size):
             self.rule = checks.real_array("step_size", step_size)
         else:
@@ -33,11 +33,11 @@ class Schedule(eqx.Module):
             raise ValueError(f"step_size must give one number for a step, not shape {shape}.")
 
     def __call__(self, count: Int[Array, ""]) -> Any:
-        return self.rule(count) if isinstance(self.rule, Lifted) else self.rule
+        return self.rule(count) if isinstance(self.rule, Frozen) else self.rule
 
     def times(self, saves: Int[np.ndarray, " time"]) -> Float[Array, " time"]:
         """α₀ + … + αₖ₋₁ for each k in `saves`. Refuses an α that is negative or not finite."""
-        if not isinstance(self.rule, Lifted):
+        if not isinstance(self.rule, Frozen):
             return jax.device_put(saves * self.rule)
         times, bad = self._sums(saves)
         if not checks.is_traced(bad) and int(bad) >= 0:

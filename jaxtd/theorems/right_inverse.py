@@ -11,10 +11,10 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
+from .._jax.frozen import Frozen
 from .._jax.lapack import map_rows
-from .._jax.lifted import Lifted
 from ..analysis.claims import Assumption, Claim
-from ..base.checks import count, real_array
+from ..base.checks import complaining, count, real_array
 
 Coefficient = Callable[[Float[Array, " n"]], ArrayLike]
 
@@ -58,7 +58,8 @@ def right_inverse(a: Coefficient, b: Coefficient, g: Coefficient, points: ArrayL
         raise ValueError(f"points has shape {points.shape}, but must be [point, n] and not empty.")
     n, one = points.shape[1], jax.ShapeDtypeStruct(points.shape[1:], points.dtype)
     complaint = f"a, b and g must be JAX functions of a vector of length {n}"
-    equation = _Equation(*(Lifted(function, one, complaint) for function in (a, b, g)))
+    with complaining(complaint):
+        equation = _Equation(*(Frozen.lifted(function, one) for function in (a, b, g)))
     shapes = [function.shape for function in equation]
     if len(shapes[0]) != 2 or shapes[1:] != [(n, *shapes[0]), shapes[0][:1]]:
         raise ValueError(
@@ -76,9 +77,9 @@ def right_inverse(a: Coefficient, b: Coefficient, g: Coefficient, points: ArrayL
 
 
 class _Equation(NamedTuple):
-    a: Lifted
-    b: Lifted
-    g: Lifted
+    a: Frozen
+    b: Frozen
+    g: Frozen
 
     def system(self, theta: Array) -> Float[Array, "rows q"]:
         """The matrix of (44)."""

@@ -3,17 +3,15 @@
 from collections.abc import Callable
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from .._jax.frozen import frozen
-from .._jax.operations import Varying
+from .._jax.jaxprs import trace
 from .._jax.wrapped import Wrapped
 from ..base.checks import count, output_shapes, require_float64
-from .faults import refuse_faults
-from .smoothness import smoothness_of
+from .inspection import refuse_faults, smoothness_of
 from .value import Value, of_any_theta
 
 
@@ -52,9 +50,9 @@ class Formula(Value):
         function = frozen(function, origin.shape)
         self.function, self.state_count = Wrapped(function), output.shape[0]
         self.actions = output.shape[1] if output.ndim == 2 else None
-        traced = jax.make_jaxpr(values)(origin)
+        traced, _ = trace(values, origin)
         refuse_faults("function", traced, f"Check its indices against size = {self.size}.")
-        self.smoothness = smoothness_of(traced, [Varying()], smoothness)
+        self.smoothness = smoothness_of(traced, [0], smoothness)
 
     @of_any_theta
     def __call__(self, theta: Float[Array, "*batch m"]) -> Float[Array, "*batch n"]:

@@ -1,6 +1,4 @@
-"""Value functions that are linear in θ."""
-
-from typing import Any
+"""Tabular values and linear function approximation."""
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -9,7 +7,7 @@ from jaxtyping import Array, Float
 
 from ..base.checks import count, real_array
 from ..base.labelled import Labels, is_pandas, row_labels, unlabelled
-from .rows import WithFeatures
+from .rows import Features, WithFeatures
 from .value import Value, of_any_theta
 
 
@@ -41,7 +39,7 @@ class Linear(WithFeatures):
     _columns: Labels | None = eqx.field(static=True, repr=False)
     smoothness: int = eqx.field(default=3, static=True)
 
-    def __init__(self, features: Any) -> None:
+    def __init__(self, features: Features) -> None:
         self._columns = row_labels(features.T) if is_pandas(features) else None
         features, self._rows = unlabelled(features)
         self.features = real_array("features", features)

@@ -1,26 +1,28 @@
-"""V(θ) and products with its Jacobian J = ∇V(θ), which is never formed.
+"""Matrix-free products with the Jacobian J = ∇V(θ), and the neural tangent kernel JJᵀ.
 
-For a network of dense layers, each state's gradient is kept as the layers' inputs and output
-sensitivities. Products with J then skip the network's own operations, and the neural tangent kernel
-JJᵀ is a sum of elementwise products of small Gram matrices (Novak, Sohl-Dickstein and Schoenholz
-2022, "Fast finite width neural tangent kernel").
+For a network of dense layers and embeddings, each state's gradient is kept as the layers' inputs
+and output sensitivities. Products with J then skip the network's own operations, and the kernel is
+a sum of elementwise products of small Gram matrices (Novak, Sohl-Dickstein and Schoenholz 2022,
+"Fast finite width neural tangent kernel").
 """
 
+import functools
 import math
-from collections.abc import Callable
-from typing import NamedTuple, Self
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import PyTreeDef
 from jaxtyping import Array, Float, Int
 
-from .._jax.outer_products import CONVOLUTION, Factored, Piece, factored_gradient
-from .._jax.primitives import uses
+from .._jax.outer_products import FactoredGradient, factored_gradient
+from .factors import FactoredJacobian
 from .network import Network
 from .value import Value
 
-_WIDTHS = 32  # Factors are kept while one state's hold at most this many times √m numbers,
+_WIDTHS = 32  # Factors are kept while one gradient's hold at most this many times √m numbers,
 _NUMBERS = 2**22  # or with convolutions, while all states' hold at most this many.
 
 Product = Callable[[Array], Array]
@@ -49,30 +51,15 @@ class Linearisation(NamedTuple):
 
 def linearise(value: Value, theta: Float[Array, " m"]) -> Linearisation:
     """By the factors of each state's gradient if those are small, and else by autodiff."""
-    if isinstance(value, Network) and (found := _factored(value)):
-        return _by_factors(found[0], value.features, theta)
+    if isinstance(value, Network) and (factored := _factored(value)):
+        return _by_factors(factored, value, theta)
     return _by_autodiff(value, theta)
 
 
 def column_cost(value: Value) -> float:
-    """How many fields one column of the kernel costs."""
-    found = _factored(value) if isinstance(value, Network) else None
-    return found[1] / (3 * value.size) if found else 1.3
-
-
-def _factored(network: Network) -> tuple[Factored, int] | None:
-    """One state's value and factors, and how many numbers those hold, unless it is too many."""
-    if network._factorises:
-        return None
-    row = jax.ShapeDtypeStruct(network.features.shape[1:], network.features.dtype)
-    theta = jax.ShapeDtypeStruct((network.size,), np.float64)
-    found = factored_gradient(network._one_state, theta, row, shape=network._outputs)
-    if not found or found[1] <= _WIDTHS * math.sqrt(network.size):
-        return found
-    # A filter's gradient costs far more to find than to keep. An embedding's is the opposite.
-    traced = jax.make_jaxpr(lambda *given: network._one_state(*given))(theta, row)
-    convolves = uses(traced.jaxpr, [CONVOLUTION])
-    return found if convolves and found[1] * network.state_count <= _NUMBERS else None
+    """How many evaluations of the field one column of the kernel costs."""
+    factored = _factored(value) if isinstance(value, Network) else None
+    return factored.numbers / (3 * value.size) if factored else 1.3
 
 
 def _by_autodiff(value: Value, theta: Float[Array, " m"]) -> Linearisation:
@@ -89,83 +76,56 @@ def _by_autodiff(value: Value, theta: Float[Array, " m"]) -> Linearisation:
     return Linearisation(values, pull, push, pull, kernel)
 
 
-def _by_factors(factored: Factored, features: Array, theta: Float[Array, " m"]) -> Linearisation:
-    found = jax.vmap(factored, (None, 0))(theta, features)
+def _by_factors(factored: FactoredGradient, network: Network, theta: Array) -> Linearisation:
+    found = jax.vmap(factored, (None, None, 0))(theta, network, network.features)
     values, pieces = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), found)
-
-    # A factor that a state's actions share has one row for all of them.
-    def chosen(factor: Array, states: Array) -> Array:
-        return factor[states if len(factor) == len(values) else states // found[0].shape[1]]
-
-    def spread(rows: Array) -> Array:
-        return rows if len(rows) == len(values) else jnp.repeat(rows, found[0].shape[1], axis=0)
-
-    def kernel(states: Array) -> Array:
-        shares = (math.prod(spread(x @ chosen(x, states).T) for x in piece) for piece in pieces)
-        return jnp.asarray(sum(shares))
-
-    def rows(states: Array) -> tuple[Product, Product]:
-        return _Factors.of(jax.tree.map(lambda factor: chosen(factor, states), pieces)).rounded()
-
-    squares = (math.prod(spread(jnp.sum(x**2, axis=1)) for x in piece) for piece in pieces)
-    factors, diagonal = _Factors.of(pieces), jnp.asarray(sum(squares))
-    return Linearisation(values, factors.pull, *factors.rounded(), kernel, diagonal, rows)
+    jacobian = FactoredJacobian.of(pieces)
+    return Linearisation(
+        values,
+        jacobian.pull,
+        *_in_float32(jacobian),
+        jacobian.kernel,
+        jacobian.diagonal(),
+        lambda states: _in_float32(jacobian.rows(states)),
+    )
 
 
-def _weighted(piece: Piece) -> int:
-    """Which of two factors stays out of the matrix product: the one with more rows, or narrower."""
-    left, right = ((-len(factor), factor.size) for factor in piece)
-    return int(right < left)
+def _in_float32(jacobian: FactoredJacobian) -> tuple[Product, Product]:
+    rounded = jax.tree.map(lambda x: jnp.float32(x) if x.dtype == float else x, jacobian)
+    return (
+        lambda change: jnp.float64(rounded.push(jnp.float32(change))),
+        lambda weights: jnp.float64(rounded.pull(jnp.float32(weights))),
+    )
 
 
-class _Factors(NamedTuple):
-    """The pieces of J, each factor with a row for each state, and each narrower factor transposed.
+def _factored(network: Network) -> FactoredGradient | None:
+    """One state's values and factors, unless those would hold too many numbers."""
+    if network._calls_lapack:
+        return None
+    arrays, structure = jax.tree.flatten(network)
+    shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays)
+    # Without a recording the model reads a traced variable, which must not outlive its trace.
+    find = _traced_once if network._recording else _traced_once.__wrapped__
+    return find(structure, shapes, jax.sharding.get_abstract_mesh())
 
-    XLA's fastest products on a CPU sum over their left side's last axis. The barriers keep it from
-    folding the transposes back into the products.
-    """
 
-    pieces: list[Piece]
-    turned: list[Array | None]
+@functools.lru_cache(maxsize=32)
+def _traced_once(
+    structure: PyTreeDef, shapes: tuple[jax.ShapeDtypeStruct, ...], mesh: Hashable
+) -> FactoredGradient | None:
+    """`mesh` is part of the key because a trace holds the mesh of the `shard_map` around it."""
+    network: Network = structure.unflatten(shapes)
+    theta = jax.ShapeDtypeStruct((network.size,), np.float64)
+    row = jax.ShapeDtypeStruct(network.features.shape[1:], network.features.dtype)
+    found = factored_gradient(_one_state, network._outputs, theta, network, row)
+    if not found or found.numbers <= _WIDTHS * math.sqrt(network.size) * math.prod(
+        network._outputs
+    ):
+        return found
+    # A filter's gradient costs far more to find than to keep.
+    affordable = found.numbers * network.features.shape[0] <= _NUMBERS
+    return found if found.convolves and affordable else None
 
-    @classmethod
-    def of(cls, pieces: list[Piece]) -> Self:
-        turned = [piece[_weighted(piece)].T if len(piece) > 1 else None for piece in pieces]
-        return cls(pieces, [jax.lax.optimization_barrier(each) for each in turned])
 
-    def rounded(self) -> tuple[Product, Product]:
-        """`push` and `pull` in float32."""
-        factors = jax.tree.map(jnp.float32, self)
-        return (
-            lambda change: jnp.float64(factors.push(jnp.float32(change))),
-            lambda weights: jnp.float64(factors.pull(jnp.float32(weights))),
-        )
-
-    @jax.default_matmul_precision("highest")
-    def pull(self, weights: Float[Array, " n"]) -> Float[Array, " m"]:
-        def part(narrow: Array | None, piece: Piece) -> Array:
-            if narrow is None:
-                return weights @ piece[0]
-            other, weighted = piece[1 - _weighted(piece)], weights * narrow
-            if len(other) < len(weights):
-                weighted = weighted.reshape(len(narrow), len(other), -1).sum(axis=2)
-            if _weighted(piece) == 0:
-                return (weighted @ other).ravel()
-            return jax.lax.optimization_barrier(weighted @ other).T.ravel()
-
-        return jnp.concatenate(list(map(part, self.turned, self.pieces)))
-
-    @jax.default_matmul_precision("highest")
-    def push(self, change: Float[Array, " m"]) -> Float[Array, " n"]:
-        def part(change: Array, piece: Piece) -> Array:
-            if len(piece) == 1:
-                return piece[0] @ change
-            left, right = piece
-            weights = change.reshape(left.shape[1], -1)
-            own, moved = (right, left @ weights) if _weighted(piece) else (left, right @ weights.T)
-            if len(moved) == len(own):
-                return jnp.sum(own * moved, axis=1)
-            return jnp.sum(own.reshape(len(moved), -1, own.shape[1]) * moved[:, None], 2).ravel()
-
-        sizes = [math.prod(factor.shape[1] for factor in piece) for piece in self.pieces]
-        return jnp.asarray(sum(map(part, jax.lax.split(change, sizes), self.pieces)))
+def _one_state(theta: Array, network: Network, features: Array) -> Array:
+    return network._one_state(theta, features)

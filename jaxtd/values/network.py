@@ -3,25 +3,23 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int, PyTree
 
 from .._jax.frozen import Recording
-from .._jax.lapack import jaxpr_calls_lapack, map_rows
-from .._jax.operations import Varying, known
+from .._jax.jaxprs import trace
+from .._jax.lapack import calls_lapack, map_rows
 from .._jax.wrapped import Wrapped
 from ..base.checks import count, is_traced, require_float64
 from ..base.labelled import Labels, unlabelled
-from .faults import refuse_faults
+from .inspection import refuse_faults, smoothness_of
 from .one_state import recorded, state_value
-from .rows import WithFeatures
-from .smoothness import smoothness_of
+from .rows import Features, WithFeatures
 from .trainable import Filter, chosen_leaves, learning_leaves, places
 from .value import of_any_theta, require_one_theta
 
@@ -62,13 +60,13 @@ class Network(WithFeatures):
     _rows: Labels | None = eqx.field(static=True, repr=False)
     # The shape of one state's values. A network over pairs has (A,) here, and no `actions`.
     _outputs: tuple[int, ...] = eqx.field(static=True, repr=False)
-    _factorises: bool = eqx.field(static=True, repr=False)
+    _calls_lapack: bool = eqx.field(static=True, repr=False)
     _recording: Recording | None = eqx.field(static=True, repr=False)
 
     def __init__(
         self,
         model: PyTree,
-        features: ArrayLike | Sequence[Any],
+        features: Features,
         *,
         actions: int | None = None,
         trainable: Filter | None = None,
@@ -90,14 +88,12 @@ class Network(WithFeatures):
         else:
             self._places = places(model, chosen_leaves(model, trainable))
         self.size = _size(self._pieces(self.template.unwrap()))
-        self._factorises = jaxpr_calls_lapack(recording.traced.jaxpr)
+        self._calls_lapack = calls_lapack(recording.traced)
         # Indices may come from the features, so this follows all states.
-        values = jax.make_jaxpr(lambda theta: self._all_states(theta))
-        traced = values(jax.ShapeDtypeStruct((self.size,), np.float64))
+        traced, _ = trace(self._all_states, jax.ShapeDtypeStruct((self.size,), np.float64))
         refuse_faults("model", traced, "Check features against the model's sizes.")
-        pieces = [Varying() for _ in self._shapes()]
         arrays = zip(self.template.arrays, self._places, strict=True)
-        inputs = [known(x) if i is None else pieces[i] for x, i in arrays if x is not None]
+        inputs = [x if i is None else i for x, i in arrays if x is not None]
         self.smoothness = smoothness_of(recording.traced, inputs, smoothness)
 
     @classmethod
@@ -105,7 +101,7 @@ class Network(WithFeatures):
         cls,
         apply: Callable[[PyTree, Array], Array],
         params: PyTree,
-        features: ArrayLike | Sequence[Any],
+        features: Features,
         *,
         actions: int | None = None,
         trainable: Filter | None = None,
@@ -181,7 +177,7 @@ class Network(WithFeatures):
         return jax.tree.unflatten(jax.tree.structure(self.template), arrays)
 
     def _each_state(self, function: Callable[[Array, Array], Array], theta: Array) -> Array:
-        if self._factorises:
+        if self._calls_lapack:
             found = jax.lax.map(lambda row: function(theta, row), self.features)
         else:
             found = jax.vmap(function, (None, 0))(theta, self.features)
@@ -274,7 +270,7 @@ def _shapes(model: PyTree) -> list[tuple[int, ...]]:
     return [leaf.shape for leaf in _inexact(model)]
 
 
-def _in_float64(leaf: Any) -> Any:
+def _in_float64(leaf: PyTree) -> PyTree:
     """A leaf that later changes to the user's array don't reach, in float64 if it is real."""
     if not eqx.is_array(leaf):
         return leaf

@@ -1,6 +1,6 @@
 """A model applied to one state's features: the checks that it gives a value, and its recording."""
 
-from typing import Any
+from typing import TypeVar
 
 import equinox as eqx
 import jax
@@ -11,7 +11,9 @@ from jaxtyping import Array, PyTree
 from .._jax.frozen import Recording
 from .._jax.wrapped import Wrapped
 from ..base.checks import complaining, is_traced, real_array
-from .faults import IN_FLAX
+from .inspection import IN_FLAX
+
+_Layer = TypeVar("_Layer")
 
 
 def state_value(params: Wrapped, features: Array, apply: Wrapped) -> Array:
@@ -31,7 +33,7 @@ def state_value(params: Wrapped, features: Array, apply: Wrapped) -> Array:
 
 
 def recorded(
-    apply: Wrapped, params: Wrapped, features: Any, actions: int | None
+    apply: Wrapped, params: Wrapped, features: PyTree, actions: int | None
 ) -> tuple[Array, Recording]:
     """`features`, and the recording of `state_value` on one row of them.
 
@@ -56,7 +58,7 @@ def _checked(apply: Wrapped, params: Wrapped, features: Array, actions: int | No
     complaint = f"model can't be applied to one row of features, of shape {row.shape}"
     # Each library has its own classes of error, some of which derive from Exception alone.
     with complaining(complaint + _advice(params.unwrap()), Exception):
-        recording = Recording(state_value, params, row, apply)
+        recording = Recording.of(state_value, params, row, apply)
     output = recording.shapes
     shape = getattr(output, "shape", None)
     found = f"a {type(output).__name__}" if shape is None else f"outputs of shape {shape}"
@@ -90,6 +92,6 @@ def _advice(model: PyTree) -> str:
     return ""
 
 
-def _layers(model: PyTree, kind: type) -> list[Any]:
+def _layers(model: PyTree, kind: type[_Layer]) -> list[_Layer]:
     nodes = jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, kind))
     return [node for node in nodes if isinstance(node, kind)]

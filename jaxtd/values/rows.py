@@ -1,15 +1,22 @@
 """Value functions with a row of features for each state, which a DataFrame gives under labels."""
 
-from typing import Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Self, TypeAlias
 
 import equinox as eqx
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 from jaxtyping import Array
 
 from ..base.checks import is_traced
 from ..base.labelled import Labels, places
 from .value import Value
+
+if TYPE_CHECKING:
+    import pandas
+
+Features: TypeAlias = "ArrayLike | Sequence[object] | pandas.DataFrame | pandas.Series"
 
 
 class WithFeatures(Value):

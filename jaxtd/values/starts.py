@@ -1,23 +1,24 @@
 """Drawing starts for a batch of solves."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jax.tree_util import Partial
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from .._jax.frozen import fingerprint
+from .._jax.frozen import frozen
+from .._jax.wrapped import Wrapped
 from ..base import checks
 from ..base.randomness import key_words
 from .network import Network
 
 
 def nearby_starts(
-    theta: Any, count: int, *, key: PRNGKeyArray, scale: float = 0.1
+    theta: ArrayLike | Sequence[float], count: int, *, key: PRNGKeyArray, scale: float = 0.1
 ) -> Float[Array, "start m"]:
     """θ plus Gaussian noise, whose standard deviation is `scale` times that of θ's entries."""
     centre = checks.real_array("theta", theta)
@@ -35,14 +36,14 @@ def nearby_starts(
 
 
 def fresh_starts(
-    value: Network, make_model: Callable[[PRNGKeyArray], Any], count: int, *, key: PRNGKeyArray
+    value: Network, make_model: Callable[[PRNGKeyArray], PyTree], count: int, *, key: PRNGKeyArray
 ) -> Float[Array, "start m"]:
     """The θ of `count` independent initialisations `make_model(key)`."""
     if not isinstance(value, Network):
         raise TypeError(f"value must be a Network, not {type(value).__name__}, which has no model.")
     key_words(key)
     count = checks.count("count", count)
-    return _fresh(count, value, make_model, key, fingerprint(make_model, key))
+    return _fresh(count, Wrapped(frozen(Partial(_flat_model, value, make_model), key)), key)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -50,8 +51,12 @@ def _nearby(count: int, centre: Array, scale: float, key: PRNGKeyArray) -> Array
     return centre + scale * jnp.std(centre) * jax.random.normal(key, (count, centre.size))
 
 
-@eqx.filter_jit
-def _fresh(
-    count: int, value: Network, make_model: Callable[..., Any], key: PRNGKeyArray, _: bytes
+def _flat_model(
+    value: Network, make_model: Callable[[PRNGKeyArray], PyTree], key: PRNGKeyArray
 ) -> Array:
-    return jax.vmap(lambda key: value.flatten(make_model(key)))(jax.random.split(key, count))
+    return value.flatten(make_model(key))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _fresh(count: int, draw: Wrapped, key: PRNGKeyArray) -> Array:
+    return jax.vmap(draw.unwrap())(jax.random.split(key, count))

@@ -3,32 +3,25 @@
 import itertools
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
 
 import equinox as eqx
 import jax
-import jax.core
-import jax.numpy as jnp
 import numpy as np
-from jax.interpreters.partial_eval import dce_jaxpr
-from jaxtyping import Array, PyTree
+from jaxtyping import PyTree
 
-from .._jax.primitives import uses
+from .._jax.jaxprs import Traced, has_gradient
 
-# Without one of these, an array that V reads has a gradient.
-_WITHOUT_GRADIENT = ("stop_gradient", "lt", "le", "gt", "ge", "eq", "ne")
-_WITHOUT_GRADIENT += ("floor", "ceil", "round", "sign", "argmax", "argmin")
 _HAIKU_AVERAGE = {"average", "counter", "hidden"}
 
-Filter = PyTree[bool | Callable[[Any], bool]] | type
+Filter = PyTree[bool | Callable[[object], bool]] | type
 
 
-def learning_leaves(model: PyTree, traced: Any) -> list[bool]:
+def learning_leaves(model: PyTree, traced: Traced) -> list[bool]:
     """For each leaf, whether it has a gradient and is no running statistic or other state.
 
     `traced` is the jaxpr of one state's value, whose first inputs are the model's arrays.
     """
-    reached = iter(_reached(traced))
+    reached = iter(has_gradient(traced))
     pairs = zip(jax.tree.leaves(model), _parameters(model), strict=True)
     return [eqx.is_array(x) and next(reached) and free for x, free in pairs]
 
@@ -39,7 +32,7 @@ def chosen_leaves(model: PyTree, trainable: Filter) -> list[bool]:
         parts = _parts(model, lambda node: isinstance(node, trainable))
         return [isinstance(part, trainable) for part in parts for _ in jax.tree.leaves(part)]
 
-    def spread(choice: Any, part: PyTree) -> list[Any]:
+    def spread(choice: object, part: PyTree) -> list[object]:
         return [choice(leaf) if callable(choice) else choice for leaf in jax.tree.leaves(part)]
 
     choices, structure = jax.tree.flatten(trainable)
@@ -53,7 +46,7 @@ def chosen_leaves(model: PyTree, trainable: Filter) -> list[bool]:
     chosen = list(itertools.chain.from_iterable(map(spread, choices, parts)))
     if wrong := [choice for choice in chosen if not isinstance(choice, bool | np.bool_)]:
         raise TypeError(f"trainable must give True or False for each array, not {wrong[0]!r}.")
-    return chosen
+    return list(map(bool, chosen))
 
 
 def places(model: PyTree, learns: Sequence[bool]) -> tuple[int | None, ...]:
@@ -73,29 +66,6 @@ def places(model: PyTree, learns: Sequence[bool]) -> tuple[int | None, ...]:
     )
 
 
-def _reached(traced: Any) -> list[bool]:
-    """For each input of a jaxpr, whether the gradient of its output can differ from zero there."""
-    if not uses(traced.jaxpr, _WITHOUT_GRADIENT):
-        return _used(traced)
-    inputs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in traced.in_avals]
-    real = [i for i, x in enumerate(inputs) if jnp.issubdtype(x.dtype, np.inexact)]
-
-    def slope(inputs: list[Array], tangents: dict[int, Array]) -> list[Array]:
-        def value(varied: dict[int, Array]) -> list[Array]:
-            given = (varied.get(i, x) for i, x in enumerate(inputs))
-            return jax.core.eval_jaxpr(traced.jaxpr, traced.consts, *given)
-
-        return jax.jvp(value, ({i: inputs[i] for i in real},), (tangents,))[1]
-
-    used = _used(jax.make_jaxpr(slope)(inputs, {i: inputs[i] for i in real}))
-    found = dict(zip(real, used[len(inputs) :], strict=True))
-    return [found.get(i, False) for i in range(len(inputs))]
-
-
-def _used(traced: Any) -> list[bool]:
-    return dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals))[1]
-
-
 def _parameters(tree: PyTree) -> Iterator[bool]:
     """For each leaf, False if the library that made it marks it as state."""
     for part in _parts(tree, lambda node: _is_state(node) or _has_collections(node)):
@@ -106,7 +76,7 @@ def _parameters(tree: PyTree) -> Iterator[bool]:
             yield from (not _is_state(part) for _ in jax.tree.leaves(part))
 
 
-def _has_collections(node: Any) -> bool:
+def _has_collections(node: PyTree) -> bool:
     """Whether these are the variables of a flax linen module, such as params and batch_stats."""
     return (
         type(node).__name__ in ("dict", "FrozenDict")
@@ -115,7 +85,7 @@ def _has_collections(node: Any) -> bool:
     )
 
 
-def _is_state(node: Any) -> bool:
+def _is_state(node: PyTree) -> bool:
     if _is_variable(node):
         return not isinstance(node, sys.modules["flax.nnx"].Param)
     if isinstance(node, Mapping):
@@ -123,10 +93,10 @@ def _is_state(node: Any) -> bool:
     return isinstance(node, eqx.nn.State | eqx.nn.StateIndex)
 
 
-def _is_variable(node: Any) -> bool:
+def _is_variable(node: PyTree) -> bool:
     nnx = sys.modules.get("flax.nnx")  # Whoever has such a model has imported it.
     return nnx is not None and isinstance(node, nnx.Variable)
 
 
-def _parts(tree: PyTree, whole: Callable[[Any], bool]) -> list[Any]:
+def _parts(tree: PyTree, whole: Callable[[object], bool]) -> list[PyTree]:
     return jax.tree.leaves(tree, is_leaf=whole)

@@ -1,27 +1,31 @@
-"""What TD needs to know of any value function."""
+"""Value function approximation: what a learning rule needs to know of any V(θ)."""
 
 import abc
 import copy
 import functools
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self, TypeVar
 
 import equinox as eqx
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from .._jax.eager import compiled_if_eager
 from .._jax.lapack import map_points
 from .._jax.wrapped import Jittable
 from ..base.checks import real_array
+from ..base.eager import compiled_if_eager
+
+_Value = TypeVar("_Value", bound="Value")
+_Array = TypeVar("_Array", Array, np.ndarray)
 
 
-def of_any_theta(method: Callable[[Any, Array], Array]) -> Callable[..., Array]:
+def of_any_theta(method: Callable[[_Value, Array], Array]) -> Callable[..., Array]:
     """A `Value`'s method of one θ, as one compiled call that takes any array of them."""
 
     @functools.wraps(method)
-    def checked(self: Any, theta: Array) -> Array:
+    def checked(self: _Value, theta: Array) -> Array:
         return map_points(functools.partial(method, self), fitting("theta", theta, self.size))
 
     return compiled_if_eager(checked)
@@ -54,7 +58,7 @@ class Value(Jittable):
         """∇V(θ)."""
         return jax.jacfwd(self)(theta)
 
-    def checked(self, name: str, theta: Any) -> Float[Array, "*batch m"]:
+    def checked(self, name: str, theta: object) -> Float[Array, "*batch m"]:
         """`theta` as a float64 array whose last axis fits this function."""
         return fitting(name, real_array(name, theta), self.size)
 
@@ -66,13 +70,13 @@ class Value(Jittable):
         return changed
 
 
-def require_one_theta(theta: Any, size: int) -> None:
+def require_one_theta(theta: ArrayLike, size: int) -> None:
     """Fail unless `theta` is one vector of `size` parameters."""
     if np.shape(theta) != (size,):
         raise ValueError(f"theta has shape {np.shape(theta)}, but must be ({size},).")
 
 
-def fitting(name: str, array: Any, size: int) -> Any:
+def fitting(name: str, array: _Array, size: int) -> _Array:
     """`array`, refused unless its last axis fits a value function with `size` parameters."""
     if array.shape[-1:] != (size,):
         raise ValueError(

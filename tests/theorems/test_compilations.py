@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxtd
-from jaxtd._jax.lifted import Lifted
+from jaxtd._jax.frozen import Frozen
 from jaxtd._jax.wrapped import Wrapped
 from jaxtd.analysis import extent, homological, local
 from jaxtd.theorems import homogeneous, largest_remainder
@@ -70,7 +70,7 @@ def test_new_numbers_compile_nothing(name):
 def test_a_users_lapack_calls_are_never_batched():
     td = jaxtd.TD(problems.example().process, jaxtd.Formula(solving, 2))
     flows, shift = local.parts(td), Wrapped(jnp.zeros_like)
-    sampler = Lifted(lambda key: solving(jax.random.normal(key, (2,))), jax.random.key(0), "")
+    sampler = Frozen.lifted(lambda key: solving(jax.random.normal(key, (2,))), jax.random.key(0))
 
     def everything(points, key):
         return (

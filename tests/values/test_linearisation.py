@@ -95,7 +95,7 @@ def test_dense_layers_are_found_however_they_are_written(name):
     make, expected = VALUES[name]
     value = make()
     arguments = np.zeros(value.size), FEATURES[0]
-    _, pieces = jax.eval_shape(factored_gradient(value._one_state, *arguments)[0], *arguments)
+    _, pieces = jax.eval_shape(factored_gradient(value._one_state, (), *arguments), *arguments)
     assert [(piece[0].size, piece[1].size) for piece in pieces if len(piece) == 2] == expected
 
 
@@ -115,16 +115,3 @@ def test_patches_give_the_convolution(seed):
     parameters = jax.make_jaxpr(convolved)(signal, filters).eqns[0].params
     found = jax.jit(lambda *arrays: by_patches(*arrays, **parameters))(signal, filters)
     assert_allclose(found, convolved(signal, filters), atol=1e-12)
-
-
-def test_a_large_embedding_takes_autodiff_when_the_network_is_traced():
-    table, states = RANDOM.normal(size=(400, 4)), np.arange(400)
-    value = jaxtd.Network.from_function(lambda p, s: jnp.sin(p[s]).sum(), table, states)
-
-    @jax.jit
-    def gradient(value):
-        here = linearise(value, table.ravel())
-        assert here.rows is None
-        return here.gradient(jnp.ones(400))
-
-    assert_allclose(gradient(value), np.cos(table).ravel(), atol=1e-12)

@@ -1,10 +1,10 @@
-"""Removing the operations that change nothing, such as max(variance, 0) and checks for NaN."""
+"""Algebraic simplification: removing what changes nothing, as max(variance, 0) or a NaN check."""
 
 from collections.abc import Iterable
 
 import numpy as np
 
-from .operations import Operand, Operation, Varying
+from ..operations import Operand, Operation, Varying
 
 RESHAPES = ("broadcast_in_dim", "reshape", "squeeze")
 _SIGNED = ("abs", "max")
@@ -40,7 +40,7 @@ def simplified(found: Iterable[Operation]) -> tuple[list[Operation], list[Varyin
             kept.append(operation._replace(inputs=[]))
             continue
         kept.append(operation)
-        if operation.equation.outvars[0].aval.dtype == np.float64 and (
+        if operation.output_type.dtype == np.float64 and (
             name == "exp"
             or is_square(output)
             or _is_variance(output)
@@ -66,7 +66,7 @@ def is_square(operand: Operand) -> bool:
 
 def _equal_operand(operation: Operation, not_negative: list[bool]) -> Operand:
     """The input or constant that the result equals wherever V is finite, if there is one."""
-    inputs, equation = operation.inputs, operation.equation
+    inputs = operation.inputs
     match operation.name:
         case "is_finite":
             return np.asarray(True)
@@ -74,9 +74,7 @@ def _equal_operand(operation: Operation, not_negative: list[bool]) -> Operand:
             return np.asarray(operation.name == "eq")
         case "eq" | "ne" if any(uniform(x) in (np.inf, -np.inf) for x in inputs):
             return np.asarray(operation.name == "ne")
-        case "convert_element_type" if (
-            equation.invars[0].aval.dtype == equation.params["new_dtype"]
-        ):
+        case "convert_element_type" if operation.input_type.dtype == operation.output_type.dtype:
             return inputs[0]
         case "select_n" if (which := uniform(inputs[0])) is not None:
             return inputs[1 + int(which)]
@@ -104,7 +102,7 @@ def _averaged(operand: Operand) -> Operand:
     quotient = made_by(operand, "div")
     if not quotient or not (total := made_by(quotient.inputs[0], "reduce_sum")):
         return None
-    shape = total.equation.invars[0].aval.shape
+    shape = total.input_type.shape
     terms = np.prod([shape[axis] for axis in total.equation.params["axes"]])
     return total.inputs[0] if uniform(quotient.inputs[1]) == terms else None
 
@@ -115,7 +113,7 @@ def _root(operand: Operand, exponent: int | None = None) -> Operand:
         return None
     found, base = power.equation.params.get("y", 2), power.inputs[0]
     fits = found == exponent if exponent else found % 2 == 0
-    real = power.equation.outvars[0].aval.dtype.kind == "f"
+    real = power.output_type.dtype.kind == "f"
     return base if fits and real and base is power.inputs[-1] else None
 
 

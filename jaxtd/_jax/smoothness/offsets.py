@@ -1,9 +1,9 @@
-"""Following the maximum that softmax and logsumexp subtract, until it cancels."""
+"""The log-sum-exp trick: following the maximum that softmax subtracts, until it cancels."""
 
 from typing import NamedTuple
 
+from ..operations import Operand, Operation, Varying
 from .identities import RESHAPES, made_by, uniform
-from .operations import Operand, Operation, Varying
 
 
 class _Offset(NamedTuple):
@@ -66,4 +66,4 @@ def _combined(operation: Operation, given: list[_Offset | None]) -> _Offset | No
 
 
 def _reduced(operation: Operation) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    return operation.equation.invars[0].aval.shape, operation.equation.params["axes"]
+    return operation.input_type.shape, operation.equation.params["axes"]

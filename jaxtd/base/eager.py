@@ -3,15 +3,15 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import equinox as eqx
 import jax.numpy as jnp
 
-from ..base.checks import is_traced, real_array
-from .frozen import frozen
+from .._jax.frozen import frozen
+from .checks import is_traced, real_array
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Function = TypeVar("_Function", bound=Callable[..., object])
 
 
 def compiled_if_eager(function: _Function) -> _Function:
@@ -19,7 +19,7 @@ def compiled_if_eager(function: _Function) -> _Function:
     compiled, signature = eqx.filter_jit(function), inspect.signature(function)
 
     @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: object, **kwargs: object) -> object:
         given = signature.bind(*args, **kwargs).arguments
         *others, point = given.values()
         if is_traced(point):

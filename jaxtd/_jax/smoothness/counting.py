@@ -1,4 +1,4 @@
-"""Counting V's continuous derivatives, since automatic differentiation passes over kinks.
+"""The differentiability class Cᵏ of V, which autodiff can't tell, since it passes over kinks.
 
 The count is read from V's operations, so it holds at every θ and compiles nothing. A branch on θ
 gives 0 unless it is shown to be smoother, in one of three ways:
@@ -10,17 +10,18 @@ gives 0 unless it is shown to be smoother, in one of three ways:
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
-from .._jax.identities import is_square, simplified, uniform
-from .._jax.offsets import Offsets
-from .._jax.operations import Operand, Operation, Varying, operations
-from .._jax.piecewise import ARITHMETIC, BRANCHES, POWERS, SMOOTH, Step, continuous_derivatives
-from ..base.checks import count
+from ..jaxprs import Traced, type_of
+from ..operations import Operation, Varying, known, operations
+from .identities import is_square, simplified, uniform
+from .offsets import Offsets
+from .piecewise import ARITHMETIC, BRANCHES, POWERS, SMOOTH, Step, continuous_derivatives
 
 _ROUGH = {*BRANCHES, "argmax", "argmin", "atan2", "cbrt", "ceil", "clamp", "cummax", "cummin"}
 _ROUGH |= {"eq", "floor", "ne", "reduce_max", "reduce_min", "reduce_window_max", "rem", "round"}
@@ -39,13 +40,14 @@ class _Scalar(NamedTuple):
     results: tuple[Varying, ...] = ()
 
 
-def smoothness_of(traced: Any, inputs: Sequence[Operand], given: int | None) -> int:
-    """`given`, or else how many continuous derivatives a jaxpr is sure to have, from 0 to 3."""
-    if given is None:
-        return _counted(operations(traced, inputs, work_out=True, whole=_is_smooth_call))
-    if isinstance(given, bool) or count("smoothness", given, least=0) > SMOOTH:
-        raise ValueError(f"smoothness must be 0, 1, 2 or 3, where 3 means 3 or more, not {given}.")
-    return int(given)
+def count_derivatives(traced: Traced, inputs: Sequence[int | Array]) -> int:
+    """How many continuous derivatives a jaxpr is sure to have, from 0 to 3.
+
+    Each of its first `inputs` is a fixed array, or the number of an array that varies.
+    """
+    varying = {x: Varying() for x in inputs if isinstance(x, int)}
+    operands = [varying[x] if isinstance(x, int) else known(x) for x in inputs]
+    return _counted(operations(traced, operands, work_out=True, whole=_is_smooth_call))
 
 
 def _counted(found: Iterable[Operation]) -> int:
@@ -82,7 +84,7 @@ def _extended(operation: Operation, scalars: dict[Varying, _Scalar]) -> _Scalar 
     name, inputs = operation.name, operation.inputs
     if name not in ARITHMETIC and name not in BRANCHES:
         return None
-    types = [x.aval.dtype for x in (*operation.equation.invars, *operation.equation.outvars)]
+    types = [type_of(x).dtype for x in (*operation.equation.invars, *operation.equation.outvars)]
     if any(dtype not in (np.float64, np.bool_) for dtype in types) or _is_cusp(operation):
         return None
     if name == "convert_element_type" and types[-1] == np.bool_:
@@ -93,8 +95,9 @@ def _extended(operation: Operation, scalars: dict[Varying, _Scalar]) -> _Scalar 
     constants = [uniform(x) for x in inputs if not isinstance(x, Varying)]
     if len({part.source for part in parts}) != 1 or None in constants:
         return None
-    results = (*dict.fromkeys(x for part in parts for x in part.results), *operation.outputs)
-    return _Scalar(parts[0].source, results) if len(results) <= _MOST_STEPS else None  # pyright: ignore[reportArgumentType]
+    outputs = (x for x in operation.outputs if isinstance(x, Varying))
+    results = (*dict.fromkeys(x for part in parts for x in part.results), *outputs)
+    return _Scalar(parts[0].source, results) if len(results) <= _MOST_STEPS else None
 
 
 def _steps(source: Varying, results: Sequence[Varying]) -> tuple[Step, ...]:
@@ -113,7 +116,9 @@ def _steps(source: Varying, results: Sequence[Varying]) -> tuple[Step, ...]:
 def _is_rough(operation: Operation) -> bool:
     """Whether it branches on real numbers. Integers that vary came from a branch, or are pivots."""
     pairs = zip(operation.inputs, operation.equation.invars, strict=True)
-    reals = [jnp.issubdtype(x.aval.dtype, np.inexact) for y, x in pairs if isinstance(y, Varying)]
+    reals = [
+        jnp.issubdtype(type_of(x).dtype, np.inexact) for y, x in pairs if isinstance(y, Varying)
+    ]
     if operation.name == "convert_element_type":
         return any(reals) and not jnp.issubdtype(operation.equation.params["new_dtype"], np.inexact)
     return any(reals) and (operation.name in _ROUGH or _is_cusp(operation))
@@ -126,7 +131,7 @@ def _is_cusp(operation: Operation) -> bool:
     return bool(root) and is_square(operation.inputs[0])
 
 
-def _is_smooth_call(closed: Any) -> bool:
-    about = getattr(closed, "jaxpr", closed).debug_info
-    in_jax = os.path.dirname(jax.__file__) + os.sep in about.func_src_info
+def _is_smooth_call(traced: Traced) -> bool:
+    about = traced.jaxpr.debug_info
+    in_jax = os.path.dirname(jax.__file__) + os.sep in (about.func_src_info or "")
     return in_jax and about.func_name in _SMOOTH_CALLS

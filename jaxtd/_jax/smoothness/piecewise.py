@@ -1,4 +1,4 @@
-"""How smoothly the pieces of a function of one number join, by Taylor arithmetic in NumPy.
+"""Taylor arithmetic in NumPy, to find how smoothly the pieces of a function of one number join.
 
 Bisection finds each point where a branch switches, and the Taylor series of the pieces on its two
 sides are compared there. So no scale is assumed, and nothing is compiled.

@@ -1,0 +1,1 @@
+"""Counting a function's continuous derivatives, from its operations."""
