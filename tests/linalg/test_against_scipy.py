@@ -14,7 +14,7 @@ from jaxtd._linalg.monomials import monomials
 from jaxtd._linalg.scaling_and_squaring import affine_flow_maps
 
 
-@pytest.mark.parametrize("size", [40, 300])
+@pytest.mark.parametrize("size", [40, pytest.param(300, marks=pytest.mark.slow)])
 def test_m_matrices_are_solved_from_either_side(size):
     random = np.random.default_rng(size)
     rates = sum(np.roll(np.diag(random.uniform(1, 2, size)), k, 1) for k in (1, -1))

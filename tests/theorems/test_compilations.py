@@ -57,6 +57,7 @@ def calls(seed):
 
 
 @pytest.mark.parametrize("name", calls(0))
+@pytest.mark.slow
 def test_new_numbers_compile_nothing(name):
     (most, first), (_, second) = calls(0)[name], calls(1)[name]
     with compilations() as seen:
@@ -67,6 +68,7 @@ def test_new_numbers_compile_nothing(name):
     assert not seen
 
 
+@pytest.mark.slow
 def test_a_users_lapack_calls_are_never_batched():
     td = jaxtd.TD(problems.example().process, jaxtd.Formula(solving, 2))
     flows, shift = local.parts(td), Wrapped(jnp.zeros_like)

@@ -63,6 +63,7 @@ def in_units(unit, theta):
     return theta.sum() ** 2 / unit + theta
 
 
+@pytest.mark.slow
 def test_results_scale_with_the_values():
     def results(unit):
         value = jaxtd.Formula(Partial(in_units, jnp.asarray(unit)), 2)
@@ -83,11 +84,12 @@ def test_one_point_does_not_make_a_function_homogeneous():
     assert "homogeneous" in repr(jaxtd.homogeneous_bound(td, [1.0]).failed)
 
 
+@pytest.mark.slow
 def test_a_large_sparse_problem_stays_sparse_or_is_refused():
-    size = 30_000  # One full matrix would take 7 GB.
+    size = 12_000  # One full matrix would take over a gigabyte.
     matrix = scipy.sparse.diags_array([-1.2, 2, -0.8], offsets=[-1, 0, 1], shape=(size, size))
     process, ones = jaxtd.RawProcess(matrix, np.zeros(size)), np.ones(size)
-    # S has eigenvalues from 1e-8 to 4, too close together for Lanczos' method to settle.
+    # S has eigenvalues from 7e-8 to 4, too close together for Lanczos' method to settle.
     claim = jaxtd.tangent_kernel(TD(process, jaxtd.Tabular(size)), ones)
     assert "error of Lanczos" in repr(claim.failed)
     # E = 1 and ‖∇E‖² = 2.

@@ -1,8 +1,11 @@
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import jaxtd
 from benchmarks import workloads
+
+pytestmark = pytest.mark.slow
 
 
 def test_theorem_4_2_counts_the_defect_of_a_nonlinear_t_on_a_narrow_network():

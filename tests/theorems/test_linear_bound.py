@@ -66,6 +66,7 @@ def test_theorem_3_3_holds_from_the_edge_of_its_ball(seed, transformed):
     assert claim.bound_at(claim["time"]) == claim.bound > claim["direct_bound"]
 
 
+@pytest.mark.slow
 def test_the_least_delta_is_the_largest_remainder_on_the_ball():
     td = problems.linear().with_h(0.005)
     claim, transform = jaxtd.linear_bound(td, 0.5), jaxtd.affine_transform(td)
@@ -160,6 +161,7 @@ def test_dependent_features_give_the_shortest_fixed_point(seed):
     assert jaxtd.linear_convergence(td)["asymptotic_rate"] == pytest.approx(slowest)
 
 
+@pytest.mark.slow
 def test_the_fixed_points_of_problems_with_more_features_than_they_need():
     assert_allclose(jaxtd.fixed_point(jaxtd.problems.baird().td), np.zeros(8))
     td = jaxtd.problems.taxi().td  # Each of its four one-hot groups sums to 1.

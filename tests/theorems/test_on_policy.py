@@ -29,6 +29,7 @@ def reasons(claim):
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.slow
 def test_the_lemmas_and_the_rate_hold_on_random_chains(algorithm):
     for seed in range(12):
         terminal = [7] if seed % 3 == 0 else None
@@ -83,6 +84,7 @@ def test_the_lecture_refuses_outside_its_assumptions():
 @pytest.mark.parametrize(
     ("sampling", "trace"), [("independent", 0), ("markov", 0), ("markov", 0.5)]
 )
+@pytest.mark.slow
 def test_finite_time_bounds_hold_on_random_chains(sampling, trace, rule):
     for seed in range(4):
         td = problem(seed, trace=trace)

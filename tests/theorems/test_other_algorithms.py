@@ -5,6 +5,8 @@ import pytest
 import jaxtd
 from tests import problems
 
+pytestmark = pytest.mark.slow
+
 WEIGHTS = np.linspace(1, 2, 8)
 
 

@@ -47,6 +47,7 @@ def command(monkeypatch, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_cheap_results_agree_and_the_errata_are_those_in_the_docs(command, tmp_path, capsys):
     code, table = command(CHEAP)
     assert code == 0
@@ -108,6 +109,7 @@ def test_no_finding_holds_for_nan_or_a_wrong_number(wrong):
     assert not any(finding.holds for finding in findings)
 
 
+@pytest.mark.slow
 def test_the_narrow_network_is_the_benchmarks():
     (td, theta), (same, _) = cases.narrow(), workloads.narrow(1, 1)
     np.testing.assert_allclose(td.field(theta + 1), same.field(theta + 1))
