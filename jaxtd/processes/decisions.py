@@ -1,6 +1,7 @@
 """The [s, a, s′] table of a Markov decision process, as a list of its outcomes."""
 
-from typing import NamedTuple, Self
+from collections.abc import Iterable
+from typing import NamedTuple, Self, TypeGuard
 
 import numpy as np
 import scipy.sparse
@@ -8,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 from scipy.sparse import csr_array
 
 from ..base.checks import real_numpy
-from ..base.labelled import Labels, by_labels
+from ..base.labelled import Labels, by_labels, is_pandas
 from .inputs import differs_from_one, rounding_of
 from .moves import Moves
 
@@ -114,8 +115,13 @@ class DecisionTable(NamedTuple):
 
 def stacked(name: str, value: object) -> tuple[csr_array, float]:
     """An [s, a, s′] table in any of `MDP`'s forms as a matrix [s·A + a, s′], and its rounding."""
+    if is_pandas(value):
+        raise TypeError(
+            f"{name} is a pandas table, whose labels can't be matched to three axes. Pass an "
+            "array with the axes [s, a, s′], and any labels in states."
+        )
     if _is_sparse_list(value):
-        value = _from_sparse_list(name, list(value))  # pyright: ignore[reportArgumentType]
+        value = _from_sparse_list(name, value)
     if isinstance(value, scipy.sparse.sparray | scipy.sparse.spmatrix):
         table = scipy.sparse.coo_array(value)
         _require_axes(name, table.shape)
@@ -157,14 +163,13 @@ def table_from(transitions: csr_array, rewards: object, labels: Labels) -> Decis
     return DecisionTable(source, action, target, entries.data, reward, ends, (size, actions))
 
 
-def _is_sparse_list(value: object) -> bool:
-    objects = isinstance(value, np.ndarray) and value.dtype == object and value.ndim == 1
-    return (objects or isinstance(value, list | tuple)) and any(
-        map(scipy.sparse.issparse, value)  # pyright: ignore[reportArgumentType]
-    )
+def _is_sparse_list(value: object) -> TypeGuard[Iterable[object]]:
+    if isinstance(value, np.ndarray) and value.dtype == object and value.ndim == 1:
+        value = list(value)
+    return isinstance(value, list | tuple) and any(map(scipy.sparse.issparse, value))
 
 
-def _from_sparse_list(name: str, matrices: list[object]) -> csr_array:
+def _from_sparse_list(name: str, matrices: Iterable[object]) -> csr_array:
     """The matrix [s·A + a, s′], from one matrix [s, s′] for each action."""
     blocks = [csr_array(matrix) for matrix in matrices]
     actions, size = len(blocks), len(blocks[0].indptr) - 1

@@ -15,7 +15,7 @@ from . import inputs, policies
 from .decisions import DecisionTable, stacked, table_from
 from .mrp import MRP
 from .off_policy import OffPolicy
-from .policy_iteration import optimal_action_values
+from .policy_iteration import Optimum, optimum
 from .splitting import on_device
 
 if TYPE_CHECKING:
@@ -41,8 +41,6 @@ class MDP(eqx.Module):
         state_count, action_count: n and A.
         rewards: the expected reward of each state and action.
         terminal, start: a mask, and the distribution of the first state.
-        optimal_values: Q*, [s, a], found on first use. With discount 1 it is the best that
-            policies which end the episode can do.
     """
 
     rewards: Float[Array, "n actions"]
@@ -111,27 +109,25 @@ class MDP(eqx.Module):
         """The label of each state."""
         return tuple(self._labels)
 
-    @cached_property
+    @property
     def optimal_values(self) -> Float[Array, "n actions"]:
-        return on_device(optimal_action_values(self.outcomes(), float(self.discount)))
+        """Q*, [s, a]. With discount 1, it is the best that policies which end episodes can do."""
+        return on_device(self._optimum.action_values)
 
     def greedy_policy(self, epsilon: float = 0.0) -> Float[np.ndarray, "n actions"]:
         """The policy that acts uniformly at random with probability `epsilon`, or else optimally.
 
-        Of several optimal actions it takes the first. With discount 1, where that would never end
-        the episode, it takes one that does.
+        Of several optimal actions it takes the first. With discount 1 those can together go round
+        in circles, and it then takes others that do reach the optimal values.
         """
         epsilon, actions = inputs.fraction("epsilon", epsilon), self.action_count
-        best = policies.best_actions(np.asarray(self.optimal_values), float(self.discount))
-        chosen = best.argmax(axis=1)
-        if float(self.discount) == 1:
-            chosen = policies.made_proper(self.outcomes(), chosen, best)
-        return epsilon / actions + (1 - epsilon) * policies.deterministic(chosen, actions)
+        greedy = policies.deterministic(self._optimum.actions, actions)
+        return epsilon / actions + (1 - epsilon) * greedy
 
     def softmax_policy(self, temperature: float) -> Float[np.ndarray, "n actions"]:
         """The policy with π(a|s) proportional to exp(Q*(s, a)/`temperature`)."""
         temperature = positive_number("temperature", temperature)
-        values = np.asarray(self.optimal_values)
+        values = self._optimum.action_values
         with np.errstate(over="ignore"):
             weights = np.exp((values - values.max(axis=1, keepdims=True)) / temperature)
         return weights / weights.sum(axis=1, keepdims=True)
@@ -200,6 +196,10 @@ class MDP(eqx.Module):
         table = self.outcomes()
         kind = "episodic" if table.probability[table.ends].any() else "continuing"
         return f"MDP({size}, {kind}, discount={float(self.discount):.12g})"
+
+    @cached_property
+    def _optimum(self) -> Optimum:
+        return optimum(self.outcomes(), float(self.discount))
 
     def _chain(self, name: str, table: DecisionTable, policy: np.ndarray) -> MRP:
         self._require_proper(name, table, policy)

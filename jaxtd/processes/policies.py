@@ -70,19 +70,17 @@ def endless_states(
     return never_ending(with_restarts(moves, np.zeros(moves.size)), terminal)
 
 
-def made_proper(
-    table: DecisionTable, chosen: Int[np.ndarray, " n"], allowed: Bool[np.ndarray, "n actions"]
-) -> Int[np.ndarray, " n"]:
+def made_proper(table: DecisionTable, chosen: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
     """The `chosen` actions, changed in the states from which they never end the episode.
 
-    There the `allowed` action is taken that is likeliest to come a step nearer to an end.
+    There the action is taken that is likeliest to come a step nearer to an end.
     """
     size, actions = table.shape
     if not (endless := endless_states(table, deterministic(chosen, actions))).size:
         return chosen
-    graph = with_restarts(table.under(1.0 * allowed), np.zeros(size))
+    graph = with_restarts(table.under(np.ones(table.shape)), np.zeros(size))
     steps = csgraph.dijkstra(graph.T, indices=size, unweighted=True)
     nearer = table.ends | (steps[table.target] < steps[table.source])
     changed = chosen.copy()
-    changed[endless] = (table.by_pair(table.probability * nearer) + allowed)[endless].argmax(axis=1)
+    changed[endless] = table.by_pair(table.probability * nearer)[endless].argmax(axis=1)
     return changed

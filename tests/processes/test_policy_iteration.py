@@ -85,6 +85,23 @@ def test_without_discount_the_greedy_policy_ends_its_episodes():
         cliff.pairs(np.zeros(48))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(2))
+def test_without_discount_no_policy_is_chosen_that_only_leaks_into_a_hole(seed):
+    # On a slippery lake, ties on the plateau V = 1 allow episodes of 1e20 steps that never pay.
+    side, steps = 40, np.array([[0, 1], [1, 0], [0, -1], [-1, 0]])
+    cells = np.indices((side, side)).reshape(2, -1).T
+    targets = (cells[:, None] + steps).clip(0, side - 1) @ [side, 1]
+    slips = sure(np.roll(targets, 1, axis=1)) + sure(np.roll(targets, -1, axis=1))
+    transitions, goal = sure(targets) / 2 + slips / 4, np.arange(side**2) == side**2 - 1
+    holes = np.random.default_rng(seed).random(side**2) < 0.08
+    lake = MDP(transitions, (transitions @ goal).reshape(-1, 4), 1, holes | goal)
+    values = np.asarray(lake.optimal_values).max(axis=1)
+    backed_up = np.asarray(lake.rewards) + (lake.successors() @ values).reshape(-1, 4)
+    assert_allclose(backed_up.max(axis=1), values, atol=1e-14)
+    assert_allclose(lake.under(lake.greedy_policy()).true_values, values, atol=1e-7)
+
+
 def test_without_discount_only_policies_that_end_count():
     transitions = sure(np.array([[0, 1], [1, 1]]))
     mdp = MDP(transitions, [[0, -1], [0, 0]], 1, [1])
