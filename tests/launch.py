@@ -16,6 +16,8 @@ _jax.make_gloo_tcp_collectives = functools.partial(
 )
 """
 COMMAND_ON_LOOPBACK = ON_LOOPBACK + "from jaxtd.command import main; sys.exit(main())"
+# For tiny solves that are compared within a tolerance, where optimising costs more than it saves.
+QUICK_COMPILING = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
 
 
 def start(folder, *arguments, **variables):

@@ -12,27 +12,29 @@ def _column_or_flag(text: str) -> str | bool:
     return {"true": True, "false": False}.get(text.lower(), text)
 
 
-# The keywords of `read_matrix` and `read_log`, with what argparse needs to know of each.
-_SHARED: dict[str, dict[str, Any]] = {
+_Options = dict[str, dict[str, Any]]  # `add_argument` takes keywords of many types.
+
+# The keywords of `read_matrix` and `read_log`, with the argparse settings of each.
+_SHARED: _Options = {
     "discount": {"type": float, "help": "γ, which h depends on (default: 0.9)"},
     "terminal": {"action": "append", "metavar": "STATE", "help": "ends an episode; repeatable"},
     "sheet": {"help": "a sheet of an xlsx file, or an array of an npz file"},
     "separator": {"help": "the mark between cells, if the file is ambiguous"},
     "decimal": {"help": "the mark before decimals, if the file is ambiguous"},
-    "encoding": {"help": "that of a text file (default: UTF-8)"},
+    "encoding": {"help": "the encoding of a text file (default: UTF-8)"},
 }
-_MATRIX: dict[str, dict[str, Any]] = {
+_MATRIX: _Options = {
     "rewards": {"metavar": "COLUMN", "help": "a column that holds rewards"},
     "states": {"nargs": "+", "metavar": "LABEL", "help": "labels, for a file that has none"},
     "transposed": {
         "action": argparse.BooleanOptionalAction,
-        "help": "each column holds the moves out of a state",
+        "help": "each column holds the transitions out of a state",
     },
     "counts": {"action": "store_true", "help": "the entries are counts"},
 }
-_LOG: dict[str, dict[str, Any]] = {
+_LOG: _Options = {
     "state": {"metavar": "COLUMN", "help": "the column of states"},
-    "next_state": {"metavar": "COLUMN", "help": "with this, each row is one move"},
+    "next_state": {"metavar": "COLUMN", "help": "with this, each row is one transition"},
     "reward": {"metavar": "COLUMN", "help": "the column of rewards"},
     "episode": {"metavar": "COLUMN", "help": "the column that tells sequences apart"},
     "done": {
@@ -40,15 +42,15 @@ _LOG: dict[str, dict[str, Any]] = {
         "type": _column_or_flag,
         "help": "the column that marks ends, or true or false for each episode's last row",
     },
-    "truncated": {"metavar": "COLUMN", "help": "the column that marks episodes cut off"},
+    "truncated": {"metavar": "COLUMN", "help": "the column that marks truncated episodes"},
     "time": {
         "metavar": "COLUMN",
         "type": _column_or_flag,
         "help": "the column that orders the rows, or false to read from the top",
     },
     "missing": {"action": "extend", "nargs": "+", "metavar": "TEXT", "help": "how a gap is spelt"},
-    "count": {"metavar": "COLUMN", "help": "how often each move was made"},
-    "probability": {"metavar": "COLUMN", "help": "the probability of each move"},
+    "count": {"metavar": "COLUMN", "help": "how often each transition occurred"},
+    "probability": {"metavar": "COLUMN", "help": "the probability of each transition"},
     "reward_on": {"choices": ("arriving", "leaving"), "help": "when a sequence's reward is paid"},
     "rare": {"type": int, "metavar": "N", "help": "name states left fewer times (default: 10)"},
 }
@@ -88,7 +90,7 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def _for_the_command(message: str) -> str:
-    """A reader's refusal, with the options that stand for the keywords in its last line."""
+    """Add to a reader's error the command's options for the keywords that its last line names."""
     message = message.replace("use read_log", "give --state COLUMN")
     named = dict.fromkeys(re.findall(r"(\w+)=", message.rpartition("\n")[2]))
     options = [f"{key}= is {_flag(key)}" for key in named if key in _SHARED | _MATRIX | _LOG]

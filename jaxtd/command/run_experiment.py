@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from ..experiments.bundled import bundled_names
 from .startup import join_processes, start_jax
-from .stopping import parting
+from .stopping import shutdown
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,18 +24,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     from ..experiments.reading import read_experiment
-    from ..experiments.sizes import require_room
+    from ..experiments.sizes import require_memory_for
 
     experiment, several = read_experiment(options.experiment), _several_processes(options)
-    require_room(experiment)
+    require_memory_for(experiment)
     start_jax()
     if several:
-        # JAX aborts a process whose coordinator has gone, so process 0 is the last to leave.
-        parting.seconds = 0 if options.process_id else 0.5
+        # JAX aborts a process whose coordinator has gone, so process 0 is the last to exit.
+        shutdown.seconds = 0 if options.process_id else 0.5
         join_processes(options.coordinator, options.processes, options.process_id)
     from ..experiments.runner import resuming_note, run_experiment
 
-    parting.note = "" if options.process_id else resuming_note(options.out)
+    shutdown.note = "" if options.process_id else resuming_note(options.out)
     with _showing_progress(not (options.quiet or options.process_id)):
         results = run_experiment(
             experiment,

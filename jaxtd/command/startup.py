@@ -1,4 +1,4 @@
-"""The global settings of JAX that the command chooses, and the library never does."""
+"""JAX's global settings for the command: float64, the compilation cache and `jax.distributed`."""
 
 import os
 import warnings

@@ -1,4 +1,4 @@
-"""Ending the command at once on Ctrl-C or SIGTERM.
+"""Signal handling with a wakeup socket, which ends the command at once on Ctrl-C or SIGTERM.
 
 Python runs a signal's handler only between the main thread's instructions, so not during a long
 compiled call or while it waits for another process. But it writes each signal to a socket as it
@@ -18,11 +18,11 @@ from typing import NoReturn
 from ..base.files import discard_temporaries
 
 INTERRUPTED = 128 + signal.SIGINT  # as shells report it
-_WORDS: dict[int, str] = {signal.SIGINT: "interrupted.", signal.SIGTERM: "terminated."}
+_MESSAGES: dict[int, str] = {signal.SIGINT: "interrupted.", signal.SIGTERM: "terminated."}
 
 
 @dataclasses.dataclass
-class Parting:
+class Shutdown:
     """What to do before a signal ends the process.
 
     Attributes:
@@ -34,7 +34,7 @@ class Parting:
     seconds: float = 0
 
 
-parting = Parting()
+shutdown = Shutdown()
 _stopping = threading.RLock()
 
 
@@ -43,7 +43,7 @@ def stop_on_signals() -> None:
     reader, writer = socket.socketpair()
     writer.setblocking(False)
     signal.set_wakeup_fd(writer.detach(), warn_on_full_buffer=False)
-    handled = [number for number in _WORDS if signal.getsignal(number) != signal.SIG_IGN]
+    handled = [number for number in _MESSAGES if signal.getsignal(number) != signal.SIG_IGN]
 
     def watch() -> None:
         while (number := reader.recv(1)[0]) not in handled:
@@ -54,10 +54,10 @@ def stop_on_signals() -> None:
     for number in handled:
         signal.signal(number, lambda number, _: _stop(number))
     if hasattr(os, "register_at_fork"):  # A signal to a forked worker is not one to this process.
-        os.register_at_fork(after_in_child=lambda: _forget(handled))
+        os.register_at_fork(after_in_child=lambda: _restore_defaults(handled))
 
 
-def leave(code: int) -> NoReturn:
+def exit_now(code: int) -> NoReturn:
     """End the process without JAX's shutdown, which waits for every other process to join it."""
     with _stopping:
         discard_temporaries()
@@ -66,14 +66,14 @@ def leave(code: int) -> NoReturn:
 
 def _stop(number: int) -> NoReturn:
     with _stopping:
-        lines = f"jaxtd: {_WORDS[number]}\n{parting.note}".strip()
+        lines = f"jaxtd: {_MESSAGES[number]}\n{shutdown.note}".strip()
         with suppress(OSError):  # The main thread may be holding the lock of sys.stderr.
             os.write(2, os.fsencode("\n" * os.isatty(2) + lines + "\n"))
-        time.sleep(parting.seconds)
-        leave(128 + number)
+        time.sleep(shutdown.seconds)
+        exit_now(128 + number)
 
 
-def _forget(handled: list[int]) -> None:
+def _restore_defaults(handled: list[int]) -> None:
     signal.set_wakeup_fd(-1)
     for number in handled:
         signal.signal(number, signal.SIG_DFL)

@@ -1,4 +1,4 @@
-"""Experiments: a TOML file in, a resumable sweep, stored results out.
+"""Experiments: parameter sweeps that are described in TOML, stored on disk and can be resumed.
 
-`reading` and all that it imports need no numerical library, so a mistake is reported at once.
+`reading` and its imports load no numerical library, so a mistake in a file is reported at once.
 """

@@ -1,15 +1,15 @@
-"""From an experiment's tables to jaxtd's objects: the problem, its starts and its times."""
+"""Construction of the problem, starts and times that an experiment's tables describe."""
 
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import gymnasium
 import jax
 import numpy as np
-from jaxtyping import Float, PRNGKeyArray
+from jaxtyping import ArrayLike, Float, PRNGKeyArray, PyTree
 
 from .. import problems
 from ..base.checks import require_float64
@@ -31,9 +31,14 @@ from . import schema as s
 from .experiment import Experiment, Input
 from .input_files import copied, function_of, read_inputs
 from .reading import Source, read_experiment
-from .sizes import require_grid_fits, require_room_for_features
+from .sizes import require_grid_fits, require_memory_for_features
 
-_DIRECT = {"ring": chains.ring, "random-walk": chains.random_walk, "chain": MRP, "raw": RawProcess}
+_CONSTRUCTORS = {
+    "ring": chains.ring,
+    "random-walk": chains.random_walk,
+    "chain": MRP,
+    "raw": RawProcess,
+}
 # Stored results depend on this order: add new streams at the end.
 _STREAMS = ("process", "features", "model", "starts", "training starts", "learning")
 
@@ -46,7 +51,7 @@ class Setting(NamedTuple):
     ts: Float[np.ndarray, " time"]
 
 
-def experiment_setting(experiment: Source, **point: Any) -> Setting:
+def experiment_setting(experiment: Source, **point: float) -> Setting:
     """The problem, starts and times at one point of the sweep, such as `h=0.1, seed=2`."""
     require_float64()
     checked = read_experiment(experiment)
@@ -56,38 +61,43 @@ def experiment_setting(experiment: Source, **point: Any) -> Setting:
 def setting_of(one: Experiment) -> Setting:
     """The setting of an experiment that is checked already, and at one point of its sweep."""
     process = _process(one)
-    require_room_for_features(one, len(process.true_values))
+    require_memory_for_features(one, len(process.true_values))
     td = TD(process, _value(one, process), **one.td.arguments("h"))
     if one.td.h is not None:
         td = td.with_h(one.td.h)
     return Setting(td, draw_starts(one, td.value, training=False), _times(one.times))
 
 
-def stream(seed: int, purpose: str) -> PRNGKeyArray:
-    """The key for one purpose. A sweep over anything but the seed draws the same numbers."""
+def key_for(seed: int, purpose: str) -> PRNGKeyArray:
+    """The PRNG key for one purpose. It depends on no swept key but the seed."""
     return jax.random.fold_in(jax.random.key(seed), _STREAMS.index(purpose))
 
 
-def draw_starts(one: Experiment, value: Any, training: bool) -> Float[np.ndarray, "start m"]:
-    """The starts on which T is judged, or the independent ones from which it is learned."""
+def draw_starts(one: Experiment, value: Value, training: bool) -> Float[np.ndarray, "start m"]:
+    """The held-out starts on which T is evaluated, or the independent training starts."""
     table = one.starts
     if isinstance(table, s.Given):
         return np.asarray(value.checked("starts.rows", table.rows))
     count = table.training if training else table.count
-    key = stream(one.seed, "training starts" if training else "starts")
+    key = key_for(one.seed, "training starts" if training else "starts")
     require_memory("The starts", 8 * count * value.size, "Use fewer, or a smaller value function.")
     match table:
         case s.Uniform():
             low, high = Box(table.low, table.high).bounds(value.size)
             starts = jax.random.uniform(key, (count, value.size), minval=low, maxval=high)
         case s.Fresh():
-            make = functools.partial(_weights, _maker(one, value.features))
+            assert isinstance(value, Network)  # `validation` refuses any other.
+            make = functools.partial(_weights, _initialiser(one, value.features))
             starts = fresh_starts(value, make, count, key=key)
         case s.Nearby():
-            centre = table.centre or value.flatten(value.template.unwrap())
-            centre = value.checked("starts.centre", centre)
+            centre = value.checked("starts.centre", table.centre or _initial_theta(value))
             starts = nearby_starts(centre, count, key=key, scale=table.scale)
     return np.asarray(starts)
+
+
+def _initial_theta(value: Value) -> Float[jax.Array, " m"]:
+    assert isinstance(value, Network)  # `validation` requires a centre of any other.
+    return value.flatten(value.template.unwrap())
 
 
 def _process(one: Experiment) -> Process:
@@ -98,7 +108,7 @@ def _process(one: Experiment) -> Process:
         case s.Environment():
             return _environment(table.kind, **table.arguments()).process
         case s.Garnet():
-            key = stream(one.seed if table.seed is None else table.seed, "process")
+            key = key_for(one.seed if table.seed is None else table.seed, "process")
             return chains.garnet(**table.arguments("seed"), key=key)
         case s.File():
             return _read(_Reading(table.model_dump_json(), read_inputs(one)[table.path], table))
@@ -110,12 +120,12 @@ def _process(one: Experiment) -> Process:
                     f"{type(process).__name__}."
                 )
             return process
-    return _DIRECT[table.kind](**table.arguments())
+    return _CONSTRUCTORS[table.kind](**table.arguments())
 
 
 @dataclasses.dataclass(frozen=True)
 class _Reading:
-    """Equal to another that reads the same bytes in the same way."""
+    """A cache key, equal for two readings of the same bytes with the same options."""
 
     options: str
     file: Input
@@ -145,24 +155,24 @@ def _value(one: Experiment, process: Process) -> Value:
             return Linear(_features(one, one.value.features, process))
         case s.Mlp() | s.Network():
             features = _features(one, one.value.features, process)
-            made = _maker(one, features)(stream(one.seed, "model"))
+            made = _initialiser(one, features)(key_for(one.seed, "model"))
             options = one.value.model_dump(include={"trainable", "smoothness"})
             if _is_functional(made):
                 return Network.from_function(made[0], made[1], features, **options)
             return Network(made, features, **options)
 
 
-def _is_functional(made: Any) -> bool:
+def _is_functional(made: object) -> bool:
     """Whether a network's function gave `(apply, params)`, as for flax linen and haiku."""
     return type(made) is tuple and len(made) == 2 and callable(made[0])
 
 
-def _weights(make: Callable[[PRNGKeyArray], Any], key: PRNGKeyArray) -> Any:
+def _weights(make: Callable[[PRNGKeyArray], PyTree], key: PRNGKeyArray) -> PyTree:
     made = make(key)
     return made[1] if _is_functional(made) else made
 
 
-def _maker(one: Experiment, features: Any) -> Callable[[PRNGKeyArray], Any]:
+def _initialiser(one: Experiment, features: ArrayLike) -> Callable[[PRNGKeyArray], PyTree]:
     """The function from a key to a newly initialised network."""
     table = one.value
     if isinstance(table, s.Network):
@@ -174,11 +184,13 @@ def _maker(one: Experiment, features: Any) -> Callable[[PRNGKeyArray], Any]:
     return lambda key: eqx.nn.MLP(inputs, "scalar", table.width, table.depth, activation, key=key)
 
 
-def _features(one: Experiment, table: s.Features, process: Process) -> Any:
+def _features(one: Experiment, table: s.Features, process: Process) -> ArrayLike:
     n = len(process.true_values)
     match table:
         case s.BuiltIn():
-            return _environment(one.process.kind, **one.process.arguments()).features
+            features = _environment(one.process.kind, **one.process.arguments()).features
+            assert features is not None  # Every built-in environment has them.
+            return features
         case s.Given():
             return np.array(table.rows)
         case s.Function():
@@ -190,7 +202,7 @@ def _features(one: Experiment, table: s.Features, process: Process) -> Any:
         case s.OneHot():
             return np.eye(n)
         case s.Random():
-            return jax.random.normal(stream(one.seed, "features"), (n, table.size))
+            return jax.random.normal(key_for(one.seed, "features"), (n, table.size))
 
 
 def _times(table: s.Times) -> np.ndarray:

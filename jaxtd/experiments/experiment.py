@@ -1,9 +1,10 @@
-"""A whole experiment: its tables, and the points of its sweep."""
+"""The configuration of an experiment: its tables, and the grid of points that it sweeps over."""
 
 import itertools
 import math
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
 
@@ -11,10 +12,10 @@ from . import schema as s
 from .schema import Table
 
 # The table that holds each key of a sweep. `seed` is at the top level.
-HOMES = {"h": "td", "steps": "td", "trace": "td", "discount": "process", "width": "value"}
+SWEPT_TABLES = {"h": "td", "steps": "td", "trace": "td", "discount": "process", "width": "value"}
 
 
-def file_name(stem: str, point: dict[str, Any]) -> str:
+def file_name(stem: str, point: Mapping[str, object]) -> str:
     """A name such as "default,h=0.1,seed=2"."""
     return ",".join([stem, *(f"{key}={value}" for key, value in point.items())])
 
@@ -31,7 +32,7 @@ class Piece(NamedTuple):
         return file_name(self.transform, self.point)
 
     @property
-    def labels(self) -> dict[str, Any]:
+    def labels(self) -> dict[str, str | float]:
         """Its place on the axes of the results."""
         return {"transform": self.transform, **self.point}
 
@@ -76,14 +77,14 @@ class Experiment(Table):
         copy._inputs = inputs
         return copy
 
-    def axes(self) -> dict[str, list[Any]]:
+    def axes(self) -> dict[str, list[str] | list[float]]:
         """The first axes of the results, with their labels."""
         return {"transform": list(self.transforms), **self.sweep.arguments()}
 
-    def values_of(self, key: str) -> list[Any]:
+    def values_of(self, key: str) -> list[float]:
         """The values that a key such as `discount` takes, whether or not it is swept."""
-        own = getattr(getattr(self, HOMES[key]), key, None)
-        return getattr(self.sweep, key) or [own] * (own is not None)
+        own = getattr(getattr(self, SWEPT_TABLES[key]), key, None)
+        return getattr(self.sweep, key) or ([] if own is None else [own])
 
     def calls(self) -> list[s.Call]:
         """The tables that name a function of the user's."""
@@ -101,31 +102,32 @@ class Experiment(Table):
         points = [dict(zip(axes, each, strict=True)) for each in itertools.product(*axes.values())]
         return [Piece(name, point) for point in points for name in self.transforms]
 
-    def at(self, **point: Any) -> Self:
+    def at(self, **point: float) -> Self:
         """The experiment at one point of its sweep. A key left out takes its first value."""
         axes = self.sweep.arguments()
         for key, value in point.items():
             if value not in axes.get(key, ()):
                 raise ValueError(f"{key} = {value!r} is not in the experiment's sweep, {axes}.")
-        changes: dict[str, Any] = {"sweep": s.Sweep()}
+        tables: dict[str, Table] = {"sweep": s.Sweep()}
+        top_level: dict[str, float] = {}
         for key, values in axes.items():
             value = values[values.index(point[key]) if key in point else 0]
-            if home := HOMES.get(key):
-                table = changes.get(home, getattr(self, home))
-                changes[home] = table.model_copy(update={key: value})
+            if name := SWEPT_TABLES.get(key):
+                table = tables.get(name) or getattr(self, name)
+                tables[name] = table.model_copy(update={key: value})
             else:
-                changes[key] = value
-        return self.model_copy(update=changes)
+                top_level[key] = value
+        return self.model_copy(update=tables | top_level)
 
     @model_validator(mode="before")
     @classmethod
-    def _named_transforms(cls, data: Any) -> Any:
+    def _named_transforms(cls, data: object) -> object:
         transforms = data.get("transforms") if isinstance(data, dict) else None
         if isinstance(transforms, dict) and (not transforms or "kind" in transforms):
             raise ValueError("transforms: give each one a named table, as in [transforms.default].")
         return data
 
     @model_validator(mode="after")
-    def _at_home(self, info: ValidationInfo) -> Self:
+    def _set_home(self, info: ValidationInfo) -> Self:
         self._home = info.context or Path.cwd()
         return self

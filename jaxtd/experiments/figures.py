@@ -1,12 +1,12 @@
-"""Which figures an experiment gets."""
+"""The standard figures of an experiment."""
 
 import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import xarray as xr
+from matplotlib.axes import Axes
 
 from .. import plots
 from ..dynamics.regions import Box
@@ -20,11 +20,11 @@ from .schema import Learned
 
 _CURVES = 4  # The most values of a swept key that one figure can tell apart.
 
-Drawings = Iterator[tuple[str, Callable[[], Any]]]
+Drawings = Iterator[tuple[str, Callable[[], Axes]]]
 
 
 def draw(experiment: Experiment, dataset: xr.Dataset, folder: Folder) -> None:
-    """Save the figures of the first point of the sweep with a gain, and those across it.
+    """Save the figures for the first point of the sweep that has a gain, and for each swept key.
 
     A file's name ends with the keys that are held fixed in it.
     """
@@ -42,7 +42,7 @@ def draw(experiment: Experiment, dataset: xr.Dataset, folder: Folder) -> None:
 
 
 def _at_point(
-    experiment: Experiment, dataset: xr.Dataset, folder: Folder, point: dict[str, Any]
+    experiment: Experiment, dataset: xr.Dataset, folder: Folder, point: dict[str, float]
 ) -> Drawings:
     td = setting_of(experiment.at(**point)).td
     here = dataset.sel(point).isel(parameter=slice(td.value.size), missing_dims="ignore")
@@ -50,7 +50,7 @@ def _at_point(
     yield "distance", functools.partial(plots.distance, each)
     if here.sizes["start"] > 1:
         yield "gains", functools.partial(plots.gains, each)
-    # With another h or an A of its own, the flow no longer has the chain's currents.
+    # The chain's currents describe the flow only if neither h nor A was replaced.
     if (
         rule_of(td.process)
         and (chain := td.process.chain)

@@ -1,21 +1,31 @@
-"""The folder of one experiment's results, which one run at a time may write to."""
+"""The checkpoint folder of an experiment, under a file lock so that one run at a time writes."""
 
 import errno
 import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import filelock
 import xarray as xr
+from pydantic import JsonValue
 
 from ..base.files import replacing
 from ..transforms.transform import Transform
 from .experiment import Experiment, Piece
-from .identity import as_recorded, differences, fingerprint, identity, only_restores, provenance
+from .identity import (
+    Identity,
+    as_recorded,
+    changed_inputs,
+    differences,
+    fingerprint,
+    identity,
+    only_restores,
+    provenance,
+)
 from .netcdf import read_dataset, write_dataset
 
 _FORMAT = {"format": "jaxtd experiment", "format_version": 1}
@@ -42,10 +52,10 @@ class Folder:
         self.figures = path / "figures"
 
     @contextmanager
-    def claimed(self) -> Iterator[dict[str, Any]]:
-        """Hold the folder, unless another run does or it has anything else's results.
+    def claimed(self) -> Iterator[dict[str, JsonValue]]:
+        """Lock the folder, and yield the experiment's tables with the defaults it was begun with.
 
-        It yields the experiment's tables, with the defaults that the folder was begun with.
+        Raises if another run holds the lock, or if the folder has another experiment's results.
         """
         if self.path.exists() and not self.path.is_dir():
             raise NotADirectoryError(f"{self.path} is a file, but the results need a folder.")
@@ -103,7 +113,7 @@ class Folder:
             ) from error
 
     def _record(self) -> None:
-        """Write which experiment this is. One that left no result gives way to the next."""
+        """Write experiment.json. Another experiment's is replaced only if it has no results."""
         record = self.path / "experiment.json"
         old = _recorded(record)
         if old is not None and fingerprint(old) == self.fingerprint:
@@ -123,11 +133,11 @@ class Folder:
             if keys and self._has_unchecked_pieces():
                 keys = [key for key in keys if not only_restores(key, old["experiment"])]
             changed = keys or [
-                f"the contents of {name}"
-                for name in differences(old["inputs"], self.identity["inputs"])
+                f"the contents of {name}" for name in changed_inputs(old, self.identity)
             ]
             if not changed:
-                self.identity, self.fingerprint = old | {"experiment": tables}, fingerprint(old)
+                self.identity = Identity(experiment=tables, inputs=old["inputs"])
+                self.fingerprint = fingerprint(old)
                 return
             if not self._has_own_pieces():
                 raise FileExistsError(
@@ -135,18 +145,18 @@ class Folder:
                     f"{', '.join(changed[:8])}. Choose another folder, or delete this one."
                 )
         with replacing(record) as path:
-            path.write_bytes(json.dumps(_FORMAT | self.identity, indent=2).encode())
+            path.write_bytes(json.dumps({**_FORMAT, **self.identity}, indent=2).encode())
 
     def _has_own_pieces(self) -> bool:
-        """Whether the pieces say that this is their experiment, so the record must be damaged."""
+        """Whether there are pieces and all have this fingerprint, so the record is damaged."""
         own = (each.get("fingerprint") == self.fingerprint for each in self._attributes())
         return next(own, False) and all(own)
 
     def _has_unchecked_pieces(self) -> bool:
         return any("transform_sha256" not in each for each in self._attributes())
 
-    def _attributes(self) -> Iterator[dict[str, Any]]:
-        """Those of each piece that can be read."""
+    def _attributes(self) -> Iterator[Mapping[str, object]]:
+        """The netCDF attributes of each piece that can be read."""
         return (x.attrs for x in map(_readable, self._files(self.pieces)) if x is not None)
 
     @staticmethod
@@ -162,7 +172,7 @@ def _readable(path: Path) -> xr.Dataset | None:
 
 
 def _digest(path: Path) -> str:
-    """The SHA-256 of a file, or nothing if it is missing."""
+    """The SHA-256 of a file, or an empty string if it is missing."""
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
@@ -170,11 +180,11 @@ def _digest(path: Path) -> str:
         return ""
 
 
-def _recorded(path: Path) -> dict[str, Any] | None:
+def _recorded(path: Path) -> Identity | None:
     """The identity in a record, or None if there is none that this release wrote."""
     try:
         record = json.loads(path.read_bytes())
         known = all(record[key] == value for key, value in _FORMAT.items())
-        return {key: record[key] for key in ("experiment", "inputs")} if known else None
+        return Identity(experiment=record["experiment"], inputs=record["inputs"]) if known else None
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None

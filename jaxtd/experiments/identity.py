@@ -1,12 +1,15 @@
-"""What makes two experiments the same, and what is recorded of the machine that ran one."""
+"""Content hashing of an experiment, which tells whether a folder belongs to it, and provenance."""
 
 import hashlib
 import json
 import platform
+import re
+from collections.abc import Mapping
 from importlib.metadata import version
-from typing import Any
+from typing import TypedDict
 
 import jax
+from pydantic import JsonValue
 
 from .experiment import Experiment
 from .input_files import read_inputs
@@ -25,13 +28,21 @@ _EARLIER_DEFAULTS: dict[str, list[object]] = {
     "training": [1024],
     "effort": [1.0],
 }
+# Keys that give back the first release's reading of a log or a model.
 _RESTORING = {
     "process": ("done", "truncated", "time", "missing", "reward_on", "start", "terminal"),
     "value": ("trainable",),
 }
 
 
-def identity(experiment: Experiment) -> dict[str, Any]:
+class Identity(TypedDict):
+    """What experiment.json records: the tables, and the SHA-256 of each input by its name."""
+
+    experiment: dict[str, JsonValue]
+    inputs: dict[str, str]
+
+
+def identity(experiment: Experiment) -> Identity:
     """The experiment with its defaults filled in, and the SHA-256 of each file that it names."""
     return {
         "experiment": experiment.model_dump(mode="json", exclude_none=True),
@@ -39,7 +50,7 @@ def identity(experiment: Experiment) -> dict[str, Any]:
     }
 
 
-def as_recorded(table: Table, recorded: object) -> dict[str, Any]:
+def as_recorded(table: Table, recorded: object) -> dict[str, JsonValue]:
     """The keys of `table`, as the release that wrote `recorded` would have filled them in.
 
     A key at its default is left out if that release did not know it, and one that the user has
@@ -64,26 +75,37 @@ def as_recorded(table: Table, recorded: object) -> dict[str, Any]:
     return keys
 
 
-def only_restores(key: str, recorded: dict[str, Any]) -> bool:
-    """Whether the dotted `key` was added to a first release's tables to keep their old meaning.
+def only_restores(key: str, recorded: Mapping[str, JsonValue]) -> bool:
+    """Whether the dotted `key` is new, and is one that can restore the first release's problem.
 
-    Whether it does keep it shows when the saved pieces are compared with the problem.
+    `resuming` checks that it does, by comparing the saved pieces with the problem.
     """
     table, _, name = key.partition(".")
-    return name in _RESTORING.get(table, ()) and name not in recorded.get(table, ())
+    old = recorded.get(table)
+    return name in _RESTORING.get(table, ()) and not (isinstance(old, dict) and name in old)
 
 
-def fingerprint(identity: dict[str, Any]) -> str:
+def fingerprint(identity: Identity) -> str:
     """A digest of `identity` that ignores the order of keys."""
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
 
-def differences(old: Any, new: Any, key: str = "") -> list[str]:
+def differences(old: object, new: object, key: str = "") -> list[str]:
     """The dotted keys at which two nested dictionaries differ."""
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return [] if old == new else [key.removeprefix(".")]
     names = old | new
     return [x for name in names for x in differences(old.get(name), new.get(name), f"{key}.{name}")]
+
+
+def changed_inputs(old: Identity, new: Identity) -> list[str]:
+    """The names of the user's files and functions whose contents differ.
+
+    jaxtd's own modules, such as that of a bundled experiment, change with a release, so they are
+    left to `resuming`, which compares the problem itself.
+    """
+    names = differences(old["inputs"], new["inputs"])
+    return [name for name in names if not re.fullmatch(r"jaxtd(\.\w+)*:\w+", name)]
 
 
 def provenance() -> dict[str, str]:

@@ -1,18 +1,17 @@
-"""The data files and modules that an experiment names, each read once."""
+"""Snapshots of the data files and modules that an experiment names, so that each is read once."""
 
 import dataclasses
 import hashlib
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from ..base.files import temporary_file
 from .experiment import Experiment, Input
 from .schema import Call, File
-from .user_code import bound, source_file
+from .user_code import UserFunction, bound, source_file
 
 
 def read_inputs(experiment: Experiment) -> dict[str, Input]:
@@ -26,14 +25,14 @@ def read_inputs(experiment: Experiment) -> dict[str, Input]:
     return {name: files[path] for name, path in paths.items()}
 
 
-def function_of(experiment: Experiment, call: Call) -> Callable[..., Any]:
+def function_of(experiment: Experiment, call: Call) -> UserFunction:
     """The user's function that one of the experiment's tables names."""
     return bound(call, read_inputs(experiment)[call.function], experiment.home)
 
 
 @contextmanager
 def copied(file: Input) -> Iterator[os.PathLike[str]]:
-    """A path for a reader, which opens the bytes of `file` and shows its name in messages."""
+    """A path to a temporary copy of `file`, which prints as the original's path in messages."""
     with temporary_file(Path(tempfile.gettempdir()), file.path.suffix) as copy:
         copy.touch(0o600, exist_ok=False)
         copy.write_bytes(file.contents)

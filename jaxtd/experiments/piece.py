@@ -1,7 +1,7 @@
-"""Computing one piece of an experiment: make T, compare the flows, and label the result."""
+"""One piece of an experiment: make T, compare the flows, and label the result's axes."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Mapping
 
 import jax
 import numpy as np
@@ -19,13 +19,16 @@ from ..transforms.learning import learn_transform
 from ..transforms.report import Report
 from ..transforms.transform import Transform
 from . import schema as s
-from .construction import Setting, draw_starts, setting_of, stream
+from .construction import Setting, draw_starts, key_for, setting_of
 from .experiment import Experiment, Piece
 from .input_files import function_of
-from .sizes import require_room
+from .sizes import require_memory_for
+
+# Data variables as `xr.Dataset` takes them: a scalar, or the names of its axes and an array.
+_Variables = Mapping[str, float | str | tuple[str | tuple[str, ...], np.ndarray]]
 
 _AXES = ("start", "time", "parameter")
-FIGURES = ("residual", "smallest_stretch", "largest_stretch", "separation")
+REPORT_SCALARS = ("residual", "smallest_stretch", "largest_stretch", "separation")
 
 
 @distributed.together()
@@ -35,7 +38,7 @@ def compute(
     """The results of `piece`, and its T if that is one that can be saved."""
     one = experiment.at(**piece.point)
     td, starts, ts = setting = setting_of(one)
-    require_room(experiment, td.value.size)
+    require_memory_for(experiment, td.value.size)
     transform = _transform(one, piece.transform, td, progress)
     interrupted = isinstance(transform, Transform) and transform.report.interrupted
     if interrupted or interrupts.pressed():  # `learn_transform` answers Ctrl-C by returning.
@@ -43,14 +46,14 @@ def compute(
     transform = distributed.agreed(transform)
     if jax.process_count() > 1:
         _require_agreement(setting, transform)
-    made_here = transform if isinstance(transform, Transform) else None
+    saved = transform if isinstance(transform, Transform) else None
     remainder = one.keep.trajectories and one.keep.remainder
     options = one.solver.arguments() | {"remainder": remainder, "progress": progress}
     result = compare(td, transform, starts, ts, **options)
-    variables = _comparison(result) | _problem(setting)
-    variables |= _report(made_here.report if made_here else Report("given"), bool(made_here))
+    report = _report(saved.report if saved else Report("given"), bool(saved))
+    variables = {**_comparison(result), **_problem(setting), **report}
     dataset = xr.Dataset(variables, {"ts": ("time", ts), "state": state_labels(td)})
-    return dataset if one.keep.trajectories else dataset.drop_dims("parameter"), made_here
+    return dataset if one.keep.trajectories else dataset.drop_dims("parameter"), saved
 
 
 def _transform(one: Experiment, name: str, td: TD, progress: bool | None) -> Field:
@@ -63,12 +66,12 @@ def _transform(one: Experiment, name: str, td: TD, progress: bool | None) -> Fie
         region = Box(table.box.low, table.box.high)
     else:
         region = Trajectories(draw_starts(one, td.value, training=True), one.times.horizon)
-    key = stream(one.seed, "learning")
+    key = key_for(one.seed, "learning")
     return learn_transform(td, region, key=key, progress=progress, **table.arguments("box"))
 
 
 def _require_agreement(setting: Setting, transform: Field) -> None:
-    """Refuse what differs from process 0's, since each process solves some of the starts."""
+    """Raise unless the problem and T equal process 0's, since the processes share the starts."""
     td, starts, _ = setting
     shifts = jax.vmap(td.checked_transform(transform))(jax.device_put(starts))
     for name, own in {"problem": td.field(starts), "T": shifts}.items():
@@ -86,7 +89,7 @@ def nearly_equal(one: ArrayLike, other: ArrayLike) -> bool:
     return one.shape == other.shape and np.allclose(one, other, 0, 1e-9 * size, equal_nan=True)
 
 
-def _comparison(result: Comparison) -> dict[str, Any]:
+def _comparison(result: Comparison) -> _Variables:
     names = [field.name for field in dataclasses.fields(result) if field.name != "ts"]
     arrays = {name: getattr(result, name) for name in [*names, "ok"]}
     why = arrays.pop("why_no_remainder")
@@ -97,7 +100,7 @@ def _comparison(result: Comparison) -> dict[str, Any]:
     } | {"why_no_remainder": why or ""}
 
 
-def _problem(setting: Setting) -> dict[str, Any]:
+def _problem(setting: Setting) -> _Variables:
     td = setting.td
     return {
         "h": float(td.h),
@@ -107,10 +110,10 @@ def _problem(setting: Setting) -> dict[str, Any]:
     }
 
 
-def _report(report: Report, known: bool) -> dict[str, Any]:
+def _report(report: Report, known: bool) -> _Variables:
     useless = report.held_out and not report.helps
     singular = report.invertible is False or report.folds
-    return {name: float(getattr(report, name)) for name in FIGURES} | {
+    return {name: float(getattr(report, name)) for name in REPORT_SCALARS} | {
         "objective": report.objective,
         "report": str(report) if known else "",
         "warning": report.verdict if useless or singular or report.obstruction else "",

@@ -5,7 +5,6 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
@@ -19,7 +18,7 @@ MAX_BYTES = 2**20
 # tomllib takes time and memory with the square of the number of parts in a dotted key.
 _DEEP_KEY = re.compile(r"""(\.[ \t]*+([\w-]++|"([^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
 
-Source = Experiment | Mapping[str, Any] | str | os.PathLike[str]
+Source = Experiment | Mapping[str, object] | str | os.PathLike[str]
 
 
 def read_experiment(source: Source) -> Experiment:
@@ -46,16 +45,17 @@ def read_experiment(source: Source) -> Experiment:
     return experiment
 
 
-def _plain(value: Any) -> Any:
-    if not hasattr(value, "tolist"):
+def _plain(value: object) -> object:
+    """An array or a NumPy scalar as Python's lists and numbers."""
+    if (tolist := getattr(value, "tolist", None)) is None:
         raise TypeError(
             f"An experiment holds numbers, text, lists and tables, not {value!r}. Name a function "
             'as "module:function".'
         )
-    return value.tolist()
+    return tolist()
 
 
-def _parsed(path: Path) -> dict[str, Any]:
+def _parsed(path: Path) -> dict[str, object]:
     if not path.is_file():
         raise FileNotFoundError(
             f"{path} is neither a file nor a bundled experiment. "

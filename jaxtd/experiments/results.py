@@ -2,9 +2,8 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +18,7 @@ _ROWS = 24
 _SHOWN = ["objective", "finished", "gain", "gain_in_theta", "residual"]
 _DISTANCES = ("distance", "transformed_distance")
 _REPORTED = ("residual", "smallest_stretch", "largest_stretch", "warning", "failure")
-_NEEDED = (
+_REQUIRED_VARIABLES = (
     "ts",
     "h",
     "objective",
@@ -88,7 +87,7 @@ class Results:
         found = {}
         for index in np.argwhere(variable.values != ""):
             one = variable[tuple(index)]
-            point: dict[Any, Any] = {axis: one[axis].item() for axis in variable.dims}
+            point = {str(axis): one[axis].item() for axis in variable.dims}
             found[file_name(point.pop("transform"), point)] = one.item()
         return found
 
@@ -115,7 +114,7 @@ def load_results(path: str | os.PathLike[str]) -> Results:
     dataset = read_dataset(file)
     if "transform" not in dataset.dims:
         raise ValueError(f"{file} is one piece of an experiment. Load its results.nc.")
-    if lacking := [name for name in _NEEDED if name not in dataset.variables]:
+    if lacking := [name for name in _REQUIRED_VARIABLES if name not in dataset.variables]:
         raise ValueError(f"{file} lacks the variables {lacking}. Open it with xarray.")
     return Results(dataset)
 
@@ -132,7 +131,7 @@ def grouped(heading: str, texts: Mapping[str, str]) -> list[str]:
     return lines[:_ROWS] + [f"and {len(lines) - _ROWS:,} others"] * (len(lines) > _ROWS)
 
 
-def _median(values: xr.DataArray, axes: Any = "start") -> xr.DataArray:
+def _median(values: xr.DataArray, axes: str | Sequence[Hashable] = "start") -> xr.DataArray:
     # NumPy warns of a median over nothing but NaN, which here is simply unknown.
     known = values.notnull().any(axes)
     return values.where(known, 0).median(axes).where(known)

@@ -1,4 +1,4 @@
-"""Which saved pieces a run can keep, and the refusal to add to those of another problem.
+"""Checkpoint validation: which saved pieces a resumed run can keep.
 
 The same tables and files can stand for another problem than when a folder was begun: a later
 release may read a log as another chain, or a module that the user's own imports may have changed.
@@ -19,19 +19,22 @@ from .construction import Setting, setting_of
 from .experiment import Experiment, Piece
 from .folder import Folder
 from .identity import provenance
-from .piece import FIGURES, nearly_equal, state_labels
+from .piece import REPORT_SCALARS, nearly_equal, state_labels
 
-_STARTS = 8  # that are solved from again
-_NOISE = 1000  # tolerances, by which two solves of one problem may differ
+_STARTS = 8  # This many starts are solved again, to compare the flows.
+_NOISE = 1000  # Two solves of one problem may differ by this many times the tolerance.
 _KINK_TOLERANCE = 1e-5
 
 
 class _OtherProblem(Exception):
-    """A piece is whole, but was computed for another problem."""
+    """A piece is intact, but was computed for another problem."""
 
 
 def finished_pieces(experiment: Experiment, folder: Folder) -> list[bool]:
-    """For each piece, whether it is saved whole. One piece that is `checked` speaks for all."""
+    """For each piece, whether it is saved intact.
+
+    Of the pieces that checksums cover, only the first is compared with the problem.
+    """
     finished, compared, solved = [], False, False
     for piece in experiment.pieces():
         saved = folder.load(piece)
@@ -42,14 +45,14 @@ def finished_pieces(experiment: Experiment, folder: Folder) -> list[bool]:
         setting = setting_of(one)
         try:
             _compare_arrays(data, setting)
-            whole, report = _stored_report(data, folder.transform_file(piece), setting)
+            intact, report = _stored_report(data, folder.transform_file(piece), setting)
             # Without a T, only the flows show the stationary distribution, at the cost of a solve.
             upgraded = not saved.checked or data.versions != provenance()["versions"]
-            if whole and report is None and upgraded and not solved:
+            if intact and report is None and upgraded and not solved:
                 solved = _compare_flows(data, one, setting)
         except _OtherProblem as difference:
             raise FileExistsError(_refusal(folder, piece, str(difference))) from None
-        finished.append(whole and (saved.checked or _scalars_agree(data, setting, report)))
+        finished.append(intact and (saved.checked or _scalars_agree(data, setting, report)))
         compared |= saved.checked
     return finished
 
@@ -76,7 +79,7 @@ def _compare_arrays(data: xr.Dataset, setting: Setting) -> None:
 
 
 def _stored_report(data: xr.Dataset, path: Path, setting: Setting) -> tuple[bool, Report | None]:
-    """Whether the piece's T is whole, and its report if it has one that can be loaded."""
+    """Whether the piece's T is intact, and its report if it has one that can be loaded."""
     if not data.report.item():
         return True, None
     try:
@@ -103,22 +106,25 @@ def _compare_flows(data: xr.Dataset, one: Experiment, setting: Setting) -> bool:
         return [simulate(td, starts, ts, flow, **options).theta for flow in ("td", "gradient")]
 
     theta, gradient = map(np.asarray, solve(starts[chosen]))
-    misses = np.abs(np.linalg.norm(theta - gradient, axis=-1) - old.distance.values)
+    errors = np.abs(np.linalg.norm(theta - gradient, axis=-1) - old.distance.values)
     if "gradient" in old:
-        misses = np.maximum(misses, np.linalg.norm(gradient - old.gradient.values, axis=-1))
+        errors = np.maximum(errors, np.linalg.norm(gradient - old.gradient.values, axis=-1))
     tolerance = max(one.solver.rtol, _KINK_TOLERANCE * ("error" in old or not td.value.smoothness))
     noise = tolerance * np.linalg.norm(theta, axis=-1).max(axis=1) + options.get("atol", 0)
-    if np.median(misses.max(axis=1) - _NOISE * noise) > 0:
+    if np.median(errors.max(axis=1) - _NOISE * noise) > 0:
         raise _OtherProblem("the flows are not those that the process and value function give now.")
     return True
 
 
 def _scalars_agree(data: xr.Dataset, setting: Setting, report: Report | None) -> bool:
-    """Whether what no checksum covers in a piece without a seal is as it must be."""
+    """Whether the scalars and labels of a piece have their expected values.
+
+    The first release wrote no checksum that covers them.
+    """
     td, known = setting.td, report or Report("given")
     expected = {"parameter_count": td.value.size, "state": state_labels(td)}
     if report or not data.report.item():
-        expected |= {name: getattr(known, name) for name in (*FIGURES, "objective")}
+        expected |= {name: getattr(known, name) for name in (*REPORT_SCALARS, "objective")}
     same = all(data[name].variable.equals(_like(data[name], x)) for name, x in expected.items())
     return same and nearly_equal(data.h.values, td.h)
 

@@ -1,4 +1,4 @@
-"""`run_experiment`: compute the pieces that a folder lacks, then write what joins them."""
+"""`run_experiment`: compute the pieces that a folder lacks, then write the joined results."""
 
 import contextlib
 import json
@@ -17,12 +17,13 @@ from .experiment import Experiment, Piece
 from .figures import draw
 from .folder import Folder
 from .input_files import read_inputs
-from .netcdf import join, write_dataset
+from .joining import join
+from .netcdf import write_dataset
 from .piece import compute
 from .reading import Source, read_experiment
 from .results import Results, grouped, load_results
 from .resuming import finished_pieces
-from .sizes import require_room
+from .sizes import require_memory_for
 from .user_code import describe
 
 _log = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ def run_experiment(
     experiment = read_experiment(experiment)
     require_float64()
     with distributed.together():
-        require_room(experiment)
+        require_memory_for(experiment)
         inputs = read_inputs(experiment)
     folder = Folder(Path(out), experiment.holding(inputs))
     if len(set(distributed.gather(folder.fingerprint, "starting an experiment"))) > 1:
@@ -102,7 +103,7 @@ def _compute_missing(
                     raise
                 failures[piece.name] = describe(error)
             else:
-                # A failure to save, as on a full disk, would meet every piece, so it ends the run.
+                # A failure to save, as on a full disk, ends the run: every piece would fail.
                 distributed.by_writer(folder.store, piece, *computed)
             bar.update()
     return failures

@@ -1,10 +1,10 @@
-"""The sizes that an experiment's tables fix: whether they agree, and whether they fit in memory.
+"""Shape and memory checks on an experiment's tables, made before anything is computed.
 
 A size is None where only a data file, Gymnasium or the user's function can tell.
 """
 
 import math
-from typing import Any
+from collections.abc import Mapping
 
 from ..base.machine import require_memory
 from . import schema as s
@@ -33,14 +33,14 @@ def check_sizes(experiment: Experiment) -> None:
     for name, transform in experiment.transforms.items():
         if box := getattr(transform, "box", None):
             lists |= {f"transforms.{name}.box.{key}": side for key, side in box}
-    widths = experiment.values_of("width") or [0]
+    widths = _widths(experiment)
     for width in {min(widths), max(widths)}:
         _require_lengths(lists, _parameter_count(experiment, width), "parameters")
 
 
-def require_room(experiment: Experiment, m: int | None = None) -> None:
+def require_memory_for(experiment: Experiment, m: int | None = None) -> None:
     """Refuse starts or results too large for this machine, with `m` parameters if that is known."""
-    m = m or _parameter_count(experiment, max(experiment.values_of("width"), default=0)) or 1
+    m = m or _parameter_count(experiment, max(_widths(experiment))) or 1
     starts, keep = experiment.starts, experiment.keep
     count = len(starts.rows) if isinstance(starts, s.Given) else starts.count
     tables = experiment.transforms.values()
@@ -53,7 +53,7 @@ def require_room(experiment: Experiment, m: int | None = None) -> None:
         8 * count * numbers * experiment.piece_count(),
         "Use fewer starts or times, or set trajectories = false under [keep].",
     )
-    require_room_for_features(experiment, _state_count(experiment.process) or 1)
+    require_memory_for_features(experiment, _state_count(experiment.process) or 1)
 
 
 def require_grid_fits(grid: s.Grid, n: int) -> None:
@@ -62,23 +62,28 @@ def require_grid_fits(grid: s.Grid, n: int) -> None:
         raise ValueError(f"value.features.shape is {grid.shape}, but there are {n:,} states.")
 
 
-def require_room_for_features(experiment: Experiment, n: int) -> None:
+def require_memory_for_features(experiment: Experiment, n: int) -> None:
     """Refuse features of `n` states, or a network on them, too large for this machine."""
     value = experiment.value
     inputs = _feature_count(getattr(value, "features", None), n) or 1
     require_memory("The features", 8 * n * inputs, "Use fewer states or features.")
     if isinstance(value, s.Mlp):
-        weights = _weight_count(inputs, max(experiment.values_of("width")), value.depth)
+        weights = _weight_count(inputs, max(_widths(experiment)), value.depth)
         require_memory("The network", 8 * weights, "Lower its width or depth.")
 
 
-def _require_lengths(lists: dict[str, Any], size: int | None, things: str) -> None:
+def _widths(experiment: Experiment) -> list[int]:
+    """The widths of the network, or 0 alone if the value function has none."""
+    return [int(width) for width in experiment.values_of("width")] or [0]
+
+
+def _require_lengths(lists: Mapping[str, object], size: int | None, things: str) -> None:
     for key, entries in lists.items():
         if size and isinstance(entries, list) and len(entries) != size:
             raise ValueError(f"{key} has length {len(entries):,}, but there are {size:,} {things}.")
 
 
-def _state_count(process: Any) -> int | None:
+def _state_count(process: s.Process) -> int | None:
     match process.kind:
         case "garnet" | "ring":
             return process.n
@@ -93,7 +98,7 @@ def _state_count(process: Any) -> int | None:
     return None
 
 
-def _feature_count(features: Any, n: int | None) -> int | None:
+def _feature_count(features: s.Features | None, n: int | None) -> int | None:
     match features:
         case s.OneHot():
             return n

@@ -1,4 +1,4 @@
-"""Finding the `module:function` that an experiment names."""
+"""Dynamic import of the `module:function` references in an experiment."""
 
 import functools
 import importlib
@@ -17,6 +17,8 @@ import psutil
 
 from .experiment import Input
 from .schema import Call, suggestion
+
+UserFunction = Callable[..., Any]  # It is imported by name, so its types are unknown.
 
 _PREFIX = "jaxtd_experiment_"
 _CLOCK_SLACK = 2  # seconds, by which the times of files and processes may be off
@@ -52,7 +54,7 @@ def source_file(reference: str, home: Path) -> Path:
     return Path(str(spec.origin))
 
 
-def bound(call: Call, module: Input, home: Path) -> Callable[..., Any]:
+def bound(call: Call, module: Input, home: Path) -> UserFunction:
     """The function that `call` names, with its options filled in. This runs its `module`."""
     function = _resolve(call.function, module, home)
     return _with_options(function, json.dumps(call.options)) if call.options else function
@@ -74,12 +76,12 @@ def _lacking(reference: str, home: Path) -> str:
 
 
 @functools.cache
-def _with_options(function: Callable[..., Any], options: str) -> Callable[..., Any]:
+def _with_options(function: UserFunction, options: str) -> UserFunction:
     """One object for each function and options, since JAX compiles again for a new one."""
     return functools.partial(function, **json.loads(options))
 
 
-def _resolve(reference: str, source: Input, home: Path) -> Callable[..., Any]:
+def _resolve(reference: str, source: Input, home: Path) -> UserFunction:
     (name, _, attribute), path = reference.partition(":"), source.path
     with _searching(home):
         module = _module(name, source, beside=path == home / f"{name}.py")

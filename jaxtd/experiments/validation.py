@@ -1,11 +1,11 @@
-"""The rules between an experiment's tables, and whether what they name exists."""
+"""Validation across an experiment's tables, and of the files and functions that they name."""
 
 import re
 from pathlib import Path
 
 from ..readers import limits
 from . import schema as s
-from .experiment import HOMES, Experiment
+from .experiment import SWEPT_TABLES, Experiment
 from .schema import suggestion
 from .sizes import check_sizes
 from .user_code import require_function
@@ -30,10 +30,10 @@ def check(experiment: Experiment) -> None:
 
 
 def _check_sweep(experiment: Experiment) -> None:
-    for key in experiment.sweep.arguments().keys() & HOMES.keys():
-        table = getattr(experiment, HOMES[key])
+    for key in experiment.sweep.arguments().keys() & SWEPT_TABLES.keys():
+        table = getattr(experiment, SWEPT_TABLES[key])
         if key not in type(table).model_fields:
-            raise ValueError(f"sweep.{key}: a {table.kind!r} {HOMES[key]} has no {key}.")
+            raise ValueError(f"sweep.{key}: a {table.kind!r} {SWEPT_TABLES[key]} has no {key}.")
     if (count := experiment.piece_count()) > MAX_PIECES:
         raise ValueError(
             f"sweep: it has {count:,} pieces, and the limit is {MAX_PIECES:,}. Split it into "

@@ -1,4 +1,4 @@
-"""Figures that need no display and no pyplot state, and saving them."""
+"""Creating and saving matplotlib figures, without a display or pyplot's global state."""
 
 import io
 import os
@@ -12,7 +12,7 @@ from ..base.checks import count
 from ..base.files import replacing
 
 
-class _ShownAxes(Axes):
+class _NotebookAxes(Axes):
     """Axes that show their figure in Jupyter, which otherwise only knows of pyplot's."""
 
     def _repr_png_(self) -> bytes:
@@ -26,7 +26,7 @@ def panels(columns: int = 1, rows: int = 1) -> list[Axes]:
     columns, rows = count("columns", columns), count("rows", rows)
     figure = Figure(figsize=(5.2 * columns, 3.8 * rows), layout="constrained")
     cells = figure.add_gridspec(rows, columns)
-    return [figure.add_subplot(cells[i], axes_class=_ShownAxes) for i in range(rows * columns)]
+    return [figure.add_subplot(cells[i], axes_class=_NotebookAxes) for i in range(rows * columns)]
 
 
 def prepared(ax: Axes | None, xlabel: str, ylabel: str) -> Axes:

@@ -1,6 +1,6 @@
-"""How well a transformation was learned."""
+"""Plots of a learned transformation: its learning curves and the residual of its PDE."""
 
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,22 +11,25 @@ from ..base.checks import count
 from ..dynamics.bracket import Field
 from ..dynamics.regions import Box
 from ..dynamics.td import TD
+from ..transforms.report import History, Report
 from ..transforms.shifts import Chebyshev
 from ..transforms.transform import Transform
 from . import marks
 from .canvas import prepared
-from .result_arrays import field, named
+from .result_arrays import by_legend_suffix, field
+
+Learned = Transform | Report | History
 
 
-def training(transform: Any, *, ax: Axes | None = None) -> Axes:
+def training(transform: Learned | Mapping[str, Learned], *, ax: Axes | None = None) -> Axes:
     """The training and validation error of a learned T, or a dict of them by name, against step.
 
     A polynomial T is drawn against its degree. A star marks the least validation error.
     """
-    each = named(transform)
-    if len(clocks := {_clock(one) for one in each.values()}) > 1:
+    each = by_legend_suffix(transform)
+    if len(x_labels := {_x_label(one) for one in each.values()}) > 1:
         raise ValueError("transform mixes polynomials and networks: give each kind its own axes.")
-    ax, notes = prepared(ax, clocks.pop(), "relative error"), []
+    ax, notes = prepared(ax, x_labels.pop(), "relative error"), []
     ax.set_yscale("log")
     ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
     for i, (name, one) in enumerate(each.items()):
@@ -49,7 +52,7 @@ def training(transform: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _clock(transform: Any) -> str:
+def _x_label(transform: Learned) -> str:
     fitted = isinstance(transform, Transform) and isinstance(transform.function.unwrap(), Chebyshev)
     return "degree of the polynomial" if fitted else "step"
 
@@ -57,7 +60,11 @@ def _clock(transform: Any) -> str:
 def residual(
     td: TD, transform: Field, box: Box, *, points: int = 101, ax: Axes | None = None
 ) -> Axes:
-    """‖L(T) − 𝒜‖ over a box of two parameters, relative to the root mean square of ‖𝒜‖ there."""
+    """The residual ‖L(T) − 𝒜‖ of the homological equation, over a box of two parameters.
+
+    L(T) is the Lie bracket of T with the gradient part of the field, and 𝒜 is the skew part. The
+    residual is divided by the root mean square of ‖𝒜‖ on the box.
+    """
     if td.value.size != 2:
         raise ValueError(
             f"This map needs 2 parameters, but td's value function has {td.value.size}."

@@ -1,4 +1,7 @@
-"""How curves look. Each differs in dashes and marker as well as in its Okabe–Ito colour."""
+"""Line styles, bands and legends.
+
+Each style differs in dashes and marker as well as in its Okabe–Ito colour, for greyscale print.
+"""
 
 import functools
 import warnings
@@ -6,15 +9,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter
+
+Keywords = dict[str, Any]  # matplotlib's keyword arguments, each of which has its own type
 
 
 class Style(NamedTuple):
+    """The colour, dashes and marker of one curve."""
+
     color: str
-    dashes: Any
+    dashes: str | tuple[float, tuple[float, ...]]
     marker: str
 
-    def line(self, **changes: Any) -> dict[str, Any]:
+    def line(self, **changes: object) -> Keywords:
         """Keywords for `Axes.plot`."""
         return {"color": self.color, "linestyle": self.dashes, "linewidth": 1.6} | changes
 
@@ -35,15 +43,15 @@ PALE = "#7CC4EE"
 
 
 def nth(index: int) -> Style:
-    """The style of one of several like curves. Past six, colours and dashes pair up anew."""
+    """The style of curve number `index`. After six, the colours repeat with other dashes."""
     rounds, place = divmod(index, len(_OTHERS))
     return _OTHERS[(place + rounds) % len(_OTHERS)]._replace(color=_OTHERS[place].color)
 
 
-def plain(text: Any) -> str:
+def escaped(text: object) -> str:
     """A user's text on one line, in which `$` starts no formula and `_` hides no legend entry."""
-    escaped = " ".join(str(text).split()).replace("$", r"\$")
-    return " " * escaped.startswith("_") + escaped
+    line = " ".join(str(text).split()).replace("$", r"\$")
+    return " " * line.startswith("_") + line
 
 
 def band(
@@ -86,16 +94,16 @@ def power_law(ax: Axes, x: np.ndarray, rows: np.ndarray, style: Style, label: st
         ax.lines[drawn].set_label(f"{label}: slope {slope:.2f}")
 
 
-def bundle(ax: Axes, xs: np.ndarray, ys: np.ndarray, look: dict[str, Any]) -> None:
+def bundle(ax: Axes, xs: np.ndarray, ys: np.ndarray, keywords: Keywords) -> None:
     """Curves [start, point] as one line with gaps, so that they share one legend entry."""
     xs, ys = (
         np.pad(v, ((0, 0), (0, 1)), constant_values=np.nan)
         for v in np.broadcast_arrays(1.0 * xs, ys)
     )
-    ax.plot(xs.ravel(), ys.ravel(), **look)
+    ax.plot(xs.ravel(), ys.ravel(), **keywords)
 
 
-def plain_ticks(*axes: Any) -> None:
+def plain_ticks(*axes: Axis) -> None:
     """Label short log axes 0.02, 0.05, 0.1, since their labels in powers of ten would collide."""
     for axis in axes:
         axis.set_major_formatter("{x:g}")
@@ -113,25 +121,25 @@ def legend(ax: Axes, note: str | None = None, below: bool = False) -> None:
             "borderaxespad": 4.2,
             "ncols": 2,
         }
-        place: dict[str, Any] = under if below else {"loc": "best"}
+        place: Keywords = under if below else {"loc": "best"}
         ax.legend(fontsize="small", handlelength=3, edgecolor="none", framealpha=0.85, **place)
     if note:
         ax.set_title(note, loc="right", fontsize="x-small", color="0.25")
 
 
 def _limit_empty_log_axes(ax: Axes) -> bool:
-    """Whether a log axis has nothing positive, as at h = 0. Without limits it can't be drawn."""
+    """Give limits to each log axis with no positive data, as at h = 0. True if there was one."""
     least = {"x": ax.dataLim.minposx, "y": ax.dataLim.minposy}
     empty = [k for k in "xy" if getattr(ax, f"get_{k}scale")() == "log" and np.isinf(least[k])]
     ax.set(**{f"{k}lim": (0.1, 10) for k in empty})
     return bool(empty)
 
 
-def _minor_label(axis: Any, value: float, _: Any) -> str:
+def _minor_label(axis: Axis, value: float, _: int | None) -> str:
     decades = np.ptp(np.log10(axis.get_view_interval()))
     return f"{value:g}" if decades < 0.6 or (decades < 2.2 and f"{value:e}"[0] in "25") else ""
 
 
 def _visible(scale: str, values: np.ndarray) -> np.ndarray:
-    """On a log axis a zero, such as the distance at time 0, is a gap and not a plunge."""
+    """On a log axis, replace values that aren't positive with NaN, so that they leave a gap."""
     return np.where(values > 0, values, np.nan) if scale == "log" else values

@@ -1,10 +1,9 @@
-"""How far n-step TD and TD(λ) are from a gradient flow."""
-
-from typing import Any
+"""Plots of the irreversibility of n-step TD and TD(λ), against n or λ."""
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 
 from ..processes.algorithm import Algorithm
 from ..processes.mrp import MRP
@@ -13,16 +12,23 @@ from .canvas import prepared
 
 
 def irreversibility(
-    mrp: MRP, *, steps: Any = None, traces: Any = None, ax: Axes | None = None
+    mrp: MRP,
+    *,
+    steps: ArrayLike | None = None,
+    traces: ArrayLike | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
-    """h and the scale-free irreversibility, over TD(0)'s, against n in `steps` or λ in `traces`.
+    """h and the scale-free irreversibility against n in `steps` or λ in `traces`.
 
-    By default n runs from 1 to 10. Neither measure need fall as n or λ grows.
+    Both are divided by their values for TD(0). By default n runs from 1 to 10. Neither measure
+    has to fall as n or λ grows.
     """
     if steps is not None and traces is not None:
         raise ValueError("Give steps or traces, not both: draw each on its own axes.")
     by_steps = traces is None
-    xs = np.unique((range(1, 11) if steps is None else steps) if by_steps else traces).tolist()
+    xs = np.unique(
+        (range(1, 11) if steps is None else steps) if traces is None else traces
+    ).tolist()
     each = [Algorithm(mrp, *((x, 0.0) if by_steps else (1, x)), None) for x in xs]
     ax = prepared(
         ax, "steps $n$" if by_steps else r"trace $\lambda$", "irreversibility, over TD(0)'s"

@@ -1,4 +1,4 @@
-"""What makes a chain irreversible: the net flow of probability between its states."""
+"""Plots of a chain's net probability currents, which vanish under detailed balance."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -17,17 +17,18 @@ _ARROWS = 300
 def currents(mrp: MRP, *, most: int = 24, ax: Axes | None = None) -> Axes:
     """The net currents μᵢPᵢⱼ − μⱼPⱼᵢ as arrows, between discs whose area grows with μ.
 
-    P lacks the moves that end an episode, so the currents are −2hΩ/γ. Of a large chain, the `most`
-    states that carry the most current are drawn, with the 300 largest currents between them.
+    μ is the stationary distribution. P leaves out the transitions that end an episode, so the
+    currents are −2hΩ/γ. Of a large chain, the `most` states that carry the most current are drawn,
+    with the 300 largest currents between them.
     """
     if not isinstance(mrp, MRP):
         raise TypeError(f"mrp must be an MRP, not {type(mrp).__name__}, which has no chain.")
-    masses, labels = np.asarray(mrp.stationary), mrp.states
-    flow = csr_array(csr_array(mrp.continuing) * masses[:, None])
+    stationary, labels = np.asarray(mrp.stationary), mrp.states
+    flow = csr_array(csr_array(mrp.continuing) * stationary[:, None])
     net = csr_array(flow - flow.T)
     net = csr_array(net * (net > 1e-10 * flow))  # each pair once, and not if it is rounding
     carried = net.sum(axis=0) + net.sum(axis=1)
-    shown = np.sort(np.lexsort((-masses, -carried))[: count("most", most, 2)])
+    shown = np.sort(np.lexsort((-stationary, -carried))[: count("most", most, 2)])
     arrows = net[shown][:, shown].tocoo()
 
     ax = prepared(ax, "", "")
@@ -36,12 +37,12 @@ def currents(mrp: MRP, *, most: int = 24, ax: Axes | None = None) -> Axes:
     angles = 2 * np.pi * np.arange(shown.size) / shown.size
     places = np.column_stack([np.sin(angles), np.cos(angles)])
     radii = 2 + min(11, 90 / shown.size) * np.sqrt(
-        masses[shown] / masses[shown].max(initial=1e-300)
+        stationary[shown] / stationary[shown].max(initial=1e-300)
     )
     fills = np.where(np.asarray(mrp.terminal)[shown], "w", "0.75")
     ax.scatter(*places.T, s=(2 * radii) ** 2, c=fills, edgecolors="k", linewidths=0.8, zorder=3)
     for state, place, radius in zip(shown, places, radii, strict=True):
-        _name(ax, " ".join(str(labels[state]).split()), place, radius)
+        _label_state(ax, " ".join(str(labels[state]).split()), place, radius)
     largest = arrows.data.max(initial=0)
     drawn = np.argsort(arrows.data)[-_ARROWS:]
     for k in drawn:
@@ -60,18 +61,18 @@ def currents(mrp: MRP, *, most: int = 24, ax: Axes | None = None) -> Axes:
         ax.add_patch(arrow)
 
     notes = [f"widest arrow: net current {largest:.2g} a step" if net.nnz else "no net currents"]
-    if shown.size < masses.size or drawn.size < arrows.nnz:
+    if shown.size < stationary.size or drawn.size < arrows.nnz:
         part = (
             f", with {arrows.data[drawn].sum() / net.sum():.0%} of all current" if net.nnz else ""
         )
-        notes.append(f"{shown.size} of {masses.size:,} states{part}")
+        notes.append(f"{shown.size} of {stationary.size:,} states{part}")
     marks.legend(
         ax, "\n".join([*notes, r"discs grow with $\mu$" + "; white: terminal" * ("w" in fills)])
     )
     return ax
 
 
-def _name(ax: Axes, label: str, place: np.ndarray, radius: float) -> None:
+def _label_state(ax: Axes, label: str, place: np.ndarray, radius: float) -> None:
     """Write a state's label just outside its disc."""
     half = _LABEL_LENGTH // 2
     across, up = np.digitize(place, [-0.2, 0.2]).tolist()

@@ -1,22 +1,21 @@
-"""Trajectories in a plane of the parameters."""
-
-from typing import Any
+"""Phase portraits: trajectories in the plane of two parameters or of two principal components."""
 
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 from ..dynamics.td import TD
 from . import marks
 from .canvas import prepared
-from .result_arrays import Starts, chosen_starts, has
+from .result_arrays import Result, ResultArrays, chosen_starts, has
 
 Paths = dict[str, np.ndarray]
 
-_LENS = 0.3
+_INSET_SIZE = 0.3
 _CORNERS = np.array([[0.03, 0.03], [0.69, 0.03], [0.03, 0.68], [0.69, 0.68]])
 
 # The broad pale line of z lies under the thin ones, so that curves that coincide all stay visible.
-_LOOKS = {
+_STYLES = {
     "transformed": marks.TRANSFORMED.line(
         label=r"transformed, $z = \theta + T(\theta)$", color=marks.PALE, linewidth=3.2
     ),
@@ -28,11 +27,11 @@ _LOOKS = {
 
 
 def phase_portrait(
-    result: Any,
+    result: Result,
     td: TD | None = None,
     *,
     parameters: tuple[int, int] = (0, 1),
-    starts: Any = None,
+    starts: ArrayLike | None = None,
     problem: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -60,7 +59,11 @@ def phase_portrait(
 
 
 def projection(
-    result: Any, *, starts: Any = None, problem: int | None = None, ax: Axes | None = None
+    result: Result,
+    *,
+    starts: ArrayLike | None = None,
+    problem: int | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """The flows of a comparison, or a run, on the first two principal axes of the curves drawn.
 
@@ -83,15 +86,16 @@ def projection(
 
 
 def figure_1(
-    result: Any, td: TD | None = None, *, problem: int | None = None, ax: Axes | None = None
+    result: Result, td: TD | None = None, *, problem: int | None = None, ax: Axes | None = None
 ) -> Axes:
     """The paper's Figure 1: the first start's flows, with two insets at one scale.
 
-    They show θ and z, each beside its gradient flow, at the time when TD strays furthest.
+    The insets show θ and z, each beside its gradient flow, at the time when TD is furthest from the
+    gradient flow.
     """
     ax = phase_portrait(result, td, starts=[0], problem=problem, ax=ax)
     paths, ok, _ = _chosen(result, problem, [0], 1)
-    gaps = Starts(result, problem).finished("distance")[0]
+    gaps = ResultArrays(result, problem).finished("distance")[0]
     if not (ok[0] and gaps.max() > 0):
         return ax
     paths = {name: path[..., :2] for name, path in paths.items()}
@@ -101,20 +105,23 @@ def figure_1(
     corners = _CORNERS[np.argsort(-_clearance((taken - low) / span))[:2]]
     pairs = [("td", "gradient"), ("transformed", "gradient_from_z")]
     centres = np.array([sum(paths[name][0, gaps.argmax()] for name in pair) / 2 for pair in pairs])
-    # Each inset takes the corner on its own side, so that their leaders don't cross.
+    # Each inset takes the corner on its own side, so that their connecting lines don't cross.
     if np.dot(corners[0] - corners[1], (centres[0] - centres[1]) / span) < 0:
         corners = corners[::-1]
     for pair, centre, (left, bottom) in zip(pairs, centres, corners, strict=True):
-        lens = ax.inset_axes((left, bottom, _LENS, _LENS), xticks=[], yticks=[])
+        inset = ax.inset_axes((left, bottom, _INSET_SIZE, _INSET_SIZE), xticks=[], yticks=[])
         for name in pair:
-            lens.plot(*paths[name][0].T, **_LOOKS[name])
-        lens.set(xlim=centre[0] + half[0], ylim=centre[1] + half[1])
-        ax.indicate_inset_zoom(lens, edgecolor="0.3", linewidth=0.6)
+            inset.plot(*paths[name][0].T, **_STYLES[name])
+        inset.set(xlim=centre[0] + half[0], ylim=centre[1] + half[1])
+        ax.indicate_inset_zoom(inset, edgecolor="0.3", linewidth=0.6)
     return ax
 
 
 def _principal_axes(points: np.ndarray) -> np.ndarray:
-    """The first two of centred points, [m, 2], by subspace iteration: a full SVD is cubic."""
+    """The first two principal axes of centred points, [m, 2].
+
+    Randomised subspace iteration finds them, since a full SVD takes cubic time.
+    """
     basis = np.random.default_rng(0).standard_normal((points.shape[1], 8))
     for _ in range(12):
         basis = np.linalg.qr(points.T @ (points @ basis))[0]
@@ -122,17 +129,19 @@ def _principal_axes(points: np.ndarray) -> np.ndarray:
     return np.pad(axes, ((0, 0), (0, 1)))[:, :2]
 
 
-def _chosen(result: Any, problem: Any, starts: Any, most: int) -> tuple[Paths, np.ndarray, str]:
+def _chosen(
+    result: Result, problem: int | None, starts: ArrayLike | None, most: int
+) -> tuple[Paths, np.ndarray, str]:
     """The paths from the chosen starts, which of those finished, and a note on all the starts."""
-    every = Starts(result, problem)
+    every = ResultArrays(result, problem)
     chosen, note = chosen_starts(every.ok, starts, most)
-    names = ["theta"] if has(result, "theta") else [name for name in _LOOKS if name != "theta"]
+    names = ["theta"] if has(result, "theta") else [name for name in _STYLES if name != "theta"]
     return {name: every.raw(name)[chosen] for name in names}, every.ok[chosen], note
 
 
 def _draw(ax: Axes, paths: Paths, ok: np.ndarray) -> None:
     for name, path in paths.items():
-        marks.bundle(ax, path[ok, :, 0], path[ok, :, 1], _LOOKS[name])
+        marks.bundle(ax, path[ok, :, 0], path[ok, :, 1], _STYLES[name])
     first = paths["theta" if "theta" in paths else "td"][:, 0]
     ax.plot(*first[ok].T, "o", color="k", markerfacecolor="w", markersize=5, label=r"$\theta_0$")
     if "transformed" in paths:
@@ -143,10 +152,10 @@ def _draw(ax: Axes, paths: Paths, ok: np.ndarray) -> None:
 
 
 def _view(ax: Axes) -> tuple[tuple[float, float], tuple[float, float]]:
-    """The limits of the axes, which later drawing then leaves alone."""
+    """Fix the limits of the axes, so that later drawing doesn't change them, and return them."""
     return ax.set_xlim(ax.get_xlim()), ax.set_ylim(ax.get_ylim())
 
 
 def _clearance(points: np.ndarray) -> np.ndarray:
     """How far an inset in each corner is from `points`, in fractions of the axes."""
-    return np.abs(points[:, None] - (_CORNERS + _LENS / 2)).max(axis=-1).min(axis=0)
+    return np.abs(points[:, None] - (_CORNERS + _INSET_SIZE / 2)).max(axis=-1).min(axis=0)

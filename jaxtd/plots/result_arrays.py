@@ -1,19 +1,42 @@
-"""The fields of a result as NumPy arrays, from jaxtd's own objects or a stored dataset."""
+"""Access to the fields of a result as NumPy arrays, for jaxtd's own results and stored datasets."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping
+from types import EllipsisType
+from typing import Protocol, Self, TypeVar, cast, runtime_checkable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from .marks import plain
+from ..sampling.run import SampledRun
+from ..simulation.comparison import Comparison
+from ..simulation.run import Run
+from .marks import escaped
+
+_T = TypeVar("_T")
 
 
-def has(result: Any, name: str) -> bool:
+@runtime_checkable
+class Dataset(Protocol):
+    """What the plots use of an `xarray.Dataset`. Importing xarray would delay every first plot."""
+
+    @property
+    def data_vars(self) -> object: ...
+
+    @property
+    def dims(self) -> Mapping[Hashable, int]: ...
+
+    def transpose(self, *dim: Hashable | EllipsisType) -> Self: ...
+
+
+Result = Comparison | Run | SampledRun | Dataset
+
+
+def has(result: object, name: str) -> bool:
     return getattr(result, name, None) is not None
 
 
-def field(result: Any, name: str) -> np.ndarray:
-    """One field. A list of results gives it a first axis."""
+def field(result: object, name: str) -> np.ndarray:
+    """The field `name` as an array. The fields of a list of results are stacked."""
     if isinstance(result, list | tuple):
         return np.stack([field(one, name) for one in result])
     if not has(result, name):
@@ -25,13 +48,13 @@ def field(result: Any, name: str) -> np.ndarray:
     return np.asarray(getattr(result, name))
 
 
-def named(results: Any) -> dict[str, Any]:
-    """Each result under the ending for its legend entry. A dict names several transformations."""
-    if not isinstance(results, Mapping) or has(results, "data_vars"):
-        return {"": results}
+def by_legend_suffix(results: _T | Mapping[str, _T]) -> dict[str, _T]:
+    """Each result, keyed by the suffix of its legend entries: ", NAME" in a dict, and else none."""
+    if not isinstance(results, Mapping) or isinstance(results, Dataset):
+        return {"": cast(_T, results)}
     if not results:
         raise ValueError("result is an empty dict: give at least one comparison.")
-    return {f", {plain(name)}": result for name, result in results.items()}
+    return {f", {escaped(name)}": result for name, result in results.items()}
 
 
 def finished_only(values: np.ndarray, ok: np.ndarray) -> np.ndarray:
@@ -39,10 +62,10 @@ def finished_only(values: np.ndarray, ok: np.ndarray) -> np.ndarray:
     return np.where(ok.reshape(ok.shape + (1,) * (values.ndim - ok.ndim)), values, np.nan)
 
 
-class Starts:
-    """The starts of one problem in a result."""
+class ResultArrays:
+    """The fields of one problem in a result, with the starts on the first axis."""
 
-    def __init__(self, result: Any, problem: int | None = None) -> None:
+    def __init__(self, result: Result, problem: int | None = None) -> None:
         self.result, ok = result, field(result, "ok") == 1
         if ok.ndim == 1 and problem is None:
             self._index = ()
@@ -70,7 +93,7 @@ class Starts:
         return finished_only(self.raw(name), self.ok)
 
 
-def chosen_starts(ok: np.ndarray, starts: Any, most: int) -> tuple[list[int], str]:
+def chosen_starts(ok: np.ndarray, starts: ArrayLike | None, most: int) -> tuple[list[int], str]:
     """The indices in `starts`, or else the first `most`, and a note on all the starts."""
     total, failed = ok.size, np.sum(~ok)
     chosen = list(range(min(most, total))) if starts is None else np.ravel(starts).tolist()
@@ -80,8 +103,8 @@ def chosen_starts(ok: np.ndarray, starts: Any, most: int) -> tuple[list[int], st
     return chosen, ", ".join(notes + [f"{failed:,} of {total:,} failed"] * bool(failed))
 
 
-def counted(oks: Mapping[str, np.ndarray], what: str = "median and range") -> str:
-    """What a band is over, and how many starts failed, for each result that `named` gave."""
+def starts_note(oks: Mapping[str, np.ndarray], what: str = "median and range") -> str:
+    """A note on how many starts a band covers and how many failed. `oks` is keyed by suffix."""
     sizes = " and ".join(f"{size:,}" for size in dict.fromkeys(ok.shape[-1] for ok in oks.values()))
     lines = [] if sizes == "1" else [f"{what} over {sizes} starts"]
     lines += [

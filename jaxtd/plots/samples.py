@@ -1,26 +1,26 @@
-"""Sampled TD beside its mean flow."""
+"""Plots for the ODE method of stochastic approximation: sampled TD beside its mean flow."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 from ..base.checks import real_numpy
 from ..dynamics.bracket import Field
 from ..dynamics.images import transformed
 from . import marks
 from .canvas import prepared
-from .result_arrays import Starts, chosen_starts, counted, has
+from .result_arrays import Result, ResultArrays, chosen_starts, has, starts_note
 
 
 def sampled_paths(
-    run: Any,
-    flow: Any,
+    run: Result,
+    flow: Result,
     transform: Field | None = None,
     *,
     parameter: int = 0,
-    starts: Any = None,
+    starts: ArrayLike | None = None,
     problem: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -30,7 +30,7 @@ def sampled_paths(
     `compare`, and z = θ + T(θ) is drawn beside the ODE's z and the gradient flow from z₀.
     `starts` holds the indices of the runs to draw, by default the first 8.
     """
-    sampled, mean = Starts(run, problem), Starts(flow, problem)
+    sampled, mean = ResultArrays(run, problem), ResultArrays(flow, problem)
     chosen, note = chosen_starts(sampled.ok, starts, 8)
     paths = sampled.finished("theta")[chosen]
     if parameter not in range(paths.shape[-1]):
@@ -54,16 +54,20 @@ def sampled_paths(
         "label": "sampled" + ", transformed" * (symbol == "z"),
     }
     marks.bundle(ax, sampled.ts, paths[..., parameter], thin)
-    for name, look in curves.items():
+    for name, keywords in curves.items():
         rows = mean.finished(name)[chosen if mean.ok.size > 1 else [0], :, parameter]
-        marks.bundle(ax, mean.ts, np.unique(rows, axis=0), look)
+        marks.bundle(ax, mean.ts, np.unique(rows, axis=0), keywords)
     lost = f"\nthe flow failed from {np.sum(~mean.ok):,}" * (not mean.ok.all())
     marks.legend(ax, (note + lost).strip())
     return ax
 
 
 def gap_against_step(
-    runs: Sequence[Any], flows: Sequence[Any], step_sizes: Any, *, ax: Axes | None = None
+    runs: Sequence[Result],
+    flows: Sequence[Result],
+    step_sizes: ArrayLike,
+    *,
+    ax: Axes | None = None,
 ) -> Axes:
     """The largest ‖θ − the ODE's θ‖ against α on log axes, with its slope, which tends to ½.
 
@@ -76,7 +80,7 @@ def gap_against_step(
             "give one of each for every positive step size."
         )
     gaps, oks = [], []
-    for run, flow in zip(map(Starts, runs), map(Starts, flows), strict=True):
+    for run, flow in zip(map(ResultArrays, runs), map(ResultArrays, flows), strict=True):
         if run.ts.shape != flow.ts.shape or not np.allclose(run.ts, flow.ts, atol=0):
             raise ValueError("Each flow needs its run's times: simulate(td, starts, run.ts).")
         gaps.append(np.linalg.norm(run.finished("theta") - flow.finished("theta"), axis=-1).max(1))
@@ -86,5 +90,5 @@ def gap_against_step(
     marks.plain_ticks(ax.xaxis, ax.yaxis)
     order = np.argsort(alphas)
     marks.power_law(ax, alphas[order], np.array(gaps)[order].T, marks.TRANSFORMED, "sampled TD")
-    marks.legend(ax, counted({"": np.array(oks)}))
+    marks.legend(ax, starts_note({"": np.array(oks)}))
     return ax

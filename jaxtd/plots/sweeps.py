@@ -1,42 +1,58 @@
-"""Gain over the starts, and distance and gain against h."""
+"""Convergence plots against h, and the distribution of the gain over the starts."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 from ..base.checks import real_numpy
 from . import marks
 from .canvas import prepared
-from .result_arrays import Starts, counted, field, finished_only, has, named
+from .result_arrays import (
+    Dataset,
+    Result,
+    ResultArrays,
+    by_legend_suffix,
+    field,
+    finished_only,
+    has,
+    starts_note,
+)
+
+OverH = Result | Sequence[Result]  # a result whose first axis runs over h, or one result for each h
 
 _GAINS = {"gain": "gain", "gain_in_theta": r"gain in $\theta$"}
 
 
-def distance_against_h(result: Any, hs: Any = None, *, ax: Axes | None = None) -> Axes:
+def distance_against_h(
+    result: OverH | Mapping[str, OverH], hs: ArrayLike | None = None, *, ax: Axes | None = None
+) -> Axes:
     """The largest distance to the gradient flow against h on log axes, with fitted slopes.
 
     A T that solves the PDE turns TD's slope 1 into 2. `result` is a comparison whose first axis
     runs over `hs`, a list of comparisons, or a dict of either by name. A dataset brings its own h.
     """
-    each = {name: _Sweep(one, hs) for name, one in named(result).items()}
+    each = {name: _Sweep(one, hs) for name, one in by_legend_suffix(result).items()}
     curves = [(next(iter(each.values())), "distance", marks.TD, r"TD, $\theta$")]
     for i, (name, sweep) in enumerate(each.items()):
         curves.append((sweep, "transformed_distance", marks.nth(i), f"transformed, $z${name}"))
     ax = _against_h(ax, "largest distance to the gradient flow")
     for sweep, name, style, label in curves:
         marks.power_law(ax, sweep.hs, sweep.rows(name).max(axis=-1), style, label)
-    # A slope through such distances is the solver's, not T's.
+    # Distances within the solver's error give a slope that says nothing about T, so count them.
     gains = {name: sweep for name, sweep in each.items() if sweep.has("gain")}
     notes = [_unresolved(sweep.rows("gain"), sweep.ok.T, name) for name, sweep in gains.items()]
     marks.legend(ax, _note(each, [line for note in notes for line in note]))
     return ax
 
 
-def gain_against_h(result: Any, hs: Any = None, *, ax: Axes | None = None) -> Axes:
+def gain_against_h(
+    result: OverH | Mapping[str, OverH], hs: ArrayLike | None = None, *, ax: Axes | None = None
+) -> Axes:
     """Gain and gain in θ against h. The arguments are those of `distance_against_h`."""
-    each = {name: _Sweep(one, hs) for name, one in named(result).items()}
+    each = {name: _Sweep(one, hs) for name, one in by_legend_suffix(result).items()}
     ax, unresolved = _against_h(ax, "gain"), []
     for i, (name, sweep) in enumerate(each.items()):
         for j, (kind, label) in enumerate(_GAINS.items()):
@@ -48,12 +64,14 @@ def gain_against_h(result: Any, hs: Any = None, *, ax: Axes | None = None) -> Ax
     return ax
 
 
-def gains(result: Any, *, problem: int | None = None, ax: Axes | None = None) -> Axes:
+def gains(
+    result: Result | Mapping[str, Result], *, problem: int | None = None, ax: Axes | None = None
+) -> Axes:
     """The share of starts that reach each gain, for a comparison or a dict of them by name.
 
     The share is of all starts, so those that failed or give no gain keep a curve below 100%.
     """
-    each = {name: Starts(one, problem) for name, one in named(result).items()}
+    each = {name: ResultArrays(one, problem) for name, one in by_legend_suffix(result).items()}
     ax, notes = prepared(ax, "gain", "starts with at least this gain"), []
     ax.set(xscale="log", ylim=(0, 1.03))
     ax.yaxis.set_major_formatter(ticker.PercentFormatter(1))
@@ -67,7 +85,7 @@ def gains(result: Any, *, problem: int | None = None, ax: Axes | None = None) ->
         notes += _unresolved(starts.finished("gain"), starts.ok, name)
     ax.axvline(1, color="0.5", linewidth=0.8)
     marks.plain_ticks(ax.xaxis)
-    failures = counted({name: starts.ok for name, starts in each.items()}, "shares")
+    failures = starts_note({name: starts.ok for name, starts in each.items()}, "shares")
     marks.legend(ax, "\n".join([failures, *notes]).strip())
     return ax
 
@@ -75,8 +93,8 @@ def gains(result: Any, *, problem: int | None = None, ax: Axes | None = None) ->
 class _Sweep:
     """A result whose first axis runs over h. Its other axes, such as seeds, are pooled."""
 
-    def __init__(self, result: Any, hs: Any) -> None:
-        if "h" in getattr(result, "dims", ()):
+    def __init__(self, result: OverH, hs: ArrayLike | None) -> None:
+        if isinstance(result, Dataset) and "h" in result.dims:
             result = result.transpose("h", ...)
         if hs is None and not has(result, "h"):
             raise ValueError("hs is missing: give the h of each problem in result.")
@@ -93,8 +111,8 @@ class _Sweep:
         self.ok = ok.reshape(len(hs), -1)[self._order]
 
     def has(self, name: str) -> bool:
-        several = isinstance(self._result, list | tuple)
-        return has(self._result[0] if several else self._result, name)
+        result = self._result
+        return has(result[0] if isinstance(result, list | tuple) else result, name)
 
     def rows(self, name: str) -> np.ndarray:
         """A field as [start, h, ...], with NaN for the starts that failed."""
@@ -117,4 +135,4 @@ def _unresolved(values: np.ndarray, ok: np.ndarray, name: str) -> list[str]:
 
 def _note(each: dict[str, _Sweep], more: list[str]) -> str:
     zero = ["$h = 0$ has no place on a log axis"] * any(sweep.has_zero for sweep in each.values())
-    return "\n".join([counted({name: s.ok for name, s in each.items()}), *more, *zero]).strip()
+    return "\n".join([starts_note({name: s.ok for name, s in each.items()}), *more, *zero]).strip()

@@ -1,7 +1,6 @@
-"""What a theorem promises, against what happens."""
+"""Plots of a theorem's bound against the simulated quantity that it bounds."""
 
 import textwrap
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,12 +8,12 @@ from matplotlib.axes import Axes
 from ..analysis.claims import Claim
 from . import marks
 from .canvas import prepared
-from .result_arrays import Starts, counted, finished_only, has
+from .result_arrays import Result, ResultArrays, finished_only, has, starts_note
 
 
 def bound(
     claims: Claim | list[Claim],
-    run: Any,
+    run: Result,
     *,
     average: bool | None = None,
     problem: int | None = None,
@@ -22,9 +21,9 @@ def bound(
 ) -> Axes:
     """The bound of a claim, or of several on one quantity, against that quantity along a run.
 
-    `run` comes from `simulate`, `compare` or `sample`. `average` takes the last's running mean, as
-    a claim about that mean does by default. The legend says where a bound is exceeded.
-    A claim that does not apply gets no curve.
+    `run` comes from `simulate`, `compare` or `sample`. With `average`, the running mean of a
+    sampled run is measured, which is the default for a claim about that mean. The legend says where
+    a bound is exceeded. A claim that does not apply gets no curve.
     """
     claims = list(claims) if isinstance(claims, list | tuple) else [claims]
     if not claims or not all(isinstance(claim, Claim) for claim in claims):
@@ -32,9 +31,9 @@ def bound(
     kinds = {(claim.quantity, claim.clock, claim.sense == "mean") for claim in claims}
     if len(kinds) > 1:
         raise ValueError(f"claims bound different things, {sorted(kinds)}: give each its own axes.")
-    (quantity, clock, of_mean), starts = kinds.pop(), Starts(run, problem)
+    (quantity, clock, of_mean), starts = kinds.pop(), ResultArrays(run, problem)
     times = starts.axis("steps") if clock == "step" else starts.ts
-    ax = prepared(ax, "step" if clock == "step" else "time $t$", marks.plain(quantity))
+    ax = prepared(ax, "step" if clock == "step" else "time $t$", marks.escaped(quantity))
     ax.set_yscale("log")
 
     if average is None:
@@ -52,21 +51,21 @@ def bound(
         else:
             finished = starts.ok
         marks.band(ax, times, shown, marks.TRANSFORMED, "simulated")
-    notes = [counted({"": starts.ok}, "mean" if of_mean else "median and range")]
+    notes = [starts_note({"": starts.ok}, "mean" if of_mean else "median and range")]
     for i, claim in enumerate(claims):
         if claim.applies:
             limit = claim.bound_at(times - times[0] * claim.relative)
             style = (marks.TD, marks.GRADIENT)[i] if i < 2 else marks.nth(i - 1)
-            marks.band(ax, times, limit[None], style, _entry(claim, rows, finished, limit))
+            marks.band(ax, times, limit[None], style, _legend_entry(claim, rows, finished, limit))
         else:
             reason = f"{claim.name} does not apply. It needs: {claim.failed[0].statement}"
-            notes.append(marks.plain(textwrap.fill(reason, 70)))
+            notes.append(marks.escaped(textwrap.fill(reason, 70)))
     marks.legend(ax, "\n".join(notes).strip())
     return ax
 
 
-def _entry(claim: Claim, rows: np.ndarray, finished: np.ndarray, limit: np.ndarray) -> str:
-    label = marks.plain(claim.name) + " (estimated)" * claim.estimated
+def _legend_entry(claim: Claim, rows: np.ndarray, finished: np.ndarray, limit: np.ndarray) -> str:
+    label = marks.escaped(claim.name) + " (estimated)" * claim.estimated
     if not np.isfinite(limit).any():
         return f"{label}: says nothing at these times"
     if claim.sense == "liminf":

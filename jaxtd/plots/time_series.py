@@ -1,6 +1,6 @@
-"""Distance, energy and remainder against time, on a log axis if the times are log-spaced."""
+"""Time series of distance, energy and remainder. Log-spaced times get a log axis."""
 
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,18 +11,22 @@ from ..base.checks import finite
 from ..dynamics.td import TD
 from . import marks
 from .canvas import prepared
-from .result_arrays import Starts, counted, finished_only, has, named
+from .result_arrays import Result, ResultArrays, by_legend_suffix, finished_only, has, starts_note
 
 
 def distance(
-    result: Any, *, in_theta: bool = False, problem: int | None = None, ax: Axes | None = None
+    result: Result | Mapping[str, Result],
+    *,
+    in_theta: bool = False,
+    problem: int | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """‖θ − g(θ₀)‖ and ‖z − g(z₀)‖ against time, with g the gradient flow.
 
     `result` is a comparison, or a dict of them by name for several T on the same starts. With
     `in_theta`, z's distance is pulled back through (I + DT)⁻¹.
     """
-    each = {name: Starts(one, problem) for name, one in named(result).items()}
+    each = {name: ResultArrays(one, problem) for name, one in by_legend_suffix(result).items()}
     first = next(iter(each.values()))
     field = "distance_in_theta" if in_theta else "transformed_distance"
     curves = [(first, "distance", marks.TD, r"TD, $\theta$")]
@@ -35,13 +39,15 @@ def distance(
     return _finish(ax, {name: starts.ok for name, starts in each.items()})
 
 
-def energy(result: Any, td: TD, *, problem: int | None = None, ax: Axes | None = None) -> Axes:
-    """E = ½‖V − V*‖²_S against time, along a run or along the three flows of a comparison.
+def energy(result: Result, td: TD, *, problem: int | None = None, ax: Axes | None = None) -> Axes:
+    """The energy E = ½‖V − V*‖²_S against time, along a run or the three flows of a comparison.
+
+    E is a Lyapunov function of the gradient flow.
 
     Off-policy S can be indefinite, and E then falls without limit as θ diverges. So if E is ever
     negative, |E| is drawn, with circles where E < 0. A failed start is drawn as far as it got.
     """
-    starts = Starts(result, problem)
+    starts = ResultArrays(result, problem)
     curves = [
         ("td", marks.TD, r"TD, $\theta$"),
         ("transformed", marks.TRANSFORMED, "transformed, $z$"),
@@ -58,18 +64,18 @@ def energy(result: Any, td: TD, *, problem: int | None = None, ax: Axes | None =
         marks.until_failure(ax, starts.ts, sizes[~starts.ok], style)
         if indefinite:
             below = 2 * np.sum(rows[starts.ok] < 0, axis=0) > starts.ok.sum()
-            look = {"markerfacecolor": "w", "markersize": 4, "markevery": below.sum() // 16 + 1}
-            ax.plot(starts.ts[below], middle[below], "o", color=style.color, **look)
-    notes = [counted({"": starts.ok})]
+            keywords = {"markerfacecolor": "w", "markersize": 4, "markevery": below.sum() // 16 + 1}
+            ax.plot(starts.ts[below], middle[below], "o", color=style.color, **keywords)
+    notes = [starts_note({"": starts.ok})]
     notes += ["thin lines follow those to their last finite value"] * (not starts.ok.all())
     notes += ["$S$ is not positive definite; circles: $E < 0$"] * indefinite
     marks.legend(ax, "\n".join(notes).strip())
     return ax
 
 
-def remainder(result: Any, *, problem: int | None = None, ax: Axes | None = None) -> Axes:
+def remainder(result: Result, *, problem: int | None = None, ax: Axes | None = None) -> Axes:
     """‖R^h‖ against time, beside its two parts: T's defect and the second-order term."""
-    starts = Starts(result, problem)
+    starts = ResultArrays(result, problem)
     parts = {"remainder": "whole", "second_order": "second-order part", "defect": "defect of $T$"}
     ax = _over_time(ax, starts.ts, r"remainder $\|R^h\|$")
     for i, (name, label) in enumerate(parts.items()):
@@ -97,5 +103,5 @@ def _over_time(ax: Axes | None, ts: np.ndarray, quantity: str) -> Axes:
 
 
 def _finish(ax: Axes, oks: dict[str, np.ndarray]) -> Axes:
-    marks.legend(ax, counted(oks))
+    marks.legend(ax, starts_note(oks))
     return ax

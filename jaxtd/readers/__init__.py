@@ -1,1 +1,1 @@
-"""Readers: a chain from a matrix file or a log. Only `read` imports JAX."""
+"""Readers, which make an `MRP` from a matrix file or from a log of transitions."""

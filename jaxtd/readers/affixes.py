@@ -1,4 +1,7 @@
-"""Rows and columns that name the same states differently: "from dry" and "to dry", 1 and X1."""
+"""Label matching by prefix and suffix.
+
+A matrix's rows and columns may name one state differently, as "from dry" and "to dry", or 1 and X1.
+"""
 
 import itertools
 import re
@@ -6,33 +9,33 @@ from dataclasses import replace
 
 import numpy as np
 
-from .labels import is_total, loose, tidy
+from .labels import folded, is_total, normalised
 from .numbers import is_number, is_text
-from .positions import only_counts
+from .positions import is_default_index
 from .table import PREAMBLE, Table
 
 Affix = tuple[str, str]  # a prefix and a suffix
 
-_TRIES = 3  # rows that are tried as the header
+_HEADER_CANDIDATES = 3  # rows that are tried as the header
 _PREFIX_END = re.compile(r"[\s_:.=(\[>]+|(?<=[^\W\d_])[-:]?(?=\d)|(?<=[a-z])-?(?=[A-Z])|(?<=\w)-")
 _SUFFIX_START = re.compile(r"[\s_:.(\[]+|[')\]]$")
-_LEFT = re.compile(r"\b(?:from|source|origin|prev|previous|current|before|today)\b")
-_REACHED = re.compile(r"\b(?:to|into|target|destination|next|after|tomorrow|t ?\+ ?1)\b")
+_SOURCE_WORDS = re.compile(r"\b(?:from|source|origin|prev|previous|current|before|today)\b")
+_TARGET_WORDS = re.compile(r"\b(?:to|into|target|destination|next|after|tomorrow|t ?\+ ?1)\b")
 
 
 def with_same_labels(table: Table) -> tuple[Table, bool | None]:
     """The table with each state under one label, and whether the labels say it is transposed."""
     filled = (table.cells[:PREAMBLE] != "").sum(axis=1)
-    for top in np.flatnonzero(2 * filled[:-1] >= max(filled.max(), 3))[:_TRIES]:
-        header, below = [tidy(cell) for cell in table.cells[top]], table.cells[top + 1 :]
-        # Footnotes and totals are no states.
+    for top in np.flatnonzero(2 * filled[:-1] >= max(filled.max(), 3))[:_HEADER_CANDIDATES]:
+        header, below = [normalised(cell) for cell in table.cells[top]], table.cells[top + 1 :]
+        # Footnotes and totals are not states.
         entries = np.flatnonzero((below != "").sum(axis=1) > 1)
         for side in (0, len(header) - 1):
             rows = [i for i in entries if below[i, side] and not is_total(below[i, side])]
-            names = [tidy(cell) for cell in below[rows, side]]
+            names = [normalised(cell) for cell in below[rows, side]]
             if not names or (side and not all(map(is_text, names))):
                 continue
-            if set(map(loose, names)) <= set(map(loose, header)):
+            if set(map(folded, names)) <= set(map(folded, header)):
                 return table, None
             if match := _as_r_names(names, header) or _without_affixes(names, header):
                 cells = table.cells.copy()
@@ -52,24 +55,32 @@ def _as_r_names(names: list[str], header: list[str]) -> tuple[list[str], list[st
 def _without_affixes(
     names: list[str], header: list[str]
 ) -> tuple[list[str], list[str], bool | None] | None:
-    """The labels less the shortest affixes that leave a column for each row."""
+    """Strip the shortest affixes after which every row label matches a column label.
+
+    Returns the row labels, the column labels, and whether the affixes say that the matrix is
+    transposed.
+    """
     samples = [head for head in header if head][1:3]
-    across = {affix: _bare(header, affix) for head in samples for affix in _affixes(head)}
-    down = {affix: _bare(names, affix) for affix in _affixes(names[0])}
-    columns = {affix: set(map(loose, filter(None, bare))) for affix, bare in across.items()}
-    rows = {affix: set(map(loose, bare)) for affix, bare in down.items() if all(bare)}
+    across = {affix: _stripped(header, affix) for head in samples for affix in _affixes(head)}
+    down = {affix: _stripped(names, affix) for affix in _affixes(names[0])}
+    columns = {
+        affix: set(map(folded, filter(None, stripped))) for affix, stripped in across.items()
+    }
+    rows = {affix: set(map(folded, stripped)) for affix, stripped in down.items() if all(stripped)}
     for left, top in sorted(itertools.product(rows, columns), key=lambda x: len(repr(x))):
         if len(rows[left]) < max(len(names), 2) or not rows[left] <= columns[top]:
             continue
-        side, above = (loose(" ".join(affix)) for affix in (left, top))
-        upright = bool(_LEFT.search(side) or _REACHED.search(above))
-        transposed = bool(_REACHED.search(side) or _LEFT.search(above))
-        # A default index beside s0, s1 is no labelling, and nor is a row of numbers labelled s0.
-        if (only_counts(names) or only_counts(header[1:])) and not (upright or transposed):
+        side, above = (folded(" ".join(affix)) for affix in (left, top))
+        upright = bool(_SOURCE_WORDS.search(side) or _TARGET_WORDS.search(above))
+        transposed = bool(_TARGET_WORDS.search(side) or _SOURCE_WORDS.search(above))
+        # Don't match a default index 0, 1 with s0, s1, or take a row of numbers for the header.
+        if (is_default_index(names) or is_default_index(header[1:])) and not (
+            upright or transposed
+        ):
             return None
-        if is_number(header[-1]) and is_number(_bare(header, left)[0]):
+        if is_number(header[-1]) and is_number(_stripped(header, left)[0]):
             return None
-        heads = [bare or head for bare, head in zip(across[top], header, strict=True)]
+        heads = [stripped or head for stripped, head in zip(across[top], header, strict=True)]
         return down[left], heads, transposed if transposed != upright else None
     return None
 
@@ -84,8 +95,8 @@ def _affixes(label: str) -> list[Affix]:
     ]
 
 
-def _bare(labels: list[str], affix: Affix) -> list[str]:
-    """Each label without the affix, or empty if it lacks that."""
+def _stripped(labels: list[str], affix: Affix) -> list[str]:
+    """Each label without the affix, or an empty string for a label that doesn't have it."""
     start, end = affix
     return [
         x[len(start) : len(x) - len(end)].strip()

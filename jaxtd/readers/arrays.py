@@ -1,9 +1,9 @@
-"""A matrix from a file of arrays. Declared sizes are checked before any is loaded."""
+"""Readers of NumPy's npy and npz files, which check declared sizes before loading an array."""
 
 import math
 import zipfile
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import scipy.sparse
@@ -12,10 +12,10 @@ from ..base.archives import require_small_archive
 from ..base.labelled import shown
 from . import limits
 from .matrix_market import read_market
-from .transition_matrix import Chain
+from .transition_matrix import LabelledMatrix, Matrix
 
 
-def read_array(path: Path, notes: list[str], name: str | None = None) -> Chain:
+def read_array(path: Path, notes: list[str], name: str | None = None) -> LabelledMatrix:
     """The matrix in a file. `name` picks one of the arrays in an npz file."""
     limits.require_file(path, limits.ARRAYS)
     states = None
@@ -27,16 +27,16 @@ def read_array(path: Path, notes: list[str], name: str | None = None) -> Chain:
         with limits.parsing("a NumPy file of numbers"), path.open("rb") as file:
             _declared_shape(file, path.stat().st_size)
             matrix = np.load(path, allow_pickle=False)
-    size = limits.square_side(matrix.shape)
+    size = limits.square_side(matrix.shape or ())
     if matrix.dtype.kind not in "biuf":
         raise ValueError(f"it holds entries of type {matrix.dtype}, and not real numbers.")
     if states is not None and states.shape != (size,):
         raise ValueError(f"its array 'states' has shape {states.shape}, for {size} states.")
     if states is not None and states.dtype.kind == "S":
         states = np.char.decode(states, "utf-8")
-    matrix = matrix.astype(float, copy=False)
-    matrix = scipy.sparse.csr_array(matrix) if scipy.sparse.issparse(matrix) else matrix
-    return Chain(matrix, range(size) if states is None else states.tolist())
+    floats = matrix.astype(float, copy=False)
+    matrix = floats if isinstance(floats, np.ndarray) else scipy.sparse.csr_array(floats)
+    return LabelledMatrix(matrix, range(size) if states is None else states.tolist())
 
 
 def _declared_shape(file: IO[bytes], size: int) -> tuple[int, ...]:
@@ -51,7 +51,7 @@ def _declared_shape(file: IO[bytes], size: int) -> tuple[int, ...]:
     return shape
 
 
-def _archive(path: Path, notes: list[str], name: str | None) -> tuple[Any, np.ndarray | None]:
+def _archive(path: Path, notes: list[str], name: str | None) -> tuple[Matrix, np.ndarray | None]:
     shapes = {}
     with limits.parsing("a NumPy file of numbers"):
         require_small_archive(path, limits.BYTES)
@@ -75,8 +75,8 @@ def _archive(path: Path, notes: list[str], name: str | None) -> tuple[Any, np.nd
         return arrays[name], arrays.get("states")
 
 
-def _sparse(path: Path) -> Any:
-    matrix: Any = scipy.sparse.load_npz(path)
+def _sparse(path: Path) -> Matrix:
+    matrix = scipy.sparse.load_npz(path)
     if matrix.format == "dia":  # Converting it visits every row of every diagonal.
         limits.require_at_most(len(matrix.offsets) * matrix.shape[0], limits.CELLS, "entries")
     # SciPy's compiled routines trust the indices, and loading checks only those of COO.

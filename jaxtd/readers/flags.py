@@ -1,4 +1,4 @@
-"""A log's done and truncation columns, under the names that RL libraries give them."""
+"""Termination and truncation flags, found under the column names that RL libraries use."""
 
 import re
 from collections import defaultdict
@@ -17,7 +17,7 @@ _PREFIX = "(?:next|infos?)?(?:is|episode|ep)?"
 _KINDS = {
     "done": "dones?|gameover|(?<=episode)(?:ends?|ended|over|terminals)",
     "terminated": "terminals?|terminated?s?|terminations?",
-    "going on": "not?dones?|no[nt]terminals?",
+    "not done": "not?dones?|no[nt]terminals?",
     "truncated": "(?:timelimit)?trunc(?:ated?s?|ations?)?|timeouts?|timedout|timelimit",
     "first": "(?<=is)first|(?<=episode)starts?",
     "last": "(?<=is)last",
@@ -32,7 +32,7 @@ class Flags:
     """For each kind of column that the log has, the rows on which it is true."""
 
     kinds: dict[str, np.ndarray]
-    ending: list[Table]  # the columns that mark ends, and write out false as well as true
+    ending: list[Table]  # the columns that mark ends and have explicit false cells
     size: int
 
     @property
@@ -40,7 +40,7 @@ class Flags:
         return bool(self.kinds.keys() - {"truncated"})
 
     def along(self, order: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Which of the rows `order` end an episode, and which cut it. `last` closes a sequence."""
+        """The ends and truncations among the rows `order`. `last` marks each sequence's end."""
         none = np.zeros(self.size, bool)
         done, terminated, truncated, first, final = (
             self.kinds.get(kind, none)[order]
@@ -50,7 +50,7 @@ class Flags:
             done = np.roll(first, -1) & ~last
         done = done | final
         if "terminated" in self.kinds and "truncated" not in self.kinds:
-            truncated = done  # Whatever is done and has not terminated was cut off.
+            truncated = done  # Whatever is done and has not terminated was truncated.
         return ends_and_cuts(done, terminated, truncated)
 
 
@@ -67,12 +67,12 @@ def read_flags(
     def add(kind: str, column: Table, values: np.ndarray) -> None:
         if kind not in ("truncated", "first") and (values == 0).any():
             ending.append(column)
-        inverse = kind == "going on"
+        inverse = kind == "not done"
         found["done" if inverse else kind].append(values == (not inverse))
 
     for option in columns.keys() & {"done", "truncated"}:
         kind = _kind(columns[option].name) if option == "done" else None
-        kind = kind if kind in ("terminated", "going on", "last") else option
+        kind = kind if kind in ("terminated", "not done", "last") else option
         add(kind, columns[option], _checked(columns[option], *_values(columns[option], missing)))
     named = set(found)
     for name, column in others.items():
@@ -80,7 +80,7 @@ def read_flags(
         if kind is None or ("truncated" if kind == "truncated" else "done") in columns:
             continue
         values, wrong = _values(column, missing)
-        # Marks such as x among blanks are flags too, in a spelling that is refused.
+        # A column of x and blanks holds flags too, so refuse it and don't ignore it.
         marks = kind == "done" and wrong.any() and len(pd.unique(column.cells[:, 0])) <= 2
         if np.isnan(values).all() and not marks:
             if wrong.any():
@@ -88,7 +88,8 @@ def read_flags(
         else:
             add(kind, column, _checked(column, values, wrong))
     if "done" in named:
-        # The named column says which rows are done. Another may still say why.
+        # The named column says which rows are done. A terminated column may tell ends from
+        # truncations among them.
         done, usual = found["done"][0], _kind(columns["done"].name) == "done"
         for column in (others[name] for name in others if _kind(name) == "terminated"):
             terminated = _values(column, missing)[0] == 1

@@ -1,4 +1,4 @@
-"""Where in a table a log is: its header, and the columns that the user named."""
+"""Header detection for a log: the header row, and the column for each of `read_log`'s options."""
 
 import difflib
 from collections.abc import Mapping
@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from ..base.labelled import shown
-from .labels import find, finder, is_total
+from .labels import find, is_total, name_index
 from .table import PREAMBLE, Table
 
-_ALSO = {
+_SYNONYMS = {
     "next_state": ("next_states", "next_obs", "next_observation", "next_observations"),
     "episode": ("episode_id", "episode_index", "env_id", "ep", "trajectory", "trajectory_id"),
     "reward": ("rewards",),
@@ -21,7 +21,7 @@ def named_columns(
     table: Table, notes: list[str], names: Mapping[str, str]
 ) -> tuple[Table, dict[str, Table], dict[str, Table]]:
     """The rows below the header, the column for each option, and the other columns by name."""
-    heads = [finder(row) for row in table.cells[:PREAMBLE]]
+    heads = [name_index(row) for row in table.cells[:PREAMBLE]]
     found = [sum(bool(find(name, head)) for name in names.values()) for head in heads]
     filled = (table.cells[:PREAMBLE] != "").sum(axis=1)
     # A title can repeat a column's name, but is shorter than the header.
@@ -59,10 +59,12 @@ def named_columns(
         notes.append(f"ignored row {body.rows[-1]}, {last[0]!r}.")
         body = body.part(slice(-1))
     for option in ("next_state", "episode", "count", "probability", "reward"):
-        usual = [i for name in (option, *_ALSO.get(option, ())) for i in find(name, heads[top])]
+        usual = [i for name in (option, *_SYNONYMS.get(option, ())) for i in find(name, heads[top])]
         if option in names or not (unused := [i for i in usual if i not in used]):
             continue
-        if unused[:1] == find(option, heads[top]) and _matters(option, body, places, unused[0]):
+        if unused[:1] == find(option, heads[top]) and _contradicts_sequence(
+            option, body, places, unused[0]
+        ):
             places[option] = unused[0]
         else:
             notes.append(f"ignored the column {header[unused[0]]!r}. To use it, pass {option}=.")
@@ -71,7 +73,7 @@ def named_columns(
     return body, {option: each[place] for option, place in places.items()}, others
 
 
-def _matters(option: str, body: Table, places: Mapping[str, int], column: int) -> bool:
+def _contradicts_sequence(option: str, body: Table, places: Mapping[str, int], column: int) -> bool:
     """Whether reading each row as leading to the next would contradict this column."""
     cells = body.cells[:, column]
     if option == "next_state":

@@ -1,4 +1,8 @@
-"""State labels and column names: which texts are the same, and which only look it."""
+"""Normalisation and matching of state labels and column names.
+
+`normalised` removes differences that can't be seen. `folded` also removes those of letter case and
+spelling, and is used only where no label matches exactly.
+"""
 
 import itertools
 import re
@@ -17,14 +21,14 @@ _DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")
 _SAVED_FLOAT = re.compile(r"-?[0-9](\.[0-9]+)?[eE]\+0?[0-9]")
 
 
-def tidy(text: str) -> str:
+def normalised(text: str) -> str:
     """`text` without the differences that can't be seen: spacing and how accents are stored."""
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
-def loose(text: str) -> str:
+def folded(text: str) -> str:
     """`text` without case, letter width, a final full stop or .0, and with a space for each _."""
-    text = tidy(unicodedata.normalize("NFKC", text).casefold().replace("_", " "))
+    text = normalised(unicodedata.normalize("NFKC", text).casefold().replace("_", " "))
     return _plain(text.removesuffix("."))
 
 
@@ -41,7 +45,7 @@ def among(cells: np.ndarray | pd.Index, spellings: Collection[str]) -> np.ndarra
 def terminal_names(terminal: object) -> list[Hashable]:
     """The entries of `terminal=`, with text as a file's labels have it."""
     names = [] if terminal is None else inputs.as_list(terminal)
-    return [tidy(name) if isinstance(name, str) else name for name in names]
+    return [normalised(name) if isinstance(name, str) else name for name in names]
 
 
 def named_terminal(terminal: object, states: Sequence[Hashable]) -> np.ndarray:
@@ -53,12 +57,12 @@ def named_terminal(terminal: object, states: Sequence[Hashable]) -> np.ndarray:
     return inputs.terminal_mask(list(names), states)
 
 
-def typed(texts: Iterable[str]) -> list[Hashable]:
+def typed_labels(texts: Iterable[str]) -> list[Hashable]:
     """Labels for `texts`: integers if all are written as integers, and otherwise text."""
     texts = list(texts)
     if len(longest := max(texts, key=len, default="")) > limits.LABEL:
         raise ValueError(f"the label {longest[:60]!r}… has over {limits.LABEL:,} characters.")
-    texts = [tidy(text) for text in texts]
+    texts = [normalised(text) for text in texts]
     whole = list(itertools.takewhile(lambda number: number is not None, map(_whole, texts)))
     return list(whole if len(whole) == len(texts) else texts)
 
@@ -79,25 +83,27 @@ def _whole(text: str) -> int | None:
 
 
 def distinct(labels: Sequence[Hashable]) -> Sequence[Hashable]:
+    """Return `labels`, or raise `ValueError` if one is repeated."""
     label, uses = Counter(labels).most_common(1)[0]
     if uses > 1:
         raise ValueError(f"the label {label!r} stands for {uses} states. Give each its own.")
     return labels
 
 
-def finder(names: Sequence[str]) -> dict[str, list[int]]:
-    """The places of each of `names`, under its tidy and its loose form, for `find`."""
+def name_index(names: Sequence[str]) -> dict[str, list[int]]:
+    """The positions of each of `names`, by its normalised and its folded form, for `find`."""
     places = defaultdict(list)
     for i, name in enumerate(names):
-        places["=" + tidy(name)].append(i)
-        places["~" + loose(name)].append(i)
+        places["=" + normalised(name)].append(i)
+        places["~" + folded(name)].append(i)
     return dict(places)
 
 
 def find(name: str, places: dict[str, list[int]]) -> list[int]:
-    """Where `name` is as it is written or, failing that, loosely."""
-    return places.get("=" + tidy(name)) or places.get("~" + loose(name), [])
+    """The positions that match `name` exactly or, if there are none, after folding."""
+    return places.get("=" + normalised(name)) or places.get("~" + folded(name), [])
 
 
 def is_total(text: str) -> bool:
-    return loose(text).rstrip(":") in ("total", "totals", "grand total", "sum", "row sum", "all")
+    """Whether `text` is a usual label for a row or column of totals."""
+    return folded(text).rstrip(":") in ("total", "totals", "grand total", "sum", "row sum", "all")

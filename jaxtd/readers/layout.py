@@ -1,4 +1,4 @@
-"""Where in a table the matrix is: its title, its labels and the order of its columns."""
+"""Layout detection for a matrix in a table: its title, labels, totals and order of columns."""
 
 import functools
 import itertools
@@ -10,11 +10,11 @@ import numpy as np
 from ..base.labelled import shown
 from . import limits
 from .affixes import with_same_labels
-from .labels import distinct, find, finder, is_total, loose, typed
+from .labels import distinct, find, folded, is_total, name_index, typed_labels
 from .numbers import is_number, is_text, numbers
 from .positions import by_position
 from .table import PREAMBLE, Table
-from .transition_matrix import Chain, distance_from_one
+from .transition_matrix import LabelledMatrix, distance_from_one
 
 
 def matrix_in(
@@ -25,7 +25,7 @@ def matrix_in(
     reward: str | None = None,
     decimal: str | None = None,
     counts: bool = False,
-) -> Chain:
+) -> LabelledMatrix:
     """The matrix in a table. `reward` names a column, and `terminal` states that need no row."""
     if len(table.cells) > limits.COLUMNS:
         raise ValueError(
@@ -37,10 +37,10 @@ def matrix_in(
         if reward is not None:
             raise ValueError(f"rewards={reward!r} needs a table with labelled rows and columns.")
         body, states = by_position(table, notes, counts)
-        return Chain(_entries(body, notes, decimal, counts), states)
+        return LabelledMatrix(_entries(body, notes, decimal, counts), states)
 
     header, names, body = labelled
-    places = finder(header)
+    places = name_index(header)
     if len(names) > 1 and not find(names[0], places) and not any(body.cells[0]):
         names, body = names[1:], body.part(slice(1, None))  # pandas names its index on such a row.
     if len(names) > 1 and is_total(names[-1]) and _is_margin(names, header, body, counts):
@@ -48,15 +48,15 @@ def matrix_in(
         names, body = names[:-1], body.part(slice(-1))
     if "" in names:
         raise ValueError(f"row {body.rows[names.index('')]} has no label. Add one, or remove it.")
-    known = {loose(name) for name in names}
-    rowless = [str(end) for end in terminal if loose(str(end)) not in known]
+    known = {folded(name) for name in names}
+    rowless = [str(end) for end in terminal if folded(str(end)) not in known]
     names += [header[find(end, places)[0]] for end in rowless if find(end, places)]
-    states = distinct(typed(names))
-    # A cross-tabulation has no column for a state that is never entered. A misspelt label would
-    # leave a column over.
+    states = distinct(typed_labels(names))
+    # A cross-tabulation has no column for a state that is never entered. Allow that only if no
+    # column is unmatched, since an unmatched one points to a misspelt label.
     taken = {column for name in names for column in find(name, places)}
     spare = [x for i, x in enumerate(header) if i not in taken and x and not is_total(x)]
-    lenient = all(find(x, finder([reward or ""])) for x in spare)
+    lenient = all(find(x, name_index([reward or ""])) for x in spare)
     entered = np.array([bool(find(name, places)) or not lenient for name in names])
     order = [_column_of(name, places, header) for name in itertools.compress(names, entered)]
     distinct([header[column] for column in order])
@@ -65,12 +65,13 @@ def matrix_in(
         notes.append(f"took the states {never}, which have no column, as never entered.")
 
     matrix = _entries(body.part(columns=order), notes, decimal, counts)
-    chain = Chain(np.zeros((len(names), len(names))), states, transposed=transposed)
-    chain.matrix[: len(matrix), entered] = matrix
+    square = np.zeros((len(names), len(names)))
+    square[: len(matrix), entered] = matrix
+    chain = LabelledMatrix(square, states, transposed=transposed)
     if reward is not None:
         order.append(_column_of(reward, places, header))
-        paid = numbers(body.part(columns=order[-1:]), "reward", decimal)[:, 0]
-        chain.rewards = np.pad(paid, (0, len(names) - len(matrix)))
+        rewards = numbers(body.part(columns=order[-1:]), "reward", decimal)[:, 0]
+        chain.rewards = np.pad(rewards, (0, len(names) - len(matrix)))
     if extra := np.setdiff1d(np.arange(len(header)), order).tolist():
         for column in extra:
             _refuse_lost_state(header[column], body.part(columns=[column]), matrix, counts)
@@ -91,7 +92,7 @@ def _labelled(table: Table) -> tuple[list[str], list[str], Table] | None:
     """Column labels, row labels and body, if a row and a column name mostly the same states."""
     filled, fewest = table.cells != "", min(2, len(table.cells) - 1)
     lowest = len(filled) - 1 - filled[::-1].argmax(axis=0)
-    alike = functools.cache(loose)
+    alike = functools.cache(folded)
     for top in range(min(PREAMBLE, len(table.cells) - 1)):
         if filled[top].sum() < fewest or all(map(is_number, table.cells[top])):
             continue
@@ -105,7 +106,7 @@ def _labelled(table: Table) -> tuple[list[str], list[str], Table] | None:
             rows = set(map(alike, filter(None, names)))
             if len(names) > 1 and not any(below[0, used[others]]):
                 rows = set(map(alike, filter(None, names[1:])))
-            if shifted := short and side == 0 and loose(header[0]) in rows:
+            if shifted := short and side == 0 and folded(header[0]) in rows:
                 shifted = is_text(header[0]) or "" not in below[:, used[-1]]
             heads = header[:-1] if shifted else [header[i] for i in others]
             shared = len(rows & set(map(alike, heads)))
@@ -115,8 +116,8 @@ def _labelled(table: Table) -> tuple[list[str], list[str], Table] | None:
 
 
 def _is_margin(names: list[str], header: list[str], body: Table, counts: bool) -> bool:
-    """Whether a last row named like a total is one, and not a state that happens to be so named."""
-    if not (own := find(names[-1], finder(header))):
+    """Whether a last row with a name like Total holds totals, and is not a state of that name."""
+    if not (own := find(names[-1], name_index(header))):
         return True
     column = body.part(slice(-1), own[:1])
     if not all(map(is_number, column.cells[:, 0])):
@@ -142,7 +143,7 @@ def _entries(body: Table, notes: list[str], decimal: str | None, counts: bool) -
 
 
 def _refuse_lost_state(name: str, column: Table, matrix: np.ndarray, counts: bool) -> None:
-    """Fail if a column without a row holds moves: dropping them could pass for rounding."""
+    """Raise if a column without a row holds transitions, whose loss could pass for rounding."""
     cells = column.cells[:, 0]
     if is_total(name) or not any(map(is_number, cells)):
         return

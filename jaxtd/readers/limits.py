@@ -1,4 +1,4 @@
-"""What the readers take, and the refusal of larger or damaged files before they cost much."""
+"""Size limits for the readers, checked before a large or damaged file costs time or memory."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

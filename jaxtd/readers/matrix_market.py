@@ -1,4 +1,4 @@
-"""A Matrix Market file, held to the format more strictly than SciPy holds it.
+"""A Matrix Market reader, which validates the file before SciPy parses it.
 
 SciPy reads as much of a number as it can, so it takes 1,5 for 1. It ignores some surplus numbers,
 and writes others past the end of its array.
@@ -7,18 +7,20 @@ and writes others past the end of its array.
 import io
 import re
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 import scipy.io
+from scipy.sparse import coo_array
 
 from . import limits
+from .transition_matrix import Matrix
 
 _WHOLE = rb"-?\d++"
 _REAL = rb"[-+]?(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?\d++)?"
 
 
-def read_market(path: Path) -> Any:
+def read_market(path: Path) -> Matrix:
     """The matrix in the file, sparse if it is stored so."""
     content = path.read_bytes() + b"\n"
     with limits.parsing("a Matrix Market file"):
@@ -33,8 +35,12 @@ def read_market(path: Path) -> Any:
     words += [] if field == "pattern" else [_WHOLE if "integer" in field else _REAL]
     with limits.parsing("a Matrix Market file"):
         _check_entries(content, words, entries)
-        matrix: Any = scipy.io.mmread(io.BytesIO(content), spmatrix=False)
-    if (form, symmetry) == ("coordinate", "symmetric") and matrix.tocsr().nnz < matrix.nnz:
+        matrix = cast(Matrix, scipy.io.mmread(io.BytesIO(content), spmatrix=False))
+    if (
+        symmetry == "symmetric"
+        and isinstance(matrix, coo_array)
+        and matrix.tocsr().nnz < matrix.nnz
+    ):
         raise ValueError("it is symmetric, yet lists an entry twice. Keep only one triangle.")
     return matrix
 

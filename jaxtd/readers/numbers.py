@@ -1,4 +1,4 @@
-"""Numbers as people write them: 0.25, 0,25, 25%, 1/4 and 2.5E-1."""
+"""Number parsing, for forms such as 0.25, 0,25, 25%, 1/4 and 2.5E-1."""
 
 import contextlib
 import re
@@ -42,7 +42,7 @@ def numbers(table: Table, kind: Kind, decimal: str | None) -> np.ndarray:
 
 
 def _decimal_mark(table: Table, texts: Iterable[str], kind: Kind) -> str:
-    """The decimal mark, unless the cells that have a mark could all be grouping thousands."""
+    """The decimal mark in `texts`. Raises if every mark in them could be grouping thousands."""
     doubtful = None
     for text in texts:
         if not ("." in text or "," in text) or not (match := _NUMBER.fullmatch(text)):
@@ -63,7 +63,7 @@ def _decimal_mark(table: Table, texts: Iterable[str], kind: Kind) -> str:
 
 
 def _values(texts: np.ndarray, decimal: str, grouping: bool) -> np.ndarray:
-    """NaN for each text that is no number. Plain digits, the usual case, convert all at once."""
+    """The texts as floats, with NaN for what is not a number. Plain digits convert in one call."""
     if re.fullmatch(f"[-+0-9eE{decimal}]*", "".join(texts)):
         with contextlib.suppress(ValueError):
             return np.asarray(np.frompyfunc(str.replace, 3, 1)(texts, decimal, "."), float)

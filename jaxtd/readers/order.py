@@ -1,4 +1,4 @@
-"""The order of a log's rows: by episode, then by time or as in the file, and never backwards."""
+"""Sorting a log's rows by episode and time, and detecting rows that are out of order."""
 
 import re
 from collections.abc import Mapping
@@ -11,20 +11,20 @@ from .times import Times, dates_in, numbers_in
 
 _CYCLES = "day|week|month|quarter|hour|minute|second"
 _UNITS = f"{_CYCLES}|time|date|step|timestep|timestamp|datetime|year|period|tick|frame|iteration"
-_CLOCK = re.compile(
+_TIME_NAME = re.compile(
     "(?:global|env|episode|total|elapsed|wall|unix|sim)?"
     f"(?:t|ts|(?P<cycle>{_CYCLES})|{_UNITS}|timestamps|timesteps|dates)"
     "(?:id|idx|index|no|num|number|count|ms|ns|sec|utc)?"
 )
-# Names that may be a clock's, such as created_at, and may be a duration's, such as response_time.
-_PERHAPS = re.compile(
+# Names that may hold a time, as created_at does, or a duration, as response_time does.
+_POSSIBLE_TIME_NAME = re.compile(
     rf"(?!.*\b(?:left|remaining|to|until)\b).*\b(?:{_UNITS}|at|epoch|round|stamp)s?\b"
     "|(?:index|idx|id|seq|row|turn|trial|unnamed|)$"  # pandas and R save their index unnamed.
 )
 
 
 def by_episode(episodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows with each episode's together, and which of these are the last of their episode."""
+    """An order that groups the rows by episode, and a mask of each episode's last row in it."""
     order = np.argsort(episodes, kind="stable")
     return order, np.append(np.diff(episodes[order]) != 0, True)
 
@@ -39,8 +39,8 @@ def by_time(column: Table, episodes: np.ndarray, flags: Flags, decimal: str | No
             f"{column.first(unread)}, but time={column.name!r} needs numbers, dates or times of "
             "day, all in one form, such as 2020-01-31 08:00."
         )
-    order, *rivals = (np.lexsort((reading, episodes)) for reading in times.readings)
-    if any((rival != order).any() for rival in rivals):
+    order, *alternatives = (np.lexsort((reading, episodes)) for reading in times.readings)
+    if any((other != order).any() for other in alternatives):
         raise ValueError(
             f"the dates in time={column.name!r}, such as {cells[0]!r}, may have the day or the "
             "month first, and the order of the rows depends on it. Write them as 2020-01-31."
@@ -58,7 +58,7 @@ def by_time(column: Table, episodes: np.ndarray, flags: Flags, decimal: str | No
     # Done flags separate episodes that share a label, and the column may count the steps of each.
     backwards = np.lexsort((-np.arange(cells.size), episodes))
     for rows, whole in ((written, True), (backwards, True), (written, False)):
-        if _counts_steps(reading, rows, last, flags, whole):
+        if _is_step_counter(reading, rows, last, flags, whole):
             return rows
     if 1 < np.sum(reading == reading.min()) >= np.any(flags.along(order, last), axis=0).sum():
         raise ValueError(
@@ -68,24 +68,24 @@ def by_time(column: Table, episodes: np.ndarray, flags: Flags, decimal: str | No
     return order
 
 
-def disorder(
+def order_error(
     others: Mapping[str, Table], episodes: np.ndarray, flags: Flags, decimal: str | None
 ) -> str | None:
-    """A refusal, if a column that looks like a clock says that the rows are not in order."""
+    """An error message if a column that looks like a time shows that the rows are out of order."""
     order, last = by_episode(episodes)
     flagged = np.any(flags.along(order, last), axis=0)
     within = ~(last | flagged)[:-1]
-    clocks = {name: clock for name in others if (clock := _clock(others[name], decimal))}
+    clocks = {name: clock for name in others if (clock := _time_column(others[name], decimal))}
     steps = {
         name: [np.diff(reading[order]) for reading in times.readings]
         for name, (times, _) in clocks.items()
     }
     for name, (times, _) in clocks.items():
-        # Where a full date rises, it is no matter what another column does.
+        # Where a full date rises, other time columns may fall.
         if times.kind == "date" and not any((step[within] < 0).any() for step in steps[name]):
             within &= ~(steps[name][0] > 0)
     backwards = np.lexsort((-np.arange(order.size), episodes))
-    # A column that may be no clock is not asked where one that surely is rises at every step.
+    # If a definite time column rises at every step, ignore the columns that only may be times.
     rising = any(sure and (steps[name][0][within] > 0).all() for name, (_, sure) in clocks.items())
     for name in sorted(clocks, key=lambda name: (not clocks[name][1], not name)):  # surest first
         times, sure = clocks[name]
@@ -101,8 +101,8 @@ def disorder(
             if (
                 sure
                 and flags.kinds
-                and _counts_steps(reading, backwards, last, flags)
-                and not _counts_steps(reading, order, last, flags)
+                and _is_step_counter(reading, backwards, last, flags)
+                and not _is_step_counter(reading, order, last, flags)
             ):
                 falls = ~last[:-1] & (step < 0)
             if falls.any():
@@ -120,14 +120,16 @@ def disorder(
     return None
 
 
-def _clock(column: Table, decimal: str | None) -> tuple[Times, bool] | None:
-    """A column's times, and whether it is sure to be a clock, if it could be one."""
+def _time_column(column: Table, decimal: str | None) -> tuple[Times, bool] | None:
+    """The times in a column and whether it certainly holds times, or None if it can't."""
     cells = column.cells[:, 0]
     if times := dates_in(cells):
         return times, True
     words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", column.name).casefold())
-    sure = _CLOCK.fullmatch("".join(words))
-    if not (sure or _PERHAPS.match(" ".join(words))) or not (times := numbers_in(cells, decimal)):
+    sure = _TIME_NAME.fullmatch("".join(words))
+    if not (sure or _POSSIBLE_TIME_NAME.match(" ".join(words))) or not (
+        times := numbers_in(cells, decimal)
+    ):
         return None
     if sure and sure["cycle"]:
         return times._replace(kind="cycle", wrap=3), True
@@ -142,12 +144,13 @@ def _wraps(steps: np.ndarray, times: Times) -> bool:
     return bool(0 < falls.size < small.sum() == np.sum(steps > 0) and far.all())
 
 
-def _counts_steps(
+def _is_step_counter(
     reading: np.ndarray, rows: np.ndarray, last: np.ndarray, flags: Flags, whole: bool = True
 ) -> bool:
-    """Whether times rise along `rows` within each episode, and all begin at the least.
+    """Whether the times rise along `rows` in each episode, and each one starts at the least.
 
-    Unless it is `whole`, a sequence may begin in the middle of an episode, as a full buffer does.
+    If `whole` is false, a sequence may begin in the middle of an episode, as a full replay buffer
+    does.
     """
     stops = last | np.any(flags.along(rows, last), axis=0)
     times, first = reading[rows], np.roll(stops if whole else stops & ~last, 1)

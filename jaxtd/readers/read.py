@@ -1,13 +1,14 @@
-"""`read_matrix` and `read_log`: a file in, an `MRP` out, and a warning for each liberty taken."""
+"""`read_matrix` and `read_log`, which make an `MRP` from a file and warn of what they assumed."""
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..base import checks
 from ..base.labelled import shown
@@ -21,19 +22,22 @@ from .table import read_table
 from .transition_log import LogOptions, chain_in
 from .transition_matrix import probabilities
 
+# Numbers in the order of the states, or by their labels.
+ByState = ArrayLike | Mapping[str, float] | Mapping[int, float] | Mapping[Hashable, float]
+
 
 class ReadingNote(UserWarning):
-    """Something that a reader changed, ignored or had to assume, or thin evidence in a log."""
+    """Something that a reader changed, ignored or had to assume, or too few data in a log."""
 
 
 def read_matrix(
     path: str | os.PathLike[str],
-    rewards: Any = 0.0,
+    rewards: ByState | str = 0.0,
     discount: float = 0.9,
     *,
-    terminal: Any = None,
-    start: Any = None,
-    states: Any = None,
+    terminal: Hashable | Iterable[Hashable] | None = None,
+    start: ByState | None = None,
+    states: Iterable[Hashable] | None = None,
     transposed: bool | None = None,
     counts: bool = False,
     sheet: str | None = None,
@@ -47,16 +51,16 @@ def read_matrix(
 
     Args:
         rewards: one number, [n] or [n, n] in the order of the file's rows, a dict, Series or
-            DataFrame by label, or the name of a column in the file. `rewards[s, t]` is paid on the
-            move from s to t, even if the file is transposed.
+            DataFrame by label, or the name of a column in the file. `rewards[s, t]` is the reward
+            for the transition from s to t, even if the file is transposed.
         discount, terminal, start: as in `MRP`.
         states: labels for a file that has none, or only numbers.
-        transposed: whether each column holds the moves out of a state. By default rows do, and a
-            file that looks transposed is refused.
+        transposed: whether each column holds the transitions out of a state. By default rows do,
+            and a file that looks transposed is refused.
         counts: whether the entries are counts, whose rows may have any sum.
         sheet: the name of a sheet in an xlsx file, or of an array in an npz file.
         separator, decimal: the marks between cells and before decimals, if the file is ambiguous.
-        encoding: that of a text file.
+        encoding: the encoding of a text file.
     """
     with _reading(path, discount) as notes:
         column = rewards if isinstance(rewards, str) else None
@@ -83,9 +87,9 @@ def read_matrix(
             chain.matrix = chain.matrix.T
         ended = named_terminal(terminal, chain.states)
         matrix = probabilities(chain, ended, notes, counts, transposed is None)
-        paid = _rewards(rewards, ended.size) if column is None else chain.rewards
+        rewards = _rewards(rewards, ended.size) if chain.rewards is None else chain.rewards
         labels = None if isinstance(chain.states, range) else chain.states
-        return MRP(matrix, paid, discount, ended, start, labels)
+        return MRP(matrix, rewards, discount, ended, start, labels)
 
 
 def read_log(
@@ -102,9 +106,9 @@ def read_log(
     missing: Iterable[str | float] | str | None = None,
     count: str | None = None,
     probability: str | None = None,
-    reward_on: str | None = None,
-    terminal: Any = None,
-    start: Any = None,
+    reward_on: Literal["arriving", "leaving"] | None = None,
+    terminal: Hashable | Iterable[Hashable] | None = None,
+    start: ByState | None = None,
     rare: int = 10,
     sheet: str | None = None,
     separator: str | None = None,
@@ -118,24 +122,24 @@ def read_log(
 
     Args:
         state: the column of states. Alone, it is a sequence, in which each row leads to the next.
-        next_state: with this column, each row is one move. A column of that very name is used
-            unasked if it differs from the states that follow.
-        reward: the column of rewards, which are averaged for each move. Without it they are 0.
-        episode: the column that tells sequences apart. One of that very name is used unasked.
+        next_state: with this column, each row is one transition. A column named next_state is used
+            by default if it differs from the states that follow.
+        reward: the column of rewards, which are averaged by transition. Without it they are 0.
+        episode: the column that tells sequences apart. One named episode is used by default.
         done: the column that is true where an episode ends. Names such as done, dones, terminals
             and terminated are found without it. `True` makes an end of each episode's last row,
             and `False` says that no row is one.
-        truncated: the column that is true where an episode was cut off, if it is not named like
+        truncated: the column that is true where an episode was truncated, if it is not named like
             truncated or timeouts.
         time: the column that orders the rows of each episode. Without it, a sequence whose times
             fall is refused. `False` reads from the top regardless.
-        missing: the spellings of a gap, besides a blank state. Moves into and out of a gap are not
-            counted.
-        count, probability: a column of weights for the moves, beside `next_state`.
+        missing: the spellings of a gap, besides a blank state. Transitions into and out of a gap
+            are not counted.
+        count, probability: a column of weights for the transitions, beside `next_state`.
         reward_on: whether in a sequence a reward is paid on `"arriving"` at its row's state or on
             `"leaving"` it. The default is leaving in a log with done flags, and else arriving.
         start: where episodes restart, in place of where the log's do.
-        rare: a state with fewer moves out than this is reported.
+        rare: a state with fewer transitions out than this is reported.
         discount, terminal, sheet, separator, decimal, encoding: as in `read_matrix`.
     """
     if time is True:
@@ -186,7 +190,7 @@ def _reading(path: str | os.PathLike[str], discount: float) -> Iterator[list[str
         warnings.warn(f"{path}: {note}", ReadingNote, stacklevel=4)
 
 
-def _rewards(rewards: Any, size: int) -> Any:
+def _rewards(rewards: ByState, size: int) -> ByState:
     """One number stands for the same reward in every state."""
     lone = np.isscalar(rewards) or getattr(rewards, "shape", None) == ()
     return np.full(size, rewards) if lone else rewards

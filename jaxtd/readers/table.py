@@ -1,4 +1,4 @@
-"""A CSV, TSV or xlsx file as a grid of text, with nothing yet assumed of what the cells mean."""
+"""Readers of CSV, TSV and xlsx files, which give a grid of text and don't interpret its cells."""
 
 import functools
 import io
@@ -10,13 +10,15 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from operator import methodcaller
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from ..base.archives import require_small_archive
 from . import limits
+
+Index = slice | np.ndarray | list[int]
 
 PREAMBLE = 50  # The header is looked for in this many rows.
 
@@ -32,17 +34,17 @@ class Table:
     bare_lines: np.ndarray  # the numbers of the rows without a separator, in a text file
     name: str = ""  # the header, if this is one column of a log
 
-    def part(self, rows: Any = slice(None), columns: Any = slice(None)) -> Self:
+    def part(self, rows: Index = slice(None), columns: Index = slice(None)) -> Self:
         cells = self.cells[:, columns][rows]
         return replace(self, cells=cells, rows=self.rows[rows], columns=self.columns[columns])
 
     def trimmed(self) -> Self:
-        """Without its empty rows and columns."""
+        """The table without its empty rows and columns."""
         filled = self.cells != ""
         return self.part(filled.any(axis=1), filled.any(axis=0))
 
     def first(self, where: np.ndarray) -> str:
-        """The first cell of a mask, for a message."""
+        """The position and contents of the first cell in the mask `where`, for an error message."""
         row, column = np.unravel_index(where.argmax(), self.cells.shape)
         cell = self.cells[row, column]
         content = f"holds {cell[:60]!r}" if cell else "is empty"
@@ -111,12 +113,15 @@ def _widths(text: str, separator: str) -> np.ndarray:
 
 
 def _shortened(cell: str) -> str:
-    """A cell too long for a label or a number, cut to a text that is still neither."""
+    """Truncate a cell that is too long to be a label or number, keeping it over the limit."""
     return cell[: limits.LABEL] + "…" if len(cell) > limits.LABEL else cell
 
 
 def _separator(text: str, spaces: bool) -> str:
-    """The mark that cuts the most lines into equally many cells. A comma loses ties: 0,5;0,5."""
+    """The character that splits the most lines into equally many cells.
+
+    The comma loses a tie, since it may be the decimal mark, as in 0,5;0,5.
+    """
     lines = re.sub(r'"[^"]*"', "x", text[: 2**20]).split("\n")[: 4 * PREAMBLE]
     lines = [line for line in lines if not line.startswith("#")]
 

@@ -1,4 +1,4 @@
-"""Times as people write them: numbers, dates in the usual orders, and times of day."""
+"""Parsing of time columns: numbers, dates in the usual formats, and times of day."""
 
 import re
 from datetime import datetime
@@ -23,11 +23,15 @@ _IN_ANY_YEAR = ("%b", "%B", *_DAYS[2:])
 
 
 class Times(NamedTuple):
-    """Numbers that rise with time, NaN for other cells. 01/02/2020 has two readings."""
+    """A column's times as numbers, with NaN for cells that hold none.
+
+    `readings` has one array for each way to read the column: 01/02/2020 may have the day or the
+    month first.
+    """
 
     readings: list[np.ndarray]
     kind: Literal["number", "date", "cycle"]
-    wrap: float = 0  # A cycle that comes round falls by more than this.
+    wrap: float = 0  # A cyclic time that wraps around falls by more than this.
 
 
 def dates_in(cells: np.ndarray) -> Times | None:

@@ -1,4 +1,4 @@
-"""A log's chain: P[s, t] is the share of the moves out of s that reach t."""
+"""Parsing a log of transitions: from the columns of a table to the counts that `estimate` takes."""
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping
@@ -10,16 +10,16 @@ import pandas as pd
 from ..base.labelled import shown
 from ..sampling.ends import flag
 from . import limits
-from .episodes import GAP, Rows, Steps, paired_steps, sequence_steps, with_last_rows
+from .episodes import GAP, Rows, Steps, close_episodes, paired_steps, sequence_steps
 from .estimate import Counted, Estimate, estimate
 from .flags import Flags, read_flags
 from .header import named_columns
-from .labels import among, loose, named_terminal, typed
+from .labels import among, folded, named_terminal, typed_labels
 from .numbers import numbers
-from .order import by_episode, by_time, disorder
+from .order import by_episode, by_time, order_error
 from .table import Table
 
-_LIKE_GAPS = ("na", "n/a", "nan", "<na>", "null", "none", "#n/a", "?", "-")
+_MISSING_SPELLINGS = ("na", "n/a", "nan", "<na>", "null", "none", "#n/a", "?", "-")
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class LogOptions:
     """`read_log`'s options. `names` maps those that name a column to it."""
 
     names: Mapping[str, str]
-    done: bool | None  # what was said of all last rows
+    done: bool | None  # whether each episode's last row ends it, if the user said
     from_the_top: bool
     missing: Collection[str]
     terminal: object
@@ -43,47 +43,56 @@ def chain_in(table: Table, notes: list[str], options: LogOptions) -> Estimate:
     flags = read_flags(columns, {} if options.done is False else others, unknown, notes)
     codes, states = _states(columns, flags, options.missing, notes)
     order, last, in_order = _ordered(columns, others, flags, options, notes)
-    ends, cut = flags.along(order, last)
-    blank, unpaid = (mask[order] for mask in _without_reward(columns, flags, unknown))
-    labelled, named = "episode" in columns, named_terminal(options.terminal, states)
-    rows = Rows(codes[order, 0], last, ends, cut, blank, unpaid, labelled, states, named)
+    ends, truncated = flags.along(order, last)
+    blank, zero_reward = (mask[order] for mask in _without_reward(columns, flags, unknown))
+    has_episodes, named = "episode" in columns, named_terminal(options.terminal, states)
+    rows = Rows(
+        codes[order, 0], last, ends, truncated, blank, zero_reward, has_episodes, states, named
+    )
     weights = _weights(columns, order, options.decimal)
     if "next_state" in columns:
-        rows = _with_open_moves(rows, columns, order, flags, options)
+        rows = _close_at_blank_next_states(rows, columns, order, flags, options)
         steps = paired_steps(rows, codes[order, 1], weights, in_order, notes)
-        paying = flagging = order[steps.row]
+        reward_rows = flag_rows = order[steps.row]
     else:
-        broken = _broken(body, columns, order, notes)
-        steps, paying, flagging = _sequence(rows, columns, order, broken, flags, options, notes)
+        gap_after = _before_empty_rows(body, columns, order, notes)
+        steps, reward_rows, flag_rows = _sequence(
+            rows, columns, order, gap_after, flags, options, notes
+        )
 
     source = rows.state[steps.row]
     gap = (source == GAP) | ((steps.target == GAP) & ~steps.ends)
     wanted = ~rows.at_terminal[steps.row]
-    needed = [(column, flagging) for column in flags.ending]
-    needed += [(columns["reward"], paying)] if "reward" in columns else []
+    needed = [(column, flag_rows) for column in flags.ending]
+    needed += [(columns["reward"], reward_rows)] if "reward" in columns else []
     for column, used in needed:
         cells = column.cells[used, 0]
         gap |= among(cells, unknown)
         if (empty := (cells == "") & wanted & ~gap).any():
-            _refuse_blank(column.part(used), empty, "next_state" in columns or options.reward_on)
+            settled = "next_state" in columns or options.reward_on is not None
+            _refuse_blank(column.part(used), empty, settled)
     if skipped := np.sum(gap & wanted):
-        notes.append(f"skipped the moves into and out of gaps, {skipped:,} in all.")
+        notes.append(f"skipped the transitions into and out of gaps, {skipped:,} in all.")
     counted = wanted & ~gap
-    paid = np.zeros(counted.sum())
-    if "reward" in columns and paid.size:
-        paid = numbers(columns["reward"].part(paying[counted]), "reward", options.decimal)[:, 0]
-    weights = np.ones(paid.size) if weights is None else weights[steps.row[counted]]
-    log = Counted(source[counted], steps.target[counted], steps.ends[counted], weights, paid)
+    rewards = np.zeros(counted.sum())
+    if "reward" in columns and rewards.size:
+        reward_cells = columns["reward"].part(reward_rows[counted])
+        rewards = numbers(reward_cells, "reward", options.decimal)[:, 0]
+    weights = np.ones(rewards.size) if weights is None else weights[steps.row[counted]]
+    log = Counted(source[counted], steps.target[counted], steps.ends[counted], weights, rewards)
     final = steps.final.copy()
-    final[source[gap & (source != GAP)]] = False  # These were left, if not to be counted.
+    final[source[gap & (source != GAP)]] = False  # These were left, so they are not terminal.
     starts = None if "probability" in columns else steps.starts
     return estimate(log, states, rows.terminal, final, starts, options.rare, notes)
 
 
 def _gaps_beside_states(columns: Mapping[str, Table], missing: Collection[str]) -> set[str]:
-    """The spellings of a missing reward or flag. −1, 0 or 1 for a missing state is none of them."""
+    """The spellings of a missing reward or flag.
+
+    If −1, 0 or 1 stands for a missing state, it is still an ordinary reward or flag.
+    """
     states = [columns[key].cells[:, 0] for key in ("state", "next_state") if key in columns]
-    ordinary = [text for text in missing if loose(text) in ("-1", "0", "1")]
+    ordinary = [text for text in missing if folded(text) in ("-1", "0", "1")]
     return set(missing) - {x for x in ordinary if any(among(cells, [x]).any() for cells in states)}
 
 
@@ -94,10 +103,10 @@ def _ordered(
     options: LogOptions,
     notes: list[str],
 ) -> tuple[np.ndarray, np.ndarray, bool]:
-    """The rows in order, which are the last of their episode, and whether the order is time's."""
+    """The order of the rows, which of them are an episode's last, and whether it is time order."""
     episodes, pairs = np.zeros(flags.size, int), "next_state" in columns
     if column := columns.get("episode"):
-        episodes = _coded(column.cells, options.missing)[0][:, 0]
+        episodes = _factorised(column.cells, options.missing)[0][:, 0]
         if (episodes == GAP).any():
             raise ValueError(
                 f"{column.first(episodes == GAP)}, but needs an episode's label. Fill it in, or "
@@ -108,7 +117,9 @@ def _ordered(
         return by_time(columns["time"], episodes, flags, options.decimal), last, True
     if not pairs and np.count_nonzero(np.diff(episodes)) > episodes.max():
         notes.append("some episodes' rows are apart. Joined those with the same episode label.")
-    refusal = None if options.from_the_top else disorder(others, episodes, flags, options.decimal)
+    refusal = (
+        None if options.from_the_top else order_error(others, episodes, flags, options.decimal)
+    )
     # Rows that hold their own next state mean the same in any order.
     if refusal and (not pairs or options.done or "first" in flags.kinds):
         raise ValueError(refusal)
@@ -119,16 +130,16 @@ def _sequence(
     rows: Rows,
     columns: Mapping[str, Table],
     order: np.ndarray,
-    broken: np.ndarray,
+    gap_after: np.ndarray,
     flags: Flags,
     options: LogOptions,
     notes: list[str],
 ) -> tuple[Steps, np.ndarray, np.ndarray]:
     """The transitions of a sequence, and the rows that hold the reward and the flags of each."""
-    paid, reward_on = "reward" in columns, options.reward_on
+    has_reward, reward_on = "reward" in columns, options.reward_on
     if reward_on is None:
         reward_on = "leaving" if flags.kinds or options.done else "arriving"
-        if paid and reward_on == "arriving":
+        if has_reward and reward_on == "arriving":
             notes.append(
                 "took each reward as paid on arriving at its row's state. Confirm that with "
                 'reward_on="arriving", or pass reward_on="leaving".'
@@ -136,35 +147,37 @@ def _sequence(
     # In RLDS, the row marked is_last holds the final observation.
     on_arrival = reward_on == "arriving" or "last" in flags.kinds
     if options.done is not None:
-        rows = with_last_rows(rows, rows.last, options.done)
-    elif paid and rows.labelled and not on_arrival and not flags.mark_ends:
-        rows = with_last_rows(rows, rows.last, "unknown")
-    lost = ~rows.unpaid & (rows.ends | rows.cut if on_arrival else rows.ends & rows.at_terminal)
+        rows = close_episodes(rows, rows.last, options.done)
+    elif has_reward and rows.has_episodes and not on_arrival and not flags.mark_ends:
+        rows = close_episodes(rows, rows.last, "unknown")
+    lost = ~rows.zero_reward & (
+        rows.ends | rows.truncated if on_arrival else rows.ends & rows.at_terminal
+    )
     if options.reward_on is None and reward_on == "leaving" and lost.any():
         raise ValueError(
             f"{columns['reward'].part(order).first(lost)}, a reward in the row of a final state. "
             'If rewards are paid on reaching their row\'s state, pass reward_on="arriving". To '
             'leave this one out, pass reward_on="leaving".'
         )
-    steps = sequence_steps(rows, broken, on_arrival)
+    steps = sequence_steps(rows, gap_after, on_arrival)
     return steps, order[steps.row + (reward_on == "arriving")], order[steps.row + on_arrival]
 
 
-def _with_open_moves(
+def _close_at_blank_next_states(
     rows: Rows, columns: Mapping[str, Table], order: np.ndarray, flags: Flags, options: LogOptions
 ) -> Rows:
-    """Without a done column, a paid move to a blank next state is its episode's last."""
+    """Without a done column, a rewarded transition to a blank next state ends its episode."""
     before_gap = ~rows.last & (np.roll(rows.state, -1) == GAP)
-    open_ = (columns["next_state"].cells[order, 0] == "") & ~before_gap
-    open_ &= not flags.mark_ends and "" not in options.missing
+    blank_next = (columns["next_state"].cells[order, 0] == "") & ~before_gap
+    blank_next &= not flags.mark_ends and "" not in options.missing
     if options.done is not None:
-        unended = rows.last & (options.done or rows.labelled)
-        return with_last_rows(rows, open_ | unended, options.done)
+        unended = rows.last & (options.done or rows.has_episodes)
+        return close_episodes(rows, blank_next | unended, options.done)
     if "reward" not in columns:
         return rows
-    going_on = rows.marked(rows.state[~open_])[rows.state]
-    stopped = rows.last & going_on & (not rows.labelled)  # The file has to stop somewhere.
-    settled = with_last_rows(replace(rows, last=open_), open_ & ~stopped, "unknown")
+    continuing = rows.state_mask(rows.state[~blank_next])[rows.state]
+    stopped = rows.last & continuing & (not rows.has_episodes)  # The file has to stop somewhere.
+    settled = close_episodes(replace(rows, last=blank_next), blank_next & ~stopped, "unknown")
     return replace(settled, last=rows.last)
 
 
@@ -177,43 +190,43 @@ def _states(
         # After an end, None or nan stands for no state, unless some row leaves it.
         ended = flags.along(*by_episode(np.zeros(flags.size, int)))[0]
         unused = set(pd.unique(cells[ended, 1])) - set(pd.unique(cells[:, 0]))
-        nothing = [text for text in unused if loose(text) in _LIKE_GAPS]
+        nothing = [text for text in unused if folded(text) in _MISSING_SPELLINGS]
         cells[ended & among(cells[:, 1], nothing), 1] = ""
-    codes, states = _coded(cells, missing, limits.STATES)
+    codes, states = _factorised(cells, missing, limits.STATES)
     alike = defaultdict(list)
     for state in states:
-        alike[loose(str(state))].append(state)
-    if twins := [state for group in alike.values() if len(group) > 1 for state in group]:
-        notes.append(f"kept {shown(twins)} as different states, though they look alike.")
-    if doubtful := [state for key in _LIKE_GAPS for state in alike.get(key, [])]:
+        alike[folded(str(state))].append(state)
+    if similar := [state for group in alike.values() if len(group) > 1 for state in group]:
+        notes.append(f"kept {shown(similar)} as different states, though they look alike.")
+    if doubtful := [state for key in _MISSING_SPELLINGS for state in alike.get(key, [])]:
         notes.append(f"took {shown(doubtful)} as a state. If it is a gap, name it in missing=.")
     if not states:
         raise ValueError(f"the column {columns['state'].name!r} holds no state.")
     return codes, states
 
 
-def _coded(
+def _factorised(
     cells: np.ndarray, missing: Collection[str], most: int = limits.CELLS
 ) -> tuple[np.ndarray, list[Hashable]]:
     """The number of each cell's label or `GAP`, and the labels in sorted order."""
     codes, texts = pd.factorize(cells.ravel())
     limits.require_at_most(len(texts), most, "states")
     given, merged = ~among(texts, {"", *missing}), np.full(len(texts), GAP)
-    merged[given], labels = pd.factorize(np.array(typed(texts[given]), object), sort=True)
+    merged[given], labels = pd.factorize(np.array(typed_labels(texts[given]), object), sort=True)
     return merged[codes].reshape(cells.shape), labels.tolist()
 
 
 def _without_reward(
     columns: Mapping[str, Table], flags: Flags, missing: Collection[str]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that give no reward, as that of a final observation, and those that pay nothing."""
+    """Two masks: the rows with no reward, such as final observations, and those with none or 0."""
     gaps = {"", *missing}
     unflagged = np.any([among(column.cells[:, 0], gaps) for column in flags.ending], axis=0)
     if "reward" not in columns:
         return np.broadcast_to(unflagged, flags.size), np.ones(flags.size, bool)
     codes, texts = pd.factorize(columns["reward"].cells[:, 0])
     absent = among(texts, gaps)[codes]
-    # No other digit than 0 is a quick sieve, for logs in which every reward is different.
+    # Testing the characters first avoids parsing each reward where all of them differ.
     zero = np.array([not text.strip("+-0.,e") and flag(text) == 0 for text in texts])
     return (texts == "")[codes] | (absent & (unflagged | (not flags.ending))), absent | zero[codes]
 
@@ -230,10 +243,13 @@ def _weights(
     return weights[order]
 
 
-def _broken(
+def _before_empty_rows(
     body: Table, columns: Mapping[str, Table], order: np.ndarray, notes: list[str]
 ) -> np.ndarray:
-    """The rows followed by an empty one that is a gap, since it lacks all that a gap would lack."""
+    """Which rows are followed by an empty row that stands for a gap.
+
+    That is so only in a file of states and rewards alone, where a gap leaves no cell filled.
+    """
     empty = np.zeros(order.size, bool)
     if len(body.columns) == len(columns) and columns.keys() <= {"state", "reward"}:
         skipped = np.diff(body.rows) - 1
@@ -246,10 +262,10 @@ def _broken(
     return empty
 
 
-def _refuse_blank(column: Table, empty: np.ndarray, settled: object) -> None:
+def _refuse_blank(column: Table, empty: np.ndarray, settled: bool) -> None:
     raise ValueError(
-        f"{column.first(empty)}, but {column.name!r} is needed for that move. Fill it in, or pass "
-        'missing=[""] to leave such moves out.'
-        + ' If it belongs to the move into its row, pass reward_on="arriving".'
+        f"{column.first(empty)}, but {column.name!r} is needed for that transition. Fill it in, or "
+        'pass missing=[""] to leave such transitions out.'
+        + ' If it belongs to the transition into its row, pass reward_on="arriving".'
         * (not settled)
     )

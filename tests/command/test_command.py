@@ -47,6 +47,7 @@ def test_an_error_is_one_line_and_an_exit_code(command, tmp_path, line, message)
     assert error.startswith("jaxtd: error: ") and message in error
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("ctrl_c")
 def test_a_stopped_or_failed_run_shows_in_the_exit_code(command, tmp_path, monkeypatch, capsys):
     write_tiny(tmp_path)

@@ -9,8 +9,9 @@ import xarray as xr
 import jaxtd
 from tests.experiments.mistakes import MISTAKES
 from tests.experiments.tiny import TOML, contents, tiny, write_tiny
-from tests.launch import COMMAND_ON_LOOPBACK, finish, free_address, start
+from tests.launch import COMMAND_ON_LOOPBACK, QUICK_COMPILING, finish, free_address, start
 
+pytestmark = pytest.mark.slow
 RUN = ["run", "tiny.toml", "--no-figures", "--out"]
 QUICK_ANSWERS = """
 import contextlib, json, sys
@@ -72,7 +73,7 @@ def test_after_kill_9_the_command_resumes_on_code_compiled_before(tmp_path, unbr
 def test_two_processes_give_the_same_numbers_and_one_writes(tmp_path, unbroken):
     write_tiny(tmp_path)
     together = ["--coordinator", free_address(), "--processes", "2"]
-    own = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "own")}
+    own = QUICK_COMPILING | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "own")}
     writer, other = (
         start(
             tmp_path,

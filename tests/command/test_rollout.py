@@ -1,10 +1,12 @@
 import gymnasium
 import numpy as np
 import pandas as pd
+import pytest
 import xarray
 
 import jaxtd
 from jaxtd.command import main
+from tests.experiments.figures import save_only
 
 EXPERIMENT = """
 [process]
@@ -34,6 +36,7 @@ kind = "affine"
 POLICY = 0.05 + 0.8 * np.eye(4)[[0, 3, 3, 3, 0, 0, 0, 0, 3, 1, 0, 0, 0, 2, 1, 0]]
 
 
+@pytest.mark.slow
 def test_a_frozen_lake_rollout_gives_gains_figures_and_the_tables_values(tmp_path, monkeypatch):
     env, rng, log = gymnasium.make("FrozenLake-v1"), np.random.default_rng(0), []
     state, _ = env.reset(seed=0)
@@ -46,6 +49,7 @@ def test_a_frozen_lake_rollout_gives_gains_figures_and_the_tables_values(tmp_pat
     pd.DataFrame(log, columns=names).to_csv(tmp_path / "rollout.csv", index=False)
     (tmp_path / "lake.toml").write_text(EXPERIMENT)
     monkeypatch.chdir(tmp_path)
+    save_only(monkeypatch, "distance")
     monkeypatch.setattr("jaxtd.command.run_experiment.start_jax", lambda *_, **__: None)
 
     assert main(["run", "lake.toml", "--out", "out"]) == 0

@@ -5,9 +5,13 @@ import pytest
 
 import jaxtd
 from jaxtd.experiments.bundled import bundled_file
+from tests.experiments.figures import save_only
 
 
-def test_example_4_1_gives_the_known_distances_and_orders(tmp_path):
+@pytest.mark.slow
+def test_example_4_1_gives_the_known_distances_and_orders(tmp_path, monkeypatch):
+    names = ("portrait-paper,h=0.1", "portrait-learned,h=0.1", "distance-against-h")
+    save_only(monkeypatch, *names)
     tables = tomllib.loads(bundled_file("example-4-1").read_text("utf-8"))
     tables["sweep"]["h"] = [0.1, 0.0125]
     table = jaxtd.run_experiment(tables, tmp_path).table.set_index("transform")
@@ -17,9 +21,6 @@ def test_example_4_1_gives_the_known_distances_and_orders(tmp_path):
     slope = np.polyfit(np.log(learned.h), np.log(learned.transformed_distance), 1)[0]
     assert slope == pytest.approx(2, abs=0.2)
     assert len(list((tmp_path / "transforms").iterdir())) == 2
-    for name in (
-        "portrait-paper,h=0.1.png",
-        "portrait-learned,h=0.1.pdf",
-        "distance-against-h.png",
-    ):
-        assert (tmp_path / "figures" / name).stat().st_size > 5000
+    for name in names:
+        for suffix in ("png", "pdf"):
+            assert (tmp_path / "figures" / f"{name}.{suffix}").stat().st_size > 5000

@@ -14,6 +14,7 @@ def setting(point=None, **tables):
     return jaxtd.experiment_setting(tiny(**{"sweep": {}} | tables), **point or {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "starts", [{"kind": "nearby"}, {"kind": "fresh"}, {"kind": "uniform", "low": 0, "high": 1}]
 )
@@ -26,12 +27,13 @@ def test_no_start_that_judges_a_transformation_trains_it(starts):
     assert not np.isin(judged, trained).any()
 
 
+@pytest.mark.slow
 def test_each_key_of_a_sweep_reaches_the_problem():
     sweep = {"discount": [0.9, 0.5], "trace": [0, 0.25], "width": [1, 2]}
     point = {"discount": 0.5, "trace": 0.25, "width": 2}
     td = setting(point, value=MLP, transforms=LEARNED, sweep=sweep).td
-    p, masses = np.array(TRANSITIONS), np.asarray(td.process.chain.stationary)
-    expected = np.diag(masses) @ np.linalg.solve(np.eye(3) - 0.125 * p, np.eye(3) - 0.5 * p)
+    p, stationary = np.array(TRANSITIONS), np.asarray(td.process.chain.stationary)
+    expected = np.diag(stationary) @ np.linalg.solve(np.eye(3) - 0.125 * p, np.eye(3) - 0.5 * p)
     np.testing.assert_allclose(td.process.matrix, expected, atol=1e-14)
     assert td.value.size == 11
     with pytest.raises(ValueError, match="width = 3 is not in the experiment's sweep"):
@@ -49,6 +51,7 @@ def test_only_the_seed_changes_what_is_drawn():
     assert drawn(0.1, 0, seed=7)[0] == drawn(0.1, 1, seed=7)[0]
 
 
+@pytest.mark.slow
 def test_frozen_lake_is_gymnasiums_table_on_rows_and_columns():
     td, starts, ts = jaxtd.experiment_setting("frozen-lake")
     assert float(td.process.true_values[0]) == pytest.approx(0.012356, abs=1e-6)
@@ -104,6 +107,7 @@ def test_a_module_in_a_users_package_may_import_its_neighbours(tmp_path, monkeyp
     assert setting(value=value).td.value.features[0, 0] == 7
 
 
+@pytest.mark.slow
 def test_a_users_own_network_gets_the_swept_width(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "own.py").write_text(

@@ -8,8 +8,9 @@ import pytest
 
 import jaxtd
 from tests.experiments.tiny import TOML, write_tiny
-from tests.launch import ON_LOOPBACK, finish, free_address, start
+from tests.launch import ON_LOOPBACK, QUICK_COMPILING, finish, free_address, start
 
+pytestmark = pytest.mark.slow
 OWN = """
 import equinox as eqx, jax, jaxtd, numpy, optax, signal
 me = jax.process_index()
@@ -58,7 +59,9 @@ def ran(tmp_path_factory):
     (folder / "last.toml").write_text(one.replace("own:transform", "own:terminated"))
     (folder / "own.py").write_text(OWN)
     address = free_address()
-    ends = finish(*(start(folder, "-c", ON_LOOPBACK + SCRIPT, address, i) for i in "01"))
+    ends = finish(
+        *(start(folder, "-c", ON_LOOPBACK + SCRIPT, address, i, **QUICK_COMPILING) for i in "01")
+    )
     assert (folder / "out" / "results.nc").exists(), ends
     return folder, jaxtd.load_results(folder / "out"), [code for _, code in ends]
 

@@ -38,6 +38,7 @@ def assert_resumes(file, out, unbroken, saved):
     assert before.items() <= contents(out).items()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trouble", ["SIGINT", "cut short", "caught"])
 @pytest.mark.usefixtures("ctrl_c")
 def test_an_interrupted_piece_is_not_stored(file, out, unbroken, monkeypatch, trouble):
@@ -48,6 +49,7 @@ def test_an_interrupted_piece_is_not_stored(file, out, unbroken, monkeypatch, tr
     assert_resumes(file, out, unbroken, saved=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("writes", "saved"), [(3, 1), (7, 3)])
 def test_a_full_disk_ends_the_run_and_loses_nothing(
     file, out, unbroken, monkeypatch, writes, saved
@@ -65,6 +67,7 @@ def test_a_full_disk_ends_the_run_and_loses_nothing(
     assert_resumes(file, out, unbroken, saved)
 
 
+@pytest.mark.slow
 def test_a_failed_piece_stops_no_other_and_is_tried_again(file, out, unbroken, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("TROUBLE", "raise")
@@ -77,19 +80,21 @@ def test_a_failed_piece_stops_no_other_and_is_tried_again(file, out, unbroken, m
     assert_resumes(file, out, unbroken, saved=2)
 
 
-@pytest.mark.parametrize(
-    "name", ["pieces/own,h=0.01.nc", "transforms/own,h=0.01.npz", "results.nc", "experiment.json"]
-)
-def test_one_wrong_bit_anywhere_is_repaired(file, out, unbroken, name):
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_one_wrong_bit_anywhere_in_each_kind_of_file_is_repaired(file, out, unbroken, seed):
     shutil.copytree(unbroken, out)
-    whole, expected = (out / name).read_bytes(), jaxtd.load_results(unbroken).dataset
-    for at in np.random.default_rng(0).integers(len(whole), size=3):
-        flip(out / name, at, bit=4)
-        damaged = (out / name).read_bytes()
-        xr.testing.assert_identical(run(file, out).dataset, expected)
-        assert (out / name).read_bytes() != damaged
+    # The piece and the T belong to different points, so neither repair hides the other.
+    names = ["pieces/own,h=0.01.nc", "transforms/own,h=0.02.npz", "results.nc", "experiment.json"]
+    paths, rng = [out / name for name in names], np.random.default_rng(seed)
+    for path in paths:
+        flip(path, rng.integers(path.stat().st_size), bit=4)
+    damaged = {path: path.read_bytes() for path in paths}
+    xr.testing.assert_identical(run(file, out).dataset, jaxtd.load_results(unbroken).dataset)
+    assert [path for path in paths if path.read_bytes() == damaged[path]] == []
 
 
+@pytest.mark.slow
 def test_any_damage_to_the_results_is_refused(unbroken, tmp_path):
     whole, path = (unbroken / "results.nc").read_bytes(), tmp_path / "results.nc"
     places = [*np.random.default_rng(0).integers(len(whole), size=200), *range(-50, 50)]
@@ -100,6 +105,7 @@ def test_any_damage_to_the_results_is_refused(unbroken, tmp_path):
             jaxtd.load_results(path)
 
 
+@pytest.mark.slow
 def test_results_that_xarray_saved_again_still_open(unbroken, tmp_path):
     xr.load_dataset(unbroken / "results.nc").isel(h=[0]).to_netcdf(tmp_path / "results.nc")
     assert len(jaxtd.load_results(tmp_path).table) == 1
@@ -115,6 +121,7 @@ def test_a_file_system_without_locks_is_named(file, out, monkeypatch, number):
         run(file, out)
 
 
+@pytest.mark.slow
 def test_damaged_pieces_are_computed_again_and_scraps_removed(file, out, unbroken):
     shutil.copytree(unbroken, out)
     piece, scrap = out / "pieces" / "own,h=0.01.nc", out / "pieces" / f".{'0' * 32}.nc"
@@ -125,6 +132,7 @@ def test_damaged_pieces_are_computed_again_and_scraps_removed(file, out, unbroke
     assert len(contents(out / "transforms")) == 3 and not scrap.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
@@ -142,12 +150,14 @@ def test_another_experiment_never_touches_the_folder(file, out, unbroken, name, 
     assert contents(out) == before
 
 
+@pytest.mark.slow
 def test_comments_and_spelt_out_defaults_make_no_other_experiment(file, out, unbroken):
     shutil.copytree(unbroken, out)
     file.write_text("seed = 0  # as before\n" + TOML.replace("horizon = 5", "horizon = 5.0"))
     assert_resumes(file, out, unbroken, saved=3)
 
 
+@pytest.mark.slow
 def test_a_piece_copied_from_elsewhere_is_not_mixed_in(file, out, unbroken):
     shutil.copytree(unbroken, out)
     shutil.copy(out / "pieces" / "own,h=0.02.nc", out / "pieces" / "own,h=0.01.nc")
@@ -164,6 +174,7 @@ def test_a_users_own_files_are_never_overwritten(file, out, name):
     assert list(contents(out)) == [out / name] and (out / name).read_text() == "[]"
 
 
+@pytest.mark.slow
 def test_an_experiment_that_left_no_result_gives_way_to_its_correction(out):
     tables = tiny(sweep={})
     tables["process"]["discount"] = 1

@@ -1,4 +1,4 @@
-"""Folders of the first release, which has no seals and other defaults.
+"""Folders of the first release, which has no checksum trailers and other defaults.
 
 `plain` is finished, and the others lack their second piece. `plain` and `given` read one log, with
 an affine T and a function. `ended` has a done column, which that release ignored. The model of
@@ -15,7 +15,7 @@ import pytest
 import xarray as xr
 
 import jaxtd
-from jaxtd.experiments import construction as setting
+from jaxtd.experiments import construction
 from jaxtd.experiments.identity import as_recorded
 from jaxtd.experiments.schema import Table
 from tests.experiments.tiny import contents, flip
@@ -44,6 +44,7 @@ def assert_ends_as(released):
     assert jaxtd.load_transform("plain/transforms/exact,h=0.02.npz", td).report.h == 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("missing", [[], [SECOND, "plain/results.nc"]])
 def test_a_folder_opens_and_resumes_with_the_defaults_that_it_began_with(missing):
     released = jaxtd.load_results("plain").dataset
@@ -55,6 +56,7 @@ def test_a_folder_opens_and_resumes_with_the_defaults_that_it_began_with(missing
     assert all(after[path] == before[path] for path in (FIRST, Path("plain/experiment.json")))
 
 
+@pytest.mark.slow
 def test_a_folder_without_a_saved_transformation_resumes():
     before = contents(Path("given/pieces"))
     np.testing.assert_allclose(run("given").gain, np.ones((1, 2, 2)), rtol=1e-6)
@@ -80,6 +82,7 @@ def test_a_tolerance_that_the_user_sets_is_not_taken_for_an_old_default():
         run("plain")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scalar", ["h", "residual", "parameter_count"])
 def test_a_piece_with_a_damaged_scalar_is_computed_again(scalar):
     released = jaxtd.load_results("plain").dataset
@@ -91,6 +94,7 @@ def test_a_piece_with_a_damaged_scalar_is_computed_again(scalar):
     assert FIRST.read_bytes() != damaged
 
 
+@pytest.mark.slow
 def test_a_cut_transformation_is_made_again():
     released, path = jaxtd.load_results("plain").dataset, Path("plain/transforms/exact,h=0.02.npz")
     path.write_bytes(path.read_bytes()[:-100])
@@ -118,6 +122,7 @@ def assert_refused(name, cause):
     assert contents(Path(name)) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "cause"),
     [("ended", "the process has other"), ("scaled", "θ has 4 parameters, and now it has 2")],
@@ -126,6 +131,7 @@ def test_a_folder_is_never_completed_with_another_problem(name, cause):
     assert_refused(name, cause)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "table", "key"),
     [("scaled", "[value]", "trainable = true"), ("plain", "[process]", 'reward_on = "arriving"')],
@@ -136,7 +142,10 @@ def test_a_key_that_gives_the_old_problem_back_lets_the_folder_resume(name, tabl
     assert run(name).ok.all() and before.items() <= contents(Path(name)).items()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "cause"), [("plain", "T does not fit"), ("given", "the flows")])
 def test_other_weights_with_the_same_true_values_are_another_problem(monkeypatch, name, cause):
-    monkeypatch.setattr(setting, "TD", lambda *parts: jaxtd.TD(*parts, weights=[0.3, 0.3, 0.4]))
+    monkeypatch.setattr(
+        construction, "TD", lambda *parts: jaxtd.TD(*parts, weights=[0.3, 0.3, 0.4])
+    )
     assert_refused(name, cause)

@@ -11,7 +11,8 @@ import pytest
 import xarray as xr
 
 import jaxtd
-from jaxtd.experiments.netcdf import join
+from jaxtd.experiments.joining import join
+from tests.experiments.figures import save_only
 from tests.experiments.tiny import TINY, linear_flow, tiny
 from tests.simulation.reference import compilations
 
@@ -33,6 +34,7 @@ def assert_flows_are_right(dataset):
             np.testing.assert_allclose(one[name], expected, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_each_label_holds_the_flows_of_its_point(out):
     dataset = xr.load_dataset(out / "results.nc")
     assert dataset.td.dims == ("transform", "h", "seed", "start", "time", "parameter")
@@ -45,6 +47,7 @@ def test_each_label_holds_the_flows_of_its_point(out):
     np.testing.assert_array_equal(dataset.starts.sel(seed=3)[0, 0], starts)
 
 
+@pytest.mark.slow
 def test_the_file_says_how_it_was_made_without_jaxtd(out):
     with h5py.File(out / "results.nc") as file:
         attributes = dict(file.attrs)
@@ -55,6 +58,7 @@ def test_the_file_says_how_it_was_made_without_jaxtd(out):
     assert again == jaxtd.read_experiment(tiny(sweep=TINY["sweep"] | {"seed": [3, 1]}))
 
 
+@pytest.mark.slow
 def test_the_summary_has_a_row_for_each_piece_and_the_orders_in_h(out):
     results, table = jaxtd.load_results(out), pd.read_csv(out / "summary.csv")
     assert list(zip(table.h, table.seed, strict=True))[:3] == [(0.02, 3), (0.02, 1), (0.01, 3)]
@@ -64,6 +68,7 @@ def test_the_summary_has_a_row_for_each_piece_and_the_orders_in_h(out):
     assert [float(slopes[-4]), float(slopes[-1])] == pytest.approx([1, 2], abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_saved_transformation_gives_the_stored_z(out):
     td, starts, _ = jaxtd.experiment_setting(tiny(seed=3), h=0.01)
     transform = jaxtd.load_transform(out / "transforms" / "exact,h=0.01,seed=3.npz", td)
@@ -77,6 +82,7 @@ def test_a_file_of_the_first_format_still_opens():
     assert len(results.table) == 6 and not results.failures
 
 
+@pytest.mark.slow
 def test_other_files_are_refused_with_the_cause(tmp_path, out):
     stored = xr.load_dataset(STORED)
     stored.assign_attrs(format_version=2).to_netcdf(tmp_path / "newer.nc", engine="h5netcdf")
@@ -99,6 +105,7 @@ def test_a_huge_declared_axis_is_refused_before_it_is_loaded(tmp_path):
         jaxtd.load_results(tmp_path)
 
 
+@pytest.mark.slow
 def test_awkward_labels_and_messages_stay_text(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     labels, message = ["007", "NA", "@../a\\\n'"], "a\r=1+1"
@@ -114,6 +121,7 @@ def test_awkward_labels_and_messages_stay_text(tmp_path, monkeypatch):
     assert (row["transform"], row["failure"]) == ("nan", f"ValueError (own.py, line 1): {message}")
 
 
+@pytest.mark.slow
 def test_new_numbers_in_a_sweep_compile_nothing(out, tmp_path):
     sweep = {"h": [0.03, 0.04], "discount": [0.5, 0.6], "seed": [8]}
     with compilations() as seen:
@@ -121,6 +129,7 @@ def test_new_numbers_in_a_sweep_compile_nothing(out, tmp_path):
     assert not seen
 
 
+@pytest.mark.slow
 def test_starts_that_fail_are_counted_and_fail_no_piece(tmp_path):
     tables = tiny(solver={"method": "explicit", "max_steps": 1}, keep={"trajectories": False})
     results = jaxtd.run_experiment(tables | {"sweep": {}}, tmp_path, figures=False)
@@ -129,6 +138,7 @@ def test_starts_that_fail_are_counted_and_fail_no_piece(tmp_path):
     assert "2 starts, 2 step limit" in repr(results)
 
 
+@pytest.mark.slow
 def test_pieces_of_different_widths_are_padded(out):
     value, learned = {"kind": "mlp", "features": {"kind": "one-hot"}}, {"a": {"kind": "learned"}}
     experiment = jaxtd.read_experiment(
@@ -147,7 +157,9 @@ def test_results_too_large_for_one_file_are_refused_before_any_solve(tmp_path):
         jaxtd.run_experiment(tables, tmp_path)
 
 
-def test_a_transformation_learned_on_trajectories_is_saved_and_drawn(tmp_path):
+@pytest.mark.slow
+def test_a_transformation_learned_on_trajectories_is_saved_and_drawn(tmp_path, monkeypatch):
+    save_only(monkeypatch, "training-default")
     tables = tiny(transforms={"default": {"kind": "learned", "effort": 0.02}}, td={"h": 0.02})
     tables |= {"sweep": {}, "keep": {"trajectories": False}}
     tables["starts"]["training"] = 64
@@ -161,6 +173,8 @@ def test_a_transformation_learned_on_trajectories_is_saved_and_drawn(tmp_path):
     assert (tmp_path / "figures" / "training-default.pdf").is_file()
 
 
-def test_figures_show_the_first_point_at_which_the_flows_differ(tmp_path):
+@pytest.mark.slow
+def test_figures_show_the_first_point_at_which_the_flows_differ(tmp_path, monkeypatch):
+    save_only(monkeypatch, "distance,h=0.0", "distance,h=0.01")
     jaxtd.run_experiment(tiny(sweep={"h": [0, 0.01]}, keep={"trajectories": False}), tmp_path)
     assert [path.name for path in tmp_path.glob("figures/distance*.png")] == ["distance,h=0.01.png"]

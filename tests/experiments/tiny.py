@@ -91,8 +91,8 @@ def contents(folder):
 def linear_flow(h, start, ts):
     """The tiny experiment's TD flow at `h`, by NumPy and SciPy alone."""
     p, features = np.array(TRANSITIONS), np.array(FEATURES)
-    masses = scipy.linalg.null_space(p.T - np.eye(3))[:, 0]
-    a = np.diag(masses / masses.sum()) @ (np.eye(3) - 0.9 * p)
+    stationary = scipy.linalg.null_space(p.T - np.eye(3))[:, 0]
+    a = np.diag(stationary / stationary.sum()) @ (np.eye(3) - 0.9 * p)
     a = (a + a.T) / 2 + h * (a - a.T) / np.linalg.norm(a - a.T, 2)
     values = np.linalg.solve(np.eye(3) - 0.9 * p, [1, 0, -2])
     rate = features.T @ a @ features

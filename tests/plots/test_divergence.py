@@ -23,12 +23,14 @@ def blowing_up():
     return td, jaxtd.simulate(td, start, np.linspace(0, 1, 11))  # It blows up at t = 0.636.
 
 
+@pytest.mark.slow
 def test_a_start_that_blows_up_is_drawn_as_far_as_it_got(blowing_up):
     td, run = blowing_up
     cross = plots.energy(run, td).lines[-1]
     assert_allclose(cross.get_xydata(), [[0.6, td.energy(run.theta[0, 6])]])
 
 
+@pytest.mark.slow
 def test_a_start_that_blows_up_exceeds_a_bound(blowing_up):
     claim = jaxtd.Claim("Small", [], "θ", curve=np.ones_like, observe=lambda x: np.abs(x[..., 0]))
     assert "Small: exceeded" in plots.bound(claim, blowing_up[1]).get_legend_handles_labels()[1]
@@ -42,6 +44,7 @@ def test_a_relative_bound_starts_at_the_first_saved_time():
     assert_allclose(bound.get_ydata(), np.exp(-claim["rate"] * np.arange(3)))
 
 
+@pytest.mark.slow
 def test_swapped_arguments_are_not_blamed_on_the_remainder(blowing_up):
     with pytest.raises(ValueError, match=r"which this TD lacks\. See which result"):
         plots.energy(*blowing_up)

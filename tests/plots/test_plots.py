@@ -87,6 +87,7 @@ def test_starts_without_a_gain_are_counted(sweep):
     np.testing.assert_allclose(curves(plots.gains(sweep, problem=1))["gain"], [0.5, 0.25, 0])
 
 
+@pytest.mark.slow
 def test_a_result_of_the_wrong_shape_is_refused_with_the_way_out(sweep, comparison):
     with pytest.raises(ValueError, match="problem=INDEX"):
         plots.distance(sweep)
@@ -96,6 +97,7 @@ def test_a_result_of_the_wrong_shape_is_refused_with_the_way_out(sweep, comparis
         plots.remainder(sweep, problem=0)
 
 
+@pytest.mark.slow
 def test_portraits_draw_the_flows(comparison):
     ax = plots.phase_portrait(comparison, example(), parameters=(1, 0), starts=[1])
     np.testing.assert_allclose(curves(ax)[r"TD, $\theta$"][:-1], comparison.td[1, :, 0])
@@ -132,6 +134,7 @@ def test_a_failed_start_is_marked_and_does_not_stretch_a_portrait():
         assert np.abs(ax.dataLim.extents).max() < 2
 
 
+@pytest.mark.slow
 def test_energy_and_remainder_match_the_example(comparison):
     theta = np.asarray(comparison.td)
     s = theta.sum(axis=-1)
@@ -180,6 +183,7 @@ def test_a_bound_on_the_running_mean_measures_that_mean():
         plots.bound(about_mean, run)
 
 
+@pytest.mark.slow
 def test_sampled_paths_share_the_time_of_the_flow(comparison):
     def run(theta):
         return xr.Dataset(
@@ -238,6 +242,7 @@ def test_currents_run_with_the_net_flow():
     assert "4 of 9 states, with 33% of all" in note(plots.currents(jaxtd.ring(9, 1.0), most=4))
 
 
+@pytest.mark.slow
 def test_labels_are_plain_text_and_saving_changes_no_setting(sweep, tmp_path):
     before = dict(dict.items(matplotlib.rcParams))
     labels = [r"$\broken{$", "_x", "$5 to $10"]

@@ -242,6 +242,7 @@ def test_truncated_rows_that_hold_the_reset_are_dropped(read):
     assert "the reset" in notes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["ends", "words", "none", "traced"])
 def test_a_replay_ends_where_the_reader_does(read, flags):
     text = rows("state,reward,next_state,done / x,0,y,no / y,4,x,yes / x,0,y,no / y,4,,yes")

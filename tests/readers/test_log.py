@@ -45,20 +45,20 @@ def test_episodes_separate_sequences_even_when_interleaved(read):
     assert "rows are apart" in notes and not mrp.terminal.any()
 
 
-def test_moves_out_of_a_terminal_state_are_restarts(read):
+def test_transitions_out_of_a_terminal_state_are_restarts(read):
     text = "state,r\n2,\n10,1\n0,5\n2,\n0,2\n"
     mrp, _ = read(read_log, text, reward="r", terminal="0", discount=1)
     assert mrp.states == (0, 2, 10)
     np.testing.assert_allclose(mrp.true_values, [0, 4, 5])
 
 
-def test_counts_weigh_both_moves_and_rewards(read):
+def test_counts_weigh_both_transitions_and_rewards(read):
     text = 'from,to,n,r\na,b,"1,000",4\na,b,500,1\na,a,500,−1\nb,a,7,0\nb,b,0,9\n'
     options = {"state": "from", "next_state": "to", "count": "n", "reward": "r"}
     mrp, notes = read(read_log, text, decimal=".", **options)
     np.testing.assert_allclose(mrp.transitions, [[0.25, 0.75], [1, 0]])
     np.testing.assert_allclose(mrp.rewards, [2, 0])
-    assert "fewer than 10 moves out: 'b'." in notes
+    assert "fewer than 10 transitions out: 'b'." in notes
     for doubtful in (text, text.replace("1,000", "1.000")):
         with pytest.raises(ValueError, match=r"row 2, column 3.*decimal="):
             read(read_log, doubtful, **options)
@@ -107,7 +107,7 @@ def test_labels_stay_as_written(read):
         ("mm,state\n1,a\n2,5,b\n3,a\n", "row 3, column 3 holds 'b', past the header"),
         ("day,state\n1,a\nday,state\n1,b\n", "row 3 repeats the header"),
         ("day,state\n", "no rows"),
-        ("day,state\n1,a\n", "no move"),
+        ("day,state\n1,a\n", "no transition"),
     ],
 )
 def test_what_could_be_misread_is_refused_with_its_cause(read, text, cause):
@@ -154,7 +154,7 @@ def test_a_state_never_left_stays_terminal_with_episodes_or_next_states(read):
         ("{day},{state}", "n/a", {"missing": "n/a"}),
     ],
 )
-def test_moves_into_and_out_of_a_gap_are_not_counted(read, form, gap, options):
+def test_transitions_into_and_out_of_a_gap_are_not_counted(read, form, gap, options):
     days = ["state", 1, 2, gap, 2, 1, 1, 3, gap, gap, 2, 1]
     text = "".join(form.format(day=i or "day", state=x) + "\n" for i, x in enumerate(days))
     mrp, notes = read(read_log, text, **options)

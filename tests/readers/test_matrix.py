@@ -192,6 +192,7 @@ def test_labelled_arguments_follow_the_labels_and_not_their_own_order(read):
         read(read_matrix, LABELLED, states=NAMES[::-1])
 
 
+@pytest.mark.slow
 def test_random_layouts_are_never_misread(read):
     rng = np.random.default_rng(0)
     for _ in range(60):

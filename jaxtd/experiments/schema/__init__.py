@@ -1,4 +1,4 @@
-"""The tables of an experiment file. Keys are named after the Python arguments that they set."""
+"""The pydantic schema of an experiment file. Keys have the names of the arguments they set."""
 
 from .common import Call as Call
 from .common import Function as Function

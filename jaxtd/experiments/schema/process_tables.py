@@ -1,4 +1,4 @@
-"""The kinds of `[process]`."""
+"""The schema of `[process]`, with one table for each kind."""
 
 import codecs
 from typing import Annotated, Literal, Self
@@ -8,7 +8,7 @@ from pydantic import Field, JsonValue, model_validator
 from .common import Count, Fraction, Function, Labels, Matrix, Seed, Square, Vector, Weights
 from .strict_table import Table
 
-MAX_MOVES = 20_000_000
+MAX_TRANSITIONS = 20_000_000
 
 
 class Gymnasium(Table):
@@ -50,11 +50,11 @@ class Garnet(Table):
     seed: Seed | None = None
 
     @model_validator(mode="after")
-    def _possible(self) -> Self:
+    def _check(self) -> Self:
         if self.branching > self.n:
             raise ValueError(f"branching must be at most n = {self.n}, not {self.branching}.")
-        if (moves := self.n * self.branching) > MAX_MOVES:
-            raise ValueError(f"n × branching is {moves:,}, and the limit is {MAX_MOVES:,}.")
+        if (count := self.n * self.branching) > MAX_TRANSITIONS:
+            raise ValueError(f"n × branching is {count:,}, and the limit is {MAX_TRANSITIONS:,}.")
         return self
 
 
@@ -67,7 +67,7 @@ class Ring(Table):
     discount: Fraction = 0.9
 
     @model_validator(mode="after")
-    def _possible(self) -> Self:
+    def _check(self) -> Self:
         if (moving := self.forward + self.backward) > 1:
             raise ValueError(f"forward + backward must be at most 1, not {moving}.")
         return self
@@ -91,7 +91,7 @@ class Chain(Table):
     states: Labels | None = None
 
     @model_validator(mode="after")
-    def _possible(self) -> Self:
+    def _check(self) -> Self:
         index = {label: i for i, label in enumerate(self.states or ())}
         if len(index) < len(self.states or ()):
             raise ValueError("states must give each state its own label.")
@@ -101,7 +101,7 @@ class Chain(Table):
             raise ValueError(f"terminal names {unknown[0]!r}, which is not one of the states.")
         ends = {index[label] for label in self.terminal or ()}
         for i, row in enumerate(self.transitions):
-            # A terminal state's row may have any sum. `MRP` judges misses as small as rounding.
+            # A terminal state's row may have any sum. `MRP` checks errors as small as rounding.
             if min(row) < 0 or (abs(sum(row) - 1) > 1e-9 and i not in ends):
                 raise ValueError(
                     f"transitions[{i}] must hold probabilities that sum to 1. Its least is "
@@ -131,7 +131,7 @@ class File(Table):
         try:
             codecs.lookup(self.encoding or "utf-8")
         except LookupError:
-            raise ValueError(f'{self.encoding!r} is no encoding, as "cp1252" is.') from None
+            raise ValueError(f'{self.encoding!r} is no encoding. Give one like "cp1252".') from None
         return self
 
 

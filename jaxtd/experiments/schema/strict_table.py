@@ -1,12 +1,13 @@
-"""A table of an experiment file, and plain words for the mistakes found in one."""
+"""The base class of an experiment's tables, and plain messages for pydantic's errors."""
 
 import difflib
 import re
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails
 
 _SHOWN = 8  # mistakes in one message
 # The papers' symbols, which look nothing like the keys that set them.
@@ -20,14 +21,17 @@ class Table(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _only_known_keys(cls, data: Any) -> Any:
+    def _only_known_keys(cls, data: object) -> object:
         for key in data if isinstance(data, dict) else ():
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key {key[:60]!r}. {suggestion(key, cls.model_fields)}")
         return data
 
     def arguments(self, *without: str) -> dict[str, Any]:
-        """The keys that have a value, for the Python function that this table mirrors."""
+        """The keys that have a value, for the Python function that this table mirrors.
+
+        Each has its own type, so pydantic gives them as `Any`.
+        """
         return self.model_dump(exclude={"kind", *without}, exclude_none=True)
 
 
@@ -41,37 +45,37 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     return " ".join(hints + [f"Choose from: {', '.join(names)}."] * (0 < len(names) <= 24))
 
 
-def mistakes(error: ValidationError, data: dict[str, Any]) -> str:
-    """One line for each key of `data` that `error` finds fault with."""
+def mistakes(error: ValidationError, data: object) -> str:
+    """One line for each key of `data` that `error` reports."""
     found: dict[str, str] = {}
     details = error.errors(include_url=False)
-    # Where a key takes several forms, a list with a fault inside also fails as each other form.
+    # Where a key takes several forms, a list with an error inside also fails as each other form.
     inner = [d for d in details if not (d["type"].endswith("_type") and type(d["input"]) is list)]
     for detail in inner or details:
-        found.setdefault(_key(detail, data), _fault(detail))
-    lines = [f"{key}: {fault}" if key else fault for key, fault in found.items()]
+        found.setdefault(_key(detail, data), _message(detail))
+    lines = [f"{key}: {message}" if key else message for key, message in found.items()]
     more = [f"and {len(lines) - _SHOWN} more"] if len(lines) > _SHOWN else []
     return "\n  ".join(lines[:_SHOWN] + more)
 
 
-def _key(detail: Any, data: Any) -> str:
-    """The dotted key of a fault. pydantic's location also names the members of unions."""
+def _key(detail: ErrorDetails, data: object) -> str:
+    """The dotted key of an error. pydantic's location also names the members of unions."""
     key = ""
     for part in detail["loc"]:
         if isinstance(data, list) and isinstance(part, int):
             key, data = f"{key}[{part}]", data[part]
         elif isinstance(data, dict) and part in data and not _is_tag(part, data, detail):
-            key, data = f"{key}.{part[:60]}", data[part]
+            key, data = f"{key}.{str(part)[:60]}", data[part]
     missing = f".{detail['loc'][-1]}" if detail["type"] == "missing" else ""
     return (key + missing).removeprefix(".")
 
 
-def _is_tag(part: Any, table: dict[str, Any], detail: Any) -> bool:
+def _is_tag(part: str | int, table: Mapping[str, object], detail: ErrorDetails) -> bool:
     # A kind may share its name with a key, as in kind = "function", function = "...".
     return part == table.get("kind") and detail["loc"].count(part) == 1
 
 
-def _fault(detail: Any) -> str:
+def _message(detail: ErrorDetails) -> str:
     context, given = detail.get("ctx", {}), detail["input"]
     match detail["type"]:
         case "value_error":

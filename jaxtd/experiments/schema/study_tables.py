@@ -1,4 +1,4 @@
-"""The tables that say what is done with a problem: starts, times, T, solver and sweep."""
+"""The schema of the remaining tables: starts, times, transformations, solver and sweep."""
 
 from typing import Annotated, Literal, Self, TypeVar
 
@@ -40,7 +40,7 @@ class Bounds(Table):
 
 
 class Drawn(Table):
-    """`count` starts to judge T on, and `training` others to learn it from."""
+    """`count` held-out starts to evaluate T on, and `training` others to learn it from."""
 
     count: Count = 32
     training: Annotated[int, Field(ge=8, le=2**22)] = 1024

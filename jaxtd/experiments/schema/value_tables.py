@@ -1,4 +1,4 @@
-"""The kinds of `[value]`, and of its features."""
+"""The schema of `[value]` and of its features, with one table for each kind."""
 
 from typing import Annotated, Literal
 
