@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -22,6 +22,7 @@ from jaxtyping import Array, Float, Int, PyTree
 from . import convolutions, jaxprs
 from .jaxprs import Atom, Equation, Traced, type_of
 
+_T = TypeVar("_T")
 _CONVOLUTION = "conv_general_dilated"
 _RESHAPES = ("reshape", "squeeze", "broadcast_in_dim", "convert_element_type", "copy")
 
@@ -46,13 +47,13 @@ class _Table(NamedTuple):
     clamps: bool
 
 
-class _Parts(NamedTuple):
+class _Parts(NamedTuple, Generic[_T]):
     """The atoms that make up one piece or, once they are computed, their arrays."""
 
-    factors: list
-    multipliers: list
-    divisors: list
-    indices: list
+    factors: list[_T]
+    multipliers: list[_T]
+    divisors: list[_T]
+    indices: list[_T]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,9 +69,19 @@ class FactoredGradient:
     convolves: bool
     _traced: Traced
     _shape: tuple[int, ...]
-    _parts: list[_Parts]
+    _parts: list[_Parts[Atom]]
     _tables: list[_Table | None]
     _per_output: list[bool]
+
+    @property
+    def has_dense_layers(self) -> bool:
+        """Whether any piece is an outer product of two dense vectors."""
+        return any(len(parts.factors) == 2 for parts in self._parts)
+
+    @property
+    def table_rows(self) -> int:
+        """How many rows the longest embedding has, or 0."""
+        return max((math.prod(table.shape) for table in self._tables if table), default=0)
 
     def __call__(
         self, theta: Array, *others: PyTree
@@ -125,7 +136,7 @@ def factored_gradient(
     return FactoredGradient(sum(sizes), convolves, flat, shape, list(parts), list(tables), own)
 
 
-def _piece(parts: _Parts, table: _Table | None, outputs: int) -> Piece:
+def _piece(parts: _Parts[Array], table: _Table | None, outputs: int) -> Piece:
     (first, *rest), multipliers, divisors, indices = parts
     first = math.prod([*multipliers, *(1 / divisor for divisor in divisors)], start=first)
     if all(len(factor) == 1 for factor in (first, *rest)):
@@ -168,7 +179,7 @@ def _concatenated(atom: Atom, makers: _Makers) -> list[Atom]:
     return [piece for part in equation.invars for piece in _concatenated(part, makers)]
 
 
-def _factors(piece: Atom, makers: _Makers) -> tuple[_Parts, _Table | None]:
+def _factors(piece: Atom, makers: _Makers) -> tuple[_Parts[Atom], _Table | None]:
     """Follow a piece back through reshapes, transposes and scalings, to what made it."""
     atom, size, multipliers, divisors = piece, type_of(piece).size, [], []
     places = np.arange(size)  # where each of the piece's entries lies in `atom`

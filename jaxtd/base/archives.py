@@ -1,4 +1,4 @@
-"""The refusal of a zip archive, such as an npz or xlsx file, that would unpack to too much."""
+"""A guard against zip bombs: an archive, such as an npz or xlsx file, that unpacks to too much."""
 
 import os
 import zipfile

@@ -1,4 +1,4 @@
-"""Writing a file so that a failure never leaves half of it, or harms the one it replaces."""
+"""Atomic writes: a failure never leaves half of a file, or harms the one that it replaces."""
 
 import os
 from collections.abc import Iterator

@@ -7,52 +7,64 @@ import sys
 import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 
+if TYPE_CHECKING:
+    import pandas
+
 Labels = Sequence[Hashable]
+Pandas: TypeAlias = "pandas.Series | pandas.DataFrame"
+_Data = TypeVar("_Data")
 
 
-def is_pandas(value: object) -> bool:
+def is_pandas(value: object) -> TypeGuard[Pandas]:
     """Whether `value` is a Series or a DataFrame."""
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
+    loaded = sys.modules.get("pandas")
+    return loaded is not None and isinstance(value, loaded.Series | loaded.DataFrame)
 
 
-def row_labels(value: Any) -> tuple[Hashable, ...] | None:
+def is_frame(value: object) -> "TypeGuard[pandas.DataFrame]":
+    """Whether `value` is a DataFrame."""
+    return is_pandas(value) and value.ndim == 2
+
+
+def row_labels(value: object) -> tuple[Hashable, ...] | None:
     """The index of a Series or DataFrame, the keys of a dict, or None for data without labels."""
     if is_pandas(value):
         return tuple(value.index.tolist())
     return tuple(value) if isinstance(value, Mapping) else None
 
 
-def unlabelled(value: Any) -> tuple[Any, Labels | None]:
+def unlabelled(value: _Data) -> tuple[_Data | np.ndarray, Labels | None]:
     """The array and the index of a Series or DataFrame, or other data as it is and None."""
     return (entries(value), row_labels(value)) if is_pandas(value) else (value, None)
 
 
-def by_label(name: str, value: Any, states: Labels, absent: float | None = None) -> Any:
+def by_label(
+    name: str, value: _Data, states: Labels, absent: float | None = None
+) -> _Data | np.ndarray:
     """`value` with a row for each of `states`, in order. Data without labels is left as it is.
 
     States that `value` lacks get `absent`, and are refused if that is None.
     """
-    if (labels := row_labels(value)) is None:
-        return value
+    labels = row_labels(value) or ()
     if isinstance(value, Mapping):
         rows = np.array(list(value.values()))
         return _taken(rows, places(name, labels, states, absent is None, counts=False), absent)
-    return _taken(entries(value), places(name, labels, states, absent is None), absent)
+    if is_pandas(value):
+        return _taken(entries(value), places(name, labels, states, absent is None), absent)
+    return value
 
 
 def by_labels(
-    name: str, value: Any, rows: Labels, columns: Labels, absent: float | None = None
-) -> Any:
+    name: str, value: _Data, rows: Labels, columns: Labels, absent: float | None = None
+) -> _Data | np.ndarray:
     """As `by_label`, but a DataFrame's columns are matched too."""
-    table = by_label(name, value, rows, absent)
-    if not is_pandas(value) or value.ndim == 1:
-        return table
-    heads = value.columns.tolist()
+    if not is_frame(value):
+        return by_label(name, value, rows, absent)
+    table, heads = np.asarray(by_label(name, value, rows, absent)), value.columns.tolist()
     # `pandas.read_csv` gives one value for each state as a table with one column.
     if absent is None and len(heads) == 1 < len(columns):
         return table[:, 0]
@@ -60,12 +72,12 @@ def by_labels(
     return _taken(table.T, found, absent).T
 
 
-def square_labels(name: str, value: Any) -> Labels | None:
+def square_labels(name: str, value: object) -> Labels | None:
     """The states of a square DataFrame, or None if it is not one or its sides are only numbered.
 
     As in a cross-tabulation, one side may lack states that the other has.
     """
-    if not is_pandas(value) or value.ndim != 2:
+    if not is_frame(value):
         return None
     rows, columns = value.index.tolist(), value.columns.tolist()
     left, reached = set(map(label_key, rows)), set(map(label_key, columns))
@@ -93,8 +105,9 @@ def places(
 ) -> np.ndarray:
     """Where each of `states` is among `labels`, or −1 if it is absent and they need not be `whole`.
 
-    If it `counts`, pandas' default index 0, 1, 2, … is no labelling of states that have names.
-    Labels of no state are refused, unless they may be `spare` and are more than a numbering.
+    With `counts`, pandas' default index 0, 1, 2, … goes by position if the states have names.
+    A label that is no state's is refused. With `spare` it is ignored instead, unless no label fits
+    or both sides are only numbered.
     """
     if counts and len(labels) == len(states) and _counting(labels) and not _any_number(states):
         return np.arange(len(states))
@@ -118,10 +131,10 @@ def places(
     return found
 
 
-def entries(value: Any) -> np.ndarray:
+def entries(value: Pandas) -> np.ndarray:
     """The array in a Series or DataFrame. Mixed or nullable numbers would come as objects."""
     array = value.to_numpy()
-    kinds = {dtype.kind for dtype in (value.dtypes if value.ndim == 2 else [value.dtype])}
+    kinds = {dtype.kind for dtype in (value.dtypes if is_frame(value) else [value.dtype])}
     if array.dtype == object and kinds <= set("biuf"):
         return value.astype(float).to_numpy()
     return array

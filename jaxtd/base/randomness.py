@@ -29,6 +29,6 @@ def generator(key: PRNGKeyArray) -> np.random.Generator:
     return np.random.default_rng(np.asarray(key_words(key)))
 
 
-def generator_or_fixed(key: object) -> np.random.Generator:
+def generator_or_fixed(key: PRNGKeyArray | None) -> np.random.Generator:
     """A NumPy generator seeded by `key`, or by a fixed seed if that is None."""
     return np.random.default_rng(0) if key is None else generator(key)

@@ -1,4 +1,4 @@
-"""A value function written as a formula."""
+"""Nonlinear function approximation by a formula that gives all states' values at once."""
 
 from collections.abc import Callable
 

@@ -24,6 +24,8 @@ from .value import Value
 
 _WIDTHS = 32  # Factors are kept while one gradient's hold at most this many times √m numbers,
 _NUMBERS = 2**22  # or with convolutions, while all states' hold at most this many.
+# An embedding with more rows adds a diagonal to the kernel, which a few of its columns can't span.
+_TABLE_ROWS = 192
 
 Product = Callable[[Array], Array]
 
@@ -36,7 +38,7 @@ class Linearisation(NamedTuple):
         gradient: z ↦ Jᵀz.
         push, pull: v ↦ Jv and z ↦ Jᵀz again, to float32's accuracy where that is faster.
         kernel: the columns of JJᵀ that belong to the given states.
-        diagonal: that of JJᵀ, or None if it is costly.
+        diagonal: that of JJᵀ, or None if it is costly or JJᵀ is far from low rank.
         rows: `push` and `pull` for the given states alone, or None if that would be no faster.
     """
 
@@ -80,13 +82,11 @@ def _by_factors(factored: FactoredGradient, network: Network, theta: Array) -> L
     found = jax.vmap(factored, (None, None, 0))(theta, network, network.features)
     values, pieces = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), found)
     jacobian = FactoredJacobian.of(pieces)
-    return Linearisation(
-        values,
-        jacobian.pull,
-        *_in_float32(jacobian),
-        jacobian.kernel,
-        jacobian.diagonal(),
-        lambda states: _in_float32(jacobian.rows(states)),
+    here = Linearisation(values, jacobian.pull, *_in_float32(jacobian), jacobian.kernel)
+    if factored.table_rows > _TABLE_ROWS:
+        return here
+    return here._replace(
+        diagonal=jacobian.diagonal(), rows=lambda states: _in_float32(jacobian.rows(states))
     )
 
 
@@ -99,7 +99,7 @@ def _in_float32(jacobian: FactoredJacobian) -> tuple[Product, Product]:
 
 
 def _factored(network: Network) -> FactoredGradient | None:
-    """One state's values and factors, unless those would hold too many numbers."""
+    """One state's values and factors, unless autodiff would be faster."""
     if network._calls_lapack:
         return None
     arrays, structure = jax.tree.flatten(network)
@@ -118,9 +118,9 @@ def _traced_once(
     theta = jax.ShapeDtypeStruct((network.size,), np.float64)
     row = jax.ShapeDtypeStruct(network.features.shape[1:], network.features.dtype)
     found = factored_gradient(_one_state, network._outputs, theta, network, row)
-    if not found or found.numbers <= _WIDTHS * math.sqrt(network.size) * math.prod(
-        network._outputs
-    ):
+    if not found or (found.table_rows > _TABLE_ROWS and not found.has_dense_layers):
+        return None
+    if found.numbers <= _WIDTHS * math.sqrt(network.size) * math.prod(network._outputs):
         return found
     # A filter's gradient costs far more to find than to keep.
     affordable = found.numbers * network.features.shape[0] <= _NUMBERS

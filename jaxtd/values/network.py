@@ -1,4 +1,4 @@
-"""A model from any JAX library as a value function."""
+"""Nonlinear function approximation by a neural network from any JAX library."""
 
 import functools
 import math
@@ -33,7 +33,8 @@ class Network(WithFeatures):
 
     Args:
         model: an equinox or flax nnx module that maps one state's features to a number, of shape
-            () or (1,). For flax linen and haiku, use `Network.from_function`.
+            () or (1,), or to one for each action. For flax linen and haiku, use
+            `Network.from_function`.
         features: a row for each state. Integers become float64, unless the model needs integers,
             as an embedding does.
         actions: the number A of actions, for a model of action values, whose output has shape
@@ -137,7 +138,12 @@ class Network(WithFeatures):
 
     def unflatten(self, theta: Float[Array, " m"]) -> PyTree:
         """The model whose parameters are θ."""
-        return self._filled(self._split(theta)).unwrap()
+        if is_traced(theta):
+            return self._filled(self._split(theta)).unwrap()
+        require_one_theta(theta, self.size)
+        shapes = self._shapes()  # NumPy cuts θ, since JAX would compile each cut.
+        parts = np.split(np.array(theta, np.float64), np.cumsum(list(map(math.prod, shapes)))[:-1])
+        return self._filled(list(map(jax.device_put, map(np.reshape, parts, shapes)))).unwrap()
 
     def _with_every_array(self) -> Self:
         """The same model, with all its floating-point arrays in θ."""
@@ -166,10 +172,7 @@ class Network(WithFeatures):
         require_one_theta(theta, self.size)
         shapes = self._shapes()
         sizes = [math.prod(shape) for shape in shapes]
-        if is_traced(theta):
-            return list(map(jnp.reshape, jax.lax.split(jnp.asarray(theta), sizes), shapes))
-        pieces = np.split(np.array(theta, np.float64), np.cumsum(sizes)[:-1])
-        return list(map(jax.device_put, map(np.reshape, pieces, shapes)))
+        return list(map(jnp.reshape, jax.lax.split(jnp.asarray(theta), sizes), shapes))
 
     def _filled(self, pieces: Sequence[Array]) -> Wrapped:
         pairs = zip(self.template.arrays, self._places, strict=True)

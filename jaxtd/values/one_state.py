@@ -1,4 +1,4 @@
-"""A model applied to one state's features: the checks that it gives a value, and its recording."""
+"""The forward pass on one state's features: its recording, and checks of what it returns."""
 
 from typing import TypeVar
 

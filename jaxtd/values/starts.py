@@ -1,4 +1,4 @@
-"""Drawing starts for a batch of solves."""
+"""Random initialisation: drawing the starts of a batch of runs."""
 
 import functools
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""Which of a model's arrays learn, and so make up θ."""
+"""Trainable parameters: which of a model's arrays learn, and so make up θ."""
 
 import itertools
 import sys

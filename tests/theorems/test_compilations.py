@@ -11,8 +11,8 @@ from jaxtd._jax.wrapped import Wrapped
 from jaxtd.analysis import extent, homological, local
 from jaxtd.theorems import homogeneous, largest_remainder
 from tests import problems
+from tests.jax.test_lapack import lapack_batches, solving
 from tests.simulation.reference import compilations
-from tests.simulation.test_lapack import lapack_batches, solving
 from tests.theorems.test_on_policy import problem
 
 

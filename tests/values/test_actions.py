@@ -50,12 +50,17 @@ def test_a_network_gives_a_row_of_values_for_each_state(q):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["mlp", "duelling"])
+@pytest.mark.parametrize("name", ["mlp", "duelling", "embedding"])
 def test_products_and_kernel_match_the_jacobian(q, name):
     if name == "duelling":
         shapes = {"hidden": (2, 5), "advantage": (5, 3), "value": (5,), "unused": (2,)}
         params = {name: RANDOM.normal(size=shape) for name, shape in shapes.items()}
         q = jaxtd.Network.from_function(duelling, params, FEATURES, actions=3, trainable=True)
+    if name == "embedding":
+        params = RANDOM.normal(size=(3, 2)), RANDOM.normal(size=(2, 3))
+        q = jaxtd.Network.from_function(
+            lambda p, s: jnp.tanh(p[0][s]) @ p[1], params, [2, 0, 1, 2], actions=3
+        )
     flat, pairs = over_pairs(q, 4, 3), np.array([7, 0, 11])
     (theta, change), weights = RANDOM.normal(size=(2, q.size)), RANDOM.normal(size=12)
 
@@ -67,7 +72,7 @@ def test_products_and_kernel_match_the_jacobian(q, name):
         rounded = here.push(change), here.pull(weights), push(change), pull(weights[:3])
         return exact, rounded, q(theta).ravel(), flat.jacobian(theta)
 
-    exact, rounded, values, J = found(theta)
+    exact, rounded, values, J = jax.device_get(found(theta))
     for x, y in zip(exact, (values, weights @ J, J @ J[pairs].T, (J * J).sum(1)), strict=True):
         assert_allclose(x, y, atol=1e-11)
     products = J @ change, weights @ J, J[pairs] @ change, weights[:3] @ J[pairs]
@@ -100,6 +105,19 @@ def test_tables_features_and_formulas_become_values_of_pairs():
     for value in (jaxtd.Linear(TABLE), jaxtd.Formula(lambda x: TABLE @ x, 5)):
         assert_allclose(value(theta), TABLE @ theta)
         assert_allclose(over_pairs(value, 4, 3)(theta), (TABLE @ theta).ravel())
+
+
+def test_a_users_own_value_has_no_actions_unless_it_says_so():
+    class Own(jaxtd.Value):
+        size: int = eqx.field(static=True)
+        state_count: int = eqx.field(static=True)
+        smoothness: int = eqx.field(static=True)
+
+        def __call__(self, theta):
+            return theta.reshape(self.state_count, -1) if self.actions else theta
+
+    assert Own(6, 6, 3).actions is None
+    assert_allclose(over_pairs(Own(6, 3, 3, actions=2), 3, 2)(np.arange(6.0)), np.arange(6))
 
 
 def test_labelled_features_follow_the_states_and_the_pairs():

@@ -9,9 +9,8 @@ from flax import linen
 from numpy.testing import assert_allclose
 
 import jaxtd
-from jaxtd._jax.convolutions import by_patches
 from jaxtd._jax.outer_products import factored_gradient
-from jaxtd.values.linearisation import linearise
+from jaxtd.values.linearisation import column_cost, linearise
 
 RANDOM = np.random.default_rng(0)
 FEATURES = RANDOM.normal(size=(7, 3))
@@ -40,6 +39,13 @@ def mlp():
     return jaxtd.Network(model, FEATURES)
 
 
+def embedded(read, shape=(5, 2), states=(3, 0, 4, 3, 1, -1, 2)):
+    params = {"table": RANDOM.normal(size=shape), "w": RANDOM.normal(size=(4, 2))}
+    return jaxtd.Network.from_function(
+        lambda p, s: jnp.sin(p["w"] @ read(p["table"], s)).sum(), params, np.array(states)
+    )
+
+
 def filtered(p, x):
     return jnp.tanh(jnp.convolve(jnp.tanh(p["w"] @ x), p["filter"], "same")).sum()
 
@@ -65,9 +71,24 @@ VALUES = {
         [],
     ),
     "convolution": (lambda: written(filtered, w=(6, 3), filter=(3,)), [(6, 3)]),
+    "embedding": (lambda: embedded(lambda table, s: 2 * table[s]), [(5, 2), (4, 2)]),
+    "embedding of a grid": (
+        lambda: embedded(lambda table, s: table[s % 2, s % 3], (2, 3, 2)),
+        [(6, 2), (4, 2)],
+    ),
+    "embedding read past its end": (
+        lambda: embedded(lambda table, s: jnp.take(table, s + 1, axis=0, fill_value=0.5)),
+        [(5, 2), (4, 2)],
+    ),
+    "two rows of an embedding": (
+        lambda: embedded(lambda table, s: table[jnp.array([s, s // 2])].sum(axis=0)),
+        [(4, 2)],
+    ),
+    "column of an embedding": (lambda: embedded(lambda table, s: table[:, s], (2, 5)), [(4, 2)]),
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*VALUES, "formula"])
 def test_products_and_kernel_match_the_jacobian(name):
     value = (
@@ -79,13 +100,20 @@ def test_products_and_kernel_match_the_jacobian(name):
     @jax.jit
     def found(theta):
         here = linearise(value, theta)
-        exact = here.values, here.gradient(weights), here.kernel(states)
-        return exact, (here.push(change), here.pull(weights)), jax.jacfwd(value)(theta)
+        exact = here.values, here.gradient(weights), here.kernel(states), here.diagonal
+        return (
+            exact,
+            (here.push(change), here.pull(weights)),
+            jax.jacfwd(value)(theta),
+            value(theta),
+        )
 
-    (values, gradient, kernel), rounded, jacobian = found(theta)
-    assert_allclose(values, value(theta), atol=1e-12)
+    (values, gradient, kernel, diagonal), rounded, jacobian, plain = jax.device_get(found(theta))
+    assert_allclose(values, plain, atol=1e-12)
     assert_allclose(gradient, weights @ jacobian, atol=1e-11)
     assert_allclose(kernel, jacobian @ jacobian[states].T, atol=1e-10)
+    if name in VALUES:
+        assert_allclose(diagonal, np.sum(jacobian**2, axis=1), atol=1e-10)
     for product, expected in zip(rounded, (jacobian @ change, weights @ jacobian), strict=True):
         assert_allclose(product, expected, atol=1e-5 * np.abs(expected).max())
 
@@ -94,24 +122,35 @@ def test_products_and_kernel_match_the_jacobian(name):
 def test_dense_layers_are_found_however_they_are_written(name):
     make, expected = VALUES[name]
     value = make()
-    arguments = np.zeros(value.size), FEATURES[0]
+    arguments = np.zeros(value.size), value.features[0]
     _, pieces = jax.eval_shape(factored_gradient(value._one_state, (), *arguments), *arguments)
     assert [(piece[0].size, piece[1].size) for piece in pieces if len(piece) == 2] == expected
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_patches_give_the_convolution(seed):
-    random = np.random.default_rng(seed)
-    layout = [("NCHW", "OIHW", "NCHW"), ("NHWC", "HWIO", "CNWH")][seed % 2]
-    shapes = [((2, 3, 6, 7), (4, 3, 2, 3)), ((2, 6, 7, 3), (2, 3, 3, 4))][seed % 2]
-    signal, filters = (random.normal(size=shape) for shape in shapes)
-    strides, signal_spacing, filter_spacing = random.integers(1, 3, (3, 2)).tolist()
-    padding = [tuple(edges) for edges in random.integers(-1, 3, (2, 2)).tolist()]
+@pytest.mark.parametrize("dense", [False, True])
+def test_a_large_embedding_is_factored_only_beside_dense_layers(dense):
+    params = {"table": np.ones((400, 2)), "w": np.ones((4, 2) if dense else 2)}
+    value = jaxtd.Network.from_function(
+        lambda p, s: jnp.sin(p["w"] @ p["table"][s]).sum(), params, np.arange(400)
+    )
+    assert (column_cost(value) < 0.01) == dense
+    # The solver corrects for the kernel's diagonal by itself only where it is given none.
+    assert jax.eval_shape(lambda x: linearise(value, x).diagonal, np.ones(value.size)) is None
 
-    def convolved(signal, filters):
-        options = strides, padding, signal_spacing, filter_spacing, layout
-        return jax.lax.conv_general_dilated(signal, filters, *options)
 
-    parameters = jax.make_jaxpr(convolved)(signal, filters).eqns[0].params
-    found = jax.jit(lambda *arrays: by_patches(*arrays, **parameters))(signal, filters)
-    assert_allclose(found, convolved(signal, filters), atol=1e-12)
+def test_networks_of_one_form_share_a_trace_but_not_their_fixed_arrays(monkeypatch):
+    traces = []
+    monkeypatch.setattr(
+        "jaxtd.values.linearisation.factored_gradient",
+        lambda *given: traces.append(1) or factored_gradient(*given),
+    )
+
+    def apply(p, x):
+        return jax.lax.stop_gradient(p["scale"]) * (p["w"] @ x)
+
+    gradient = jax.jit(lambda value: linearise(value, np.ones(3)).gradient(np.ones(7)))
+    for scale in (2.0, 5.0):
+        value = jaxtd.Network.from_function(apply, {"scale": scale, "w": np.ones(3)}, FEATURES)
+        column_cost(value)
+        assert_allclose(gradient(value), scale * FEATURES.sum(axis=0))
+    assert len(traces) == 1

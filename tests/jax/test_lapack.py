@@ -33,18 +33,18 @@ def test_small_batches_equal_the_plain_call_under_nested_vmap():
     assert max(lapack_batches(nested, matrices, vectors)) == (6, 20)
 
 
-@pytest.mark.parametrize("lanes", [None, 1, 2])
-def test_rows_that_call_lapack_run_singly(lanes):
+@pytest.mark.parametrize("width", [None, 1, 2])
+def test_rows_that_call_lapack_run_singly(width):
     matrices = RANDOM.normal(size=(5, 3, 3))
 
     def inverses(rows):
-        return map_rows(jnp.linalg.inv, rows, lanes)
+        return map_rows(jnp.linalg.inv, rows, width)
 
     assert_allclose(jax.jit(inverses)(matrices), np.linalg.inv(matrices), rtol=1e-9)
     assert max(lapack_batches(inverses, matrices)) == (1, 3)
 
 
-def test_the_solvers_keep_their_lanes_but_factor_few_matrices_at_once():
+def test_the_solvers_keep_their_batch_width_but_factor_few_matrices_at_once():
     td, theta = problems.network(states=20, width=8)
     starts = np.tile(theta, (64, 1))
     calls = lapack_batches(lambda x: jaxtd.compare(td, jnp.sin, x, [1, 2]), starts)

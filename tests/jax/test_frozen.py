@@ -12,6 +12,7 @@ from jax.tree_util import Partial
 from numpy.testing import assert_allclose
 
 import jaxtd
+from jaxtd._jax.frozen import Frozen
 from jaxtd.dynamics.images import transformed
 from tests import problems
 from tests.simulation.reference import compilations
@@ -81,3 +82,30 @@ def test_flows_values_and_methods_go_to_jit_shard_map_and_pickle():
     mesh, rows = jax.make_mesh((1,), ("a",), (AxisType.Auto,)), PartitionSpec("a")
     spread = jax.jit(jax.shard_map(td.field, mesh=mesh, in_specs=rows, out_specs=rows))
     assert_allclose(spread(theta[None])[0], td.field(theta), rtol=1e-12)
+
+
+def lifted(function):
+    return Frozen.lifted(function, np.float64(0))
+
+
+def test_lifted_functions_of_one_form_differ_only_in_their_leaves():
+    def of(rate, table):
+        return lifted(lambda x: rate * x + table.sum() + jnp.sum(table * x))
+
+    first, second = of(2.0, np.ones(3)), of(5.0, np.arange(3.0))
+    assert jax.tree.structure(first) == jax.tree.structure(second)
+    call = jax.jit(lambda function: function(1.0))
+    assert (call(first), call(second)) == (8, 11)
+    assert jax.tree.structure(lifted(lambda x: 2 * x)) != jax.tree.structure(
+        lifted(lambda x: 2 + x)
+    )
+
+
+def test_lifted_functions_keep_their_own_derivatives():
+    def of(slope):
+        function = jax.custom_jvp(lambda x: x)
+        function.defjvps(lambda tangent, *_: slope * tangent)
+        return lifted(function)
+
+    derivative = jax.jit(lambda function: jax.grad(function)(1.0))
+    assert (derivative(of(2.0)), derivative(of(3.0))) == (2, 3)
