@@ -69,8 +69,9 @@ class Recording:
         return jax.tree.unflatten(jax.tree.structure(self.shapes), outputs)
 
     def __eq__(self, other: object) -> bool:
-        same_text = isinstance(other, Recording) and self._digest == other._digest
-        return same_text and self._tag == other._tag
+        if not isinstance(other, Recording):
+            return False
+        return self._digest == other._digest and self._tag == other._tag
 
     def __hash__(self) -> int:
         return hash(self._digest)

@@ -89,7 +89,7 @@ class FactoredGradient:
         run = functools.partial(jaxprs.evaluate, self._traced, theta, *jax.tree.leaves(others))
         if self._shape:
             axes = [0 if own else None for own in self._per_output]
-            results = jax.vmap(run, out_axes=axes)(jnp.eye(*self._shape))
+            results = jax.vmap(run, out_axes=axes)(jnp.eye(self._shape[0]))
         else:
             results = run(np.ones(()))
         pairs = zip(results, self._per_output, strict=True)
@@ -142,7 +142,7 @@ def _piece(parts: _Parts[Array], table: _Table | None, outputs: int) -> Piece:
     if all(len(factor) == 1 for factor in (first, *rest)):
         first = jnp.broadcast_to(first, (outputs, first.size))
     if table is None:
-        return (first, *rest)
+        return (first, rest[0]) if rest else (first,)
     place = jnp.concatenate(indices, axis=1)
     inside = table.clamps | jnp.all((place >= 0) & (place < np.array(table.shape)), axis=1)
     index = jnp.ravel_multi_index(tuple(place.T), table.shape, mode="clip")

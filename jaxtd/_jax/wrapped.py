@@ -1,9 +1,13 @@
 """A user's function or module, held so that it passes through plain `jax.jit`."""
 
+from typing import Any
+
 import equinox as eqx
 import jax
-from jax.tree_util import PyTreeDef
 from jaxtyping import Array, PyTree
+
+# JAX exports the class `PyTreeDef` as a variable, which type checkers refuse in annotations.
+Structure = Any
 
 
 class Wrapped(eqx.Module):
@@ -11,7 +15,7 @@ class Wrapped(eqx.Module):
 
     arrays: PyTree[Array]
     others: tuple[object, ...] = eqx.field(static=True)
-    structure: PyTreeDef = eqx.field(static=True)
+    structure: Structure = eqx.field(static=True)
 
     def __init__(self, tree: PyTree) -> None:
         leaves, self.structure = jax.tree.flatten(tree)

@@ -14,10 +14,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import PyTreeDef
 from jaxtyping import Array, Float, Int
 
 from .._jax.outer_products import FactoredGradient, factored_gradient
+from .._jax.wrapped import Structure
 from .factors import FactoredJacobian
 from .network import Network
 from .value import Value
@@ -111,7 +111,7 @@ def _factored(network: Network) -> FactoredGradient | None:
 
 @functools.lru_cache(maxsize=32)
 def _traced_once(
-    structure: PyTreeDef, shapes: tuple[jax.ShapeDtypeStruct, ...], mesh: Hashable
+    structure: Structure, shapes: tuple[jax.ShapeDtypeStruct, ...], mesh: Hashable
 ) -> FactoredGradient | None:
     """`mesh` is part of the key because a trace holds the mesh of the `shard_map` around it."""
     network: Network = structure.unflatten(shapes)

@@ -41,7 +41,7 @@ def over_pairs(value: object, states: int | Labels, actions: int | Labels) -> Va
         return value._replaced(actions=None, state_count=pairs)
     if isinstance(value, Linear):
         return Linear(value.features.reshape(pairs, -1))
-    return _Flattened(value, value.size, pairs, value.smoothness)
+    return _Flattened(value=value, size=value.size, state_count=pairs, smoothness=value.smoothness)
 
 
 class _Flattened(Value):

@@ -35,6 +35,7 @@ UNCOVERED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", COVERED)
 def test_a_batch_by_components_equals_vmap(name):
     def both(starts, shared):
@@ -85,6 +86,7 @@ def test_powers_agree_with_numpy(exponent):
         np.testing.assert_allclose(elementary.power(jnp.array(x), exponent), x**exponent, 1e-14)
 
 
+@pytest.mark.slow
 def test_a_large_batch_of_two_problems_keeps_its_accuracy_outcomes_and_switch_to_bdf():
     matrices = np.array([[2, 1.1], [0.9, 1]]), np.array([[1e5, 0.1], [0, 1]])
     value = jaxtd.Formula(lambda t: t + 0.4 * jnp.sin(t[::-1]), 2)
@@ -106,6 +108,7 @@ def test_a_large_batch_of_two_problems_keeps_its_accuracy_outcomes_and_switch_to
         np.testing.assert_allclose(run.theta[i, j], truth.y.T, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["by components", "without a rule", "under jit"])
 def test_a_large_batch_saves_each_time_that_it_passes(form):
     def values(t):

@@ -47,6 +47,7 @@ USES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use", USES)
 def test_a_module_sees_a_variable_that_has_changed(use, monkeypatch):
     td = jaxtd.TD(problems.example().process, jaxtd.Tabular(2))
@@ -57,6 +58,7 @@ def test_a_module_sees_a_variable_that_has_changed(use, monkeypatch):
         assert_allclose(USES[use](td, T), expected, rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_new_arrays_in_a_module_compile_nothing_and_have_derivatives():
     td = problems.example()
     td.residual(Shift(np.array(2.0)), THETA)
@@ -72,6 +74,7 @@ def test_a_formula_keeps_the_variables_that_its_module_read(monkeypatch):
     assert_allclose(value(THETA), [2.8, -2.8])
 
 
+@pytest.mark.slow
 def test_flows_values_and_methods_go_to_jit_shard_map_and_pickle():
     td = jaxtd.TD(chain(), jaxtd.Network(standardised(), FEATURES))
     theta = np.array([0.1, 0.2, 0.3, 0.4])

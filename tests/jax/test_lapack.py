@@ -25,6 +25,7 @@ def lapack_batches(function, *arguments):
     return [(math.prod(shape[:-2]), shape[-1]) for shape in sizes]
 
 
+@pytest.mark.slow
 def test_small_batches_equal_the_plain_call_under_nested_vmap():
     matrices, vectors = RANDOM.normal(size=(5, 20, 20)), RANDOM.normal(size=(3, 20))
     nested = jax.vmap(jax.vmap(in_small_batches(jnp.linalg.solve), (0, None)), (None, 0))
@@ -44,6 +45,7 @@ def test_rows_that_call_lapack_run_singly(width):
     assert max(lapack_batches(inverses, matrices)) == (1, 3)
 
 
+@pytest.mark.slow
 def test_the_solvers_keep_their_batch_width_but_factor_few_matrices_at_once():
     td, theta = problems.network(states=20, width=8)
     starts = np.tile(theta, (64, 1))
@@ -55,6 +57,7 @@ def solving(theta):
     return jnp.linalg.solve(jnp.eye(2) + jnp.outer(theta, theta), theta)
 
 
+@pytest.mark.slow
 def test_a_formula_or_transformation_that_calls_lapack_is_never_batched():
     td = jaxtd.TD(problems.example().process, jaxtd.Formula(solving, 2))
 

@@ -71,6 +71,7 @@ def made(library):
     return value, apply or (lambda model, x: model(x)), exact
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_only_parameters_are_in_theta(library):
     (value, apply, model), (make, parameters) = made(library), LIBRARIES[library]
@@ -87,6 +88,7 @@ def test_only_parameters_are_in_theta(library):
     assert_allclose(fresh[1], ravel_pytree(parameters(second))[0], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_td_follows_the_gradients_that_nnx_computes():
     value, _, model = made("nnx")
     td, rows = TD(chain(), value), []
@@ -118,6 +120,7 @@ def test_layer_norms_are_smooth():
     assert Network.from_function(module.apply, variables, FEATURES).smoothness == 3
 
 
+@pytest.mark.slow
 def test_a_weight_that_nnx_ties_appears_once():
     layer = nnx.Linear(2, 2, use_bias=False, rngs=nnx.Rngs(0))
     value = Network(nnx.Sequential(layer, layer, jnp.sum), FEATURES)
@@ -138,6 +141,7 @@ def test_a_model_in_training_mode_or_without_its_parameters_is_refused():
         Network.from_function(Linen().apply, {"params": made("linen")[2]["params"]}, FEATURES)
 
 
+@pytest.mark.slow
 def test_an_experiment_takes_a_flax_model():
     experiment = {
         "process": {"kind": "ring", "n": 3, "discount": 0.9},
@@ -157,6 +161,7 @@ def test_an_experiment_takes_a_flax_model():
     assert jaxtd.experiment_setting(experiment).starts.shape == (2, SIZE + 6)
 
 
+@pytest.mark.slow
 def test_a_flax_model_is_simulated_and_sampled_like_its_formula():
     def values(theta):
         bias, kernel, shift, scale, last_bias, last = jnp.split(theta, [3, 9, 12, 15, 16])

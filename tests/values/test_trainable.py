@@ -15,6 +15,7 @@ from tests.values.models import FEATURES, chain, standardised
 KEY = jax.random.key(0)
 
 
+@pytest.mark.slow
 def test_arrays_under_stop_gradient_are_as_constants_in_a_formula():
     def values(theta):
         return jnp.tanh(theta[:2] * (FEATURES - 100) / 10 + 0.5) @ theta[2:]
@@ -67,6 +68,7 @@ def test_a_python_float_in_params_learns():
     assert_allclose(value([2.0, -180.0]), [0, 30, 40])
 
 
+@pytest.mark.slow
 def test_the_residual_has_the_true_derivative_of_a_field_with_stop_gradient():
     td = TD(chain(), Formula(lambda t: FEATURES[:, 0] / 100 * t[0] * stop_gradient(t[0] + t[1]), 2))
     theta, shift = np.array([0.7, 0.4]), np.array([1.0, -2.0])
@@ -75,6 +77,7 @@ def test_the_residual_has_the_true_derivative_of_a_field_with_stop_gradient():
     assert_allclose(td.residual(lambda _: jnp.asarray(shift), theta), expected, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_trainable_chooses_theta_for_the_flow_and_for_sampling():
     model = eqx.nn.MLP(1, "scalar", 4, 1, jnp.tanh, use_final_bias=False, key=KEY)
     head = eqx.tree_at(lambda m: m.layers[1], jax.tree.map(lambda _: False, model), True)

@@ -186,6 +186,7 @@ def test_a_kink_is_found_at_any_scale():
         assert Formula(jax.tree_util.Partial(scaled_kink, scale), 1).smoothness == 0
 
 
+@pytest.mark.slow
 def test_set_up_compiles_nothing_and_each_method_once():
     def use(seed):
         key, features = jax.random.key(seed), (1 + seed) * FEATURES[:3]
@@ -207,6 +208,7 @@ def test_set_up_compiles_nothing_and_each_method_once():
     assert not probes
 
 
+@pytest.mark.slow
 def test_a_new_value_function_sees_the_variables_that_have_changed():
     slope, matrix, key = 1.0, np.eye(2), jax.random.key(0)
 

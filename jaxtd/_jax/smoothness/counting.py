@@ -29,7 +29,7 @@ _ROUGH |= {"reduce_window_min", "scatter-max", "scatter-min", "sort", "top_k", "
 _ROUGH |= {"stop_gradient"}  # Its derivative is not that of its value.
 # JAX's own smooth functions, which branch only to keep their accuracy.
 _SMOOTH_CALLS = {"logaddexp", "logaddexp2", "expm", "sinc", "det", "_det", "slogdet", "log_ndtr"}
-_SMOOTH_CALLS |= {"_softmax", "xlogy", "xlog1py", "solve", "_solve", "inv", "log1mexp"}
+_SMOOTH_CALLS |= {"_softmax", "xlogy", "xlog1py", "solve", "_solve", "inv", "log1mexp", "ndtr"}
 _MOST_STEPS = 64
 
 
