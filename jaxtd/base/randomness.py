@@ -1,5 +1,7 @@
 """From a JAX key to NumPy's random numbers, which need no compiling for each shape."""
 
+from typing import cast
+
 import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
@@ -7,11 +9,11 @@ from jaxtyping import PRNGKeyArray
 from .checks import is_traced
 
 
-def key_words(key: PRNGKeyArray) -> jax.Array:
+def key_words(key: object) -> jax.Array:
     """The integers inside `key`, refused unless it is one JAX key."""
     try:
         with jax.ensure_compile_time_eval():
-            words = jax.random.key_data(key)
+            words = jax.random.key_data(cast(PRNGKeyArray, key))
     except TypeError:
         words = None
     if words is None or words.ndim != 1:

@@ -117,7 +117,7 @@ def terminal_mask(terminal: object, labels: Labels) -> np.ndarray:
     require_concrete("terminal", terminal)
     mask = np.zeros(len(labels), bool)
     if _is_labelled_mask(terminal, labels):
-        return by_label("terminal", terminal, labels, absent=0).astype(bool)
+        return np.asarray(by_label("terminal", terminal, labels, absent=0), bool)
     names = [] if terminal is None else as_list(terminal)
     if not names:
         return mask
