@@ -10,9 +10,10 @@ from .analysis.equilibria import equilibria as equilibria
 from .dynamics.bracket import bracket as bracket
 from .dynamics.bracket import leading_remainder as leading_remainder
 from .dynamics.bracket import remainder as remainder
+from .dynamics.flow import Flow as Flow
+from .dynamics.perturbed_gradient import PerturbedGradient as PerturbedGradient
 from .dynamics.regions import Box as Box
 from .dynamics.regions import Trajectories as Trajectories
-from .dynamics.td import TD as TD
 from .experiments.construction import experiment_setting as experiment_setting
 from .experiments.experiment import Experiment as Experiment
 from .experiments.reading import read_experiment as read_experiment
@@ -25,6 +26,7 @@ from .processes.chains import random_walk as random_walk
 from .processes.chains import ring as ring
 from .processes.description import describe as describe
 from .processes.description import mixing_time as mixing_time
+from .processes.experience import Transition as Transition
 from .processes.gym import from_gymnasium as from_gymnasium
 from .processes.mdp import MDP as MDP
 from .processes.mrp import MRP as MRP
@@ -34,6 +36,17 @@ from .processes.raw import RawProcess as RawProcess
 from .readers.read import ReadingNote as ReadingNote
 from .readers.read import read_log as read_log
 from .readers.read import read_matrix as read_matrix
+from .rules.control import ExpectedSARSA as ExpectedSARSA
+from .rules.control import QLearning as QLearning
+from .rules.direction import Direction as Direction
+from .rules.emphatic import EmphaticTD as EmphaticTD
+from .rules.gradient_td import GTD2 as GTD2
+from .rules.gradient_td import TDC as TDC
+from .rules.pointwise import Pointwise as Pointwise
+from .rules.residual_gradient import ResidualGradient as ResidualGradient
+from .rules.rule import Rule as Rule
+from .rules.target import TargetTD as TargetTD
+from .rules.td import TD as TD
 from .sampling.log import Transitions as Transitions
 from .sampling.run import SampledRun as SampledRun
 from .sampling.sample import mean_path as mean_path

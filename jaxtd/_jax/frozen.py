@@ -96,13 +96,13 @@ class Frozen(eqx.Module):
     recording: Recording = eqx.field(static=True, repr=False)
 
     @classmethod
-    def lifted(cls, function: Callable[[Array], PyTree], like: Like) -> Self:
-        """`function`, with a float64 result, and with every number that it reads as a leaf.
+    def lifted(cls, function: Callable[[PyTree], PyTree], like: PyTree[Like]) -> Self:
+        """`function` of any pytree of arrays, with every number that it reads as a leaf.
 
         Other functions of the same form then share its compiled code, such as optax schedules with
         other rates. XLA can no longer simplify that code for the numbers at hand.
         """
-        traced, shapes = jaxprs.trace(lambda x: jnp.asarray(function(x), np.float64), like)
+        traced, shapes = jaxprs.trace(function, like)
         traced, numbers = jaxprs.lifted(traced)
         # Callbacks and custom derivatives print alike, so they are told apart by their identity.
         parameters = tuple(tuple(equation.params.values()) for equation in traced.eqns)
@@ -113,9 +113,9 @@ class Frozen(eqx.Module):
         """The shape of the result, if that is one array."""
         return self.recording.shapes.shape
 
-    def __call__(self, argument: Array) -> PyTree:
+    def __call__(self, argument: PyTree) -> PyTree:
         outputs = self.recording(self.held, argument)
-        if jax.typeof(argument).dtype == np.float32:  # as in training
+        if getattr(argument, "dtype", None) == np.float32:  # as in training
             return jax.tree.map(lambda output: jnp.asarray(output, np.float32), outputs)
         return outputs
 

@@ -1,6 +1,7 @@
 """A user's function or module, held so that it passes through plain `jax.jit`."""
 
-from typing import Any
+import copy
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -39,3 +40,10 @@ class Jittable(eqx.Module):
 
     def __hash__(self) -> int:
         return id(self)  # `jit` hashes its function, and a module would hash its arrays.
+
+    def _replaced(self, **fields: object) -> Self:
+        """A copy with other fields, which may be static and so out of `eqx.tree_at`'s reach."""
+        changed = copy.copy(self)
+        for name, field in fields.items():
+            object.__setattr__(changed, name, field)
+        return changed

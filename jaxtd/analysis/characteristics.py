@@ -12,16 +12,17 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 from numpy.typing import ArrayLike
 
+from .._jax.tracing import is_tracing
 from .._jax.wrapped import Wrapped
 from ..base import checks
 from ..base.machine import require_memory
 from ..dynamics.bracket import Field
 from ..dynamics.flow import Flow
 from ..dynamics.images import shifts_at
-from ..dynamics.td import TD
+from ..rules.td import TD
 from ..simulation.blocks import layout
 from ..simulation.costs import Costs
-from ..simulation.problems import checked_starts, checked_times
+from ..simulation.inputs import checked_starts, checked_times
 from ..simulation.run import tally
 from ..solvers.explicit import UnrolledTsit5
 from ..solvers.loop import RUNNING, Loop, Position
@@ -83,7 +84,11 @@ def characteristic_transform(
             "T's equation needs two continuous derivatives of the value function, and this one "
             f"has {td.value.smoothness}. Use a smooth activation, such as jax.nn.tanh."
         )
-    starts, ts, size = checked_starts(td, (), starts)[0], checked_times(ts), td.value.size
+    starts, ts, size = (
+        cast(Array, checked_starts(td, (), starts)[0]),
+        checked_times(ts),
+        td.value.size,
+    )
     if not len(starts):
         raise ValueError("starts is empty: it needs at least one θ.")
     settings = checks.positive_number("tolerance", tolerance), checks.count("max_steps", max_steps)
@@ -98,8 +103,8 @@ def characteristic_transform(
     # NumPy compiles nothing, so it serves wherever the numbers are known.
     broadcast = jnp.broadcast_to if checks.is_traced(initial) else np.broadcast_to
     members = starts, broadcast(initial, starts.shape)
-    lanes = Costs.of(td.value).explicit_lanes
-    cut = layout((shared, members), len(starts), lanes, 8 * size * (6 * len(ts) + 80))
+    lanes = Costs.of(td).explicit_lanes
+    cut = layout(is_tracing((shared, members)), len(starts), lanes, 8 * size * (6 * len(ts) + 80))
     solved = cut.run(functools.partial(cut.apply, _solve, shared), members, "Solving", progress)
     return Characteristics(*jax.device_put(solved))
 

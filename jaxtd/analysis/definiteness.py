@@ -4,8 +4,7 @@ import numpy as np
 import scipy.sparse
 
 from .._linalg.lanczos import DENSE_SIZE, largest_eigenvalue
-from ..dynamics.td import TD
-from ..processes.algorithm import rule_of
+from ..rules.td import TD
 from .claims import Assumption, holds
 
 
@@ -14,7 +13,7 @@ def definite(td: TD) -> Assumption:
 
     It is judged with S scaled to a unit diagonal, so that rare states are not lost in rounding.
     """
-    if (rule := rule_of(td.process)) is not None and rule.weights is None:
+    if (experience := td.process.experience()) is not None and experience.on_policy:
         return holds("S is positive definite, as it always is on-policy", True)
     matrix = scipy.sparse.csr_array(td.symmetric.matrix())
     used = involved_states(td)

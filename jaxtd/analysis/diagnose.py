@@ -10,7 +10,7 @@ from jaxtyping import Float, PRNGKeyArray
 from .._linalg.graded import solve
 from ..base.checks import count
 from ..dynamics.bracket import Field
-from ..dynamics.td import TD
+from ..rules.td import TD
 from .continuation import complex_onset
 from .equilibria import Equilibria, brief, linear_equilibria, require_concrete, search
 from .extent import Extent, Region, extent_of, given_points

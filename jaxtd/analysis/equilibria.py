@@ -1,21 +1,26 @@
-"""Equilibria of TD and of the gradient flow, with their stability."""
-
-from typing import Any
+"""The equilibria of a flow, and their stability by linearisation."""
 
 import equinox as eqx
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Complex, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Complex, Float, PRNGKeyArray
 
+from .._jax.lapack import map_rows
 from .._linalg.graded import eigenvalues, rounding_level, solve
 from .._linalg.levenberg_marquardt import settle
 from ..base.checks import is_traced
-from ..dynamics.td import TD, checked_flow
-from .extent import Extent, extent_of
-from .linear_td import LinearParts, is_linear, linear_parts
-from .local import batch_size, local
+from ..dynamics.flow import Flow
+from ..dynamics.gradient_system import GradientSystem
+from ..rules.rule import Rule
+from ..rules.td import TD
+from .extent import Extent, Region, extent_of
+from .linear_td import MAX_SIZE, LinearParts, is_linear, linear_parts
+from .local import batch_size, error_and_field, local
 
 _MAX_WORK = 2**33  # m²·max(n, m), the cost of factoring one Jacobian
 _SINGULAR = 1e-11  # an eigenvalue this far below the largest counts as 0
+_UNKNOWN_TERMS = 1e4  # how much larger the field's terms may be than its Jacobian shows
 _SHOWN = 8
 
 
@@ -33,6 +38,8 @@ class Equilibria(eqx.Module):
             a continuum of equilibria, as every minimum is when m > n.
         inside: whether it lies in the region.
         complete: whether there can be no others in the region. Only linear values prove that.
+        auxiliary: the further state there, θ̄ or w, or None if the rule has none. The Jacobian is
+            that of the whole state.
     """
 
     flow: str
@@ -42,6 +49,7 @@ class Equilibria(eqx.Module):
     isolated: Bool[np.ndarray, " equilibrium"]
     inside: Bool[np.ndarray, " equilibrium"]
     complete: bool
+    auxiliary: Float[np.ndarray, "equilibrium m"] | None = None
 
     def __len__(self) -> int:
         return len(self.theta)
@@ -59,100 +67,156 @@ class Equilibria(eqx.Module):
 
 
 def equilibria(
-    td: TD, region: Any, *, flow: str = "td", key: PRNGKeyArray | None = None
+    td: Flow, region: Region, *, flow: str = "td", key: PRNGKeyArray | None = None
 ) -> Equilibria:
-    """The zeros of TD's field −𝒮 + 𝒜, or for `flow="gradient"` of 𝒮, with their stability.
+    """The zeros of a rule's field, or for `flow="gradient"` of 𝒮, with their stability.
 
-    Linear values are solved exactly. Others are searched from up to 64 points of the region.
+    A field that is linear in θ is solved exactly. Others are searched from up to 64 points of the
+    region, with any further state at its start.
 
     Args:
+        td: a `TD`, any other rule or a `PerturbedGradient`.
         region: a `Box`, which keeps only the equilibria in it. Or `Trajectories`, points [..., m]
             or a sampler `key -> θ`, which also keep those that the search reaches outside.
         key: picks the points. Without it the choice is fixed.
     """
-    require_concrete(td)
-    checked_flow(flow)
-    n, m = td.value.state_count, td.value.size
-    if is_linear(td):
-        return linear_equilibria(linear_parts(td), float(td.h), extent_of(td, region, key), flow)
+    require_concrete(td, Flow)
+    td.ode(flow)
+    system = td.gradient_system() if flow == "gradient" else td
+    if isinstance(system, TD) and is_linear(system):
+        parts = linear_parts(system)
+        return linear_equilibria(parts, float(system.h), extent_of(td, region, key), flow)
+    n, m = td.output_count, td.size
+    if isinstance(system, Rule) and system.is_affine:
+        return _solved(system, *affine_field(system), extent_of(td, region, key), flow)
     if m * m * max(n, m) > _MAX_WORK:
         raise ValueError(
             f"td has m = {m:,} parameters and n = {n:,} states, and equilibria factors whole "
             f"Jacobians, so m²·max(n, m) is limited to {_MAX_WORK:.1e}. Use simulate to find "
             "where the flow settles."
         )
-    return search(td, extent_of(td, region, key), flow)
+    return search(system, extent_of(td, region, key), flow)
 
 
-def require_concrete(td: TD) -> None:
-    """Refuse anything but a TD whose numbers are known, since the results vary in shape."""
-    if not isinstance(td, TD):
-        raise TypeError(f"td must be a TD, not {type(td).__name__}.")
+def require_concrete(td: Flow, kind: type[Flow] = TD) -> None:
+    """Refuse all but a flow of that kind with known numbers, since the results vary in shape."""
+    if not isinstance(td, kind):
+        others = ", another rule or a PerturbedGradient" * (kind is Flow)
+        raise TypeError(f"td must be a TD{others}, not {type(td).__name__}.")
     if is_traced(td):
         raise TypeError("td is being traced, but this needs its numbers: call it outside jit.")
 
 
+def affine_field(rule: Rule) -> tuple[Float[np.ndarray, "size size"], Float[np.ndarray, " size"]]:
+    """The M and b of a rule whose field is b − Mx."""
+    if rule.size > MAX_SIZE:
+        raise ValueError(
+            f"The rule's state has {rule.size:,} entries, and its matrix is factored whole, which "
+            f"is limited to {MAX_SIZE:,}. Use fewer features."
+        )
+    drive, columns = map(np.asarray, _affine_field(rule.bare()))
+    return -columns.T, drive
+
+
+@jax.jit
+def _affine_field(rule: Rule) -> tuple[Array, Array]:
+    drive, derivative = jax.linearize(rule.prepared(), jnp.zeros(rule.size))
+    return drive, map_rows(derivative, jnp.eye(rule.size), 64)
+
+
 def linear_equilibria(parts: LinearParts, h: float, extent: Extent, flow: str) -> Equilibria:
     """The solution of ΦᵀAΦθ = ΦᵀAV*, or the shortest if there are many."""
-    matrix, drive = parts.flow(h if flow == "td" else 0)
-    (theta, free, exists), spectrum = solve(matrix, drive), eigenvalues(-matrix)
-    inside, isolated = extent.meets(theta, free), not free.size
-    level = np.minimum(rounding_level(spectrum), 1e-6 * np.abs(spectrum))
-    level[np.argsort(np.abs(spectrum))[: free.shape[1]]] = np.inf
+    return _solved(None, *parts.flow(h if flow == "td" else 0), extent, flow)
+
+
+def _solved(
+    rule: Rule | None, matrix: np.ndarray, drive: np.ndarray, extent: Extent, flow: str
+) -> Equilibria:
+    (state, free, exists), spectrum = solve(matrix, drive), eigenvalues(-matrix)
+    theta, auxiliary = (state, None) if rule is None else rule.split(state)
+    along = free[: len(theta)]
+    if auxiliary is not None and free.size:  # The further state may be free where θ is not.
+        axes, sizes, _ = np.linalg.svd(along, full_matrices=False)
+        along = axes[:, sizes > 1e-8]
+    inside, isolated = extent.meets(theta, along), not free.size
     count = int(exists and (inside or extent.box is None))
     points, spectra, *flags = (np.array([x])[:count] for x in (theta, spectrum, isolated, inside))
-    words = (_stability(spectrum, level),) * count
-    return Equilibria(flow, points, spectra, words, flags[0], flags[1], isolated or not count)
+    words = (stability_word(spectrum, zero_level(spectrum, free.shape[1])),) * count
+    further = None if auxiliary is None else auxiliary[None][:count]
+    complete = isolated or not count
+    return Equilibria(flow, points, spectra, words, flags[0], flags[1], complete, further)
 
 
-def search(td: TD, extent: Extent, flow: str) -> Equilibria:
+def zero_level(spectrum: np.ndarray, nullity: int) -> np.ndarray:
+    """For each eigenvalue of a matrix with that many null directions, the real part that is 0."""
+    level = np.minimum(rounding_level(spectrum), 1e-6 * np.abs(spectrum))
+    level[np.argsort(np.abs(spectrum))[:nullity]] = np.inf
+    return level
+
+
+def search(td: Flow, extent: Extent, flow: str) -> Equilibria:
     """Solve for zeros of the field from the region's points."""
-    h, size = float(td.h) if flow == "td" else 0.0, extent.size
+    h = float(td.h) if flow == "td" and isinstance(td, GradientSystem) else 0.0
+    size, m = extent.size, td.parameter_count
 
-    def misfit(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        at = local(td, points)
-        return at.error, at.error_jacobian
+    def misfit(states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if isinstance(td, GradientSystem):
+            at = local(td, states)
+            return at.error, at.error_jacobian
+        error, _, jacobian, _ = error_and_field(td, states)
+        return error, jacobian
 
     # Fitting V* first finds ill-conditioned minima, and the other seeds also find saddles.
-    seeds = np.resize(extent.points, (batch_size(td), td.value.size))
-    fitted = len(seeds) if td.value.size > td.value.state_count else len(seeds) // 4
-    seeds[:fitted] = settle(misfit, seeds[:fitted], size)
-    points = settle(lambda points: local(td, points).flow(h), seeds, size)
+    seeds = td.joined(np.resize(extent.points, (batch_size(td), m)), None)
+    if isinstance(td, Rule):
+        fitted = len(seeds) if m > td.output_count else len(seeds) // 4
+        seeds[:fitted] = td.joined(settle(misfit, seeds[:fitted], size)[:, :m], None)
+    states = settle(lambda states: _field(td, h, states), seeds, size)
 
-    still, jacobian = at_rest(td, h, points, size)
+    still, jacobian = at_rest(td, h, states, size)
     chosen: list[int] = []
     for i in np.flatnonzero(still):
         if np.all(
-            np.linalg.norm(points[chosen] - points[i], axis=1) > 1e-5 * _scale(points[i], size)
+            np.linalg.norm(states[chosen] - states[i], axis=1) > 1e-5 * _scale(states[i], size)
         ):
             chosen.append(int(i))
-    inside = np.array([extent.meets(points[i]) for i in chosen], bool)
-    order = np.lexsort((*points[chosen].T[::-1], ~inside))
+    inside = np.array([extent.meets(states[i, :m]) for i in chosen], bool)
+    order = np.lexsort((*states[chosen].T[::-1], ~inside))
     order = order[inside[order] | (extent.box is None)]
-    points, jacobian = points[chosen][order], jacobian[chosen][order]
-    isolated = _simple(td, h, points, jacobian, size)
+    states, jacobian = states[chosen][order], jacobian[chosen][order]
+    isolated = _simple(td, h, states, jacobian, size)
     spectra = np.sort_complex(np.linalg.eigvals(jacobian))
     levels = (
         rounding_level(sizes) if simple else max(_SINGULAR * sizes.max(), sizes.min())
         for sizes, simple in zip(np.abs(spectra), isolated, strict=True)
     )
-    words = tuple(map(_stability, spectra, levels))
-    return Equilibria(flow, points, spectra, words, isolated, inside[order], complete=False)
+    words, (theta, auxiliary) = tuple(map(stability_word, spectra, levels)), td.split(states)
+    return Equilibria(flow, theta, spectra, words, isolated, inside[order], False, auxiliary)
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def at_rest(td: TD, h: float, points: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:
-    """Whether the field at each point is only the rounding of its terms, and its Jacobian."""
-    at = local(td, points)
-    field, jacobian = at.flow(h)
-    values = np.abs(at.error) + np.abs(np.asarray(td.process.true_values))
-    values += np.einsum(
-        "pnm,pm->pn", np.abs(at.error_jacobian), np.abs(points) + 1e-3 * _scale(points, size)
-    )
-    weights = abs(td.symmetric.matrix()) + h * abs(td.rotation.matrix())
-    terms = np.einsum("pnm,np->p", np.abs(at.error_jacobian), weights @ values.T)
-    terms += np.einsum("pij,pj->p", np.abs(jacobian), np.abs(points) + 1e-3 * _scale(points, size))
+def at_rest(td: Flow, h: float, states: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:
+    """Whether the field at each state is only the rounding of its terms, and its Jacobian."""
+    field, jacobian = _field(td, h, states)
+    sizes = np.abs(states) + 1e-3 * _scale(states, size)
+    terms = np.einsum("pij,pj->p", np.abs(jacobian), sizes)
+    if isinstance(td, TD):
+        at = local(td, states)
+        values = np.abs(at.error) + np.abs(np.asarray(td.true_values))
+        values += np.einsum("pnm,pm->pn", np.abs(at.error_jacobian), sizes)
+        weights = abs(td.symmetric.matrix()) + h * abs(td.rotation.matrix())
+        terms += np.einsum("pnm,np->p", np.abs(at.error_jacobian), weights @ values.T)
+    else:
+        terms *= _UNKNOWN_TERMS
     return np.isfinite(terms) & (np.linalg.norm(field, axis=1) <= 1e-14 * terms), jacobian
+
+
+def _field(td: Flow, h: float, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The field and its Jacobian. A `GradientSystem` takes this `h` in place of its own."""
+    if isinstance(td, GradientSystem):
+        return local(td, states).flow(h)
+    _, field, _, jacobian = error_and_field(td, states)
+    return field, jacobian
 
 
 def brief(vector: np.ndarray) -> str:
@@ -167,17 +231,20 @@ def _scale(points: np.ndarray, size: float) -> np.ndarray:
     return np.minimum(size, 1 + np.linalg.norm(points, axis=-1, keepdims=True))
 
 
-def _simple(td: TD, h: float, points: np.ndarray, jacobian: np.ndarray, size: float) -> np.ndarray:
+def _simple(
+    td: Flow, h: float, points: np.ndarray, jacobian: np.ndarray, size: float
+) -> np.ndarray:
     """Whether each root is simple. Near a multiple one the Jacobian only looks invertible."""
-    if not len(points) or td.value.size > td.value.state_count:
+    too_many = isinstance(td, TD) and td.size > td.output_count and not float(td.weight_decay)
+    if not len(points) or too_many:
         return np.zeros(len(points), bool)
     left, values, right = np.linalg.svd(jacobian)
-    nearby = local(td, points + 1e-6 * _scale(points, size) * right[:, -1]).flow(h)[1]
+    nearby = _field(td, h, points + 1e-6 * _scale(points, size) * right[:, -1])[1]
     change = np.einsum("pi,pij,pj->p", left[:, :, -1], nearby - jacobian, right[:, -1])
     return values[:, -1] > np.maximum(_SINGULAR * values[:, 0], 20 * np.abs(change))
 
 
-def _stability(spectrum: np.ndarray, level: np.ndarray | float) -> str:
+def stability_word(spectrum: np.ndarray, level: np.ndarray | float) -> str:
     """Real parts within `level` of 0 count as 0."""
     growing, decaying = np.real(spectrum) > level, np.real(spectrum) < -level
     if growing.any():

@@ -14,8 +14,8 @@ from .._jax.lapack import map_rows
 from .._linalg.convex import hull_contains_origin, subspace_meets_box
 from ..base.checks import complaining
 from ..base.randomness import generator_or_fixed
+from ..dynamics.flow import Flow
 from ..dynamics.regions import Box, Trajectories, judged_times
-from ..dynamics.td import TD
 from ..simulation.simulate import simulate
 
 Region = Box | Trajectories | ArrayLike | Callable[[PRNGKeyArray], Array]
@@ -60,11 +60,11 @@ class Extent(NamedTuple):
         return self.box is not None or not hull_contains_origin(points @ _complement(free))
 
 
-def extent_of(td: TD, region: Region, key: PRNGKeyArray | None) -> Extent:
+def extent_of(td: Flow, region: Region, key: PRNGKeyArray | None) -> Extent:
     """Sample a `Box`, `Trajectories`, an array of points [..., m] or a sampler `key -> θ`."""
     random = generator_or_fixed(key)
     if isinstance(region, Box):
-        low, high = region.bounds(td.value.size)
+        low, high = region.bounds(td.parameter_count)
         points = random.uniform(low, high, (_POINTS, len(low)))
         return Extent(points, points, (low, high))
     cloud = given_points(td, region, key)
@@ -72,15 +72,17 @@ def extent_of(td: TD, region: Region, key: PRNGKeyArray | None) -> Extent:
     if isinstance(region, Trajectories):
         ts = judged_times(region.horizon)
         run = simulate(td, points[:_FOLLOWED], ts)
-        paths = np.asarray(run.theta).reshape(-1, td.value.size)
+        paths = np.asarray(run.theta).reshape(-1, td.parameter_count)
         points = random.permutation(paths[np.isfinite(paths).all(axis=1)])
     return Extent(points, cloud, None)
 
 
-def given_points(td: TD, region: Region, key: PRNGKeyArray | None) -> Float[np.ndarray, "point m"]:
+def given_points(
+    td: Flow, region: Region, key: PRNGKeyArray | None
+) -> Float[np.ndarray, "point m"]:
     """The points that define `region`, refused unless they fit the problem. Nothing is solved."""
     if isinstance(region, Box):
-        return np.stack(region.bounds(td.value.size))
+        return np.stack(region.bounds(td.parameter_count))
     if isinstance(region, Trajectories):
         region = region.starts
     elif callable(region):
@@ -88,7 +90,7 @@ def given_points(td: TD, region: Region, key: PRNGKeyArray | None) -> Float[np.n
         with complaining("region must be a JAX function of one key"):
             sampler = Frozen.lifted(region, key)
         region = _drawn(sampler, key)
-    points = np.asarray(td.value.checked("region", region)).reshape(-1, td.value.size)
+    points = np.asarray(td.checked("region", region)).reshape(-1, td.parameter_count)
     if not len(points):
         raise ValueError("region is empty: it needs at least one point.")
     return points

@@ -10,7 +10,8 @@ from jaxtyping import Float
 from scipy.sparse import csr_array
 
 from .._linalg.graded import EPSILON, rounding_level, symmetric_spectrum
-from ..dynamics.td import TD
+from ..dynamics.flow import Flow
+from ..rules.td import TD
 from ..values.linear import Linear, Tabular
 from .definiteness import definite
 from .resonances import Resonance
@@ -20,7 +21,7 @@ EXACT = 1e-10  # a relative difference that counts as none
 
 
 class LinearParts(NamedTuple):
-    """𝒮 = Mθ − b and 𝒜 = −h(Wθ − c), with M = ΦᵀSΦ, W = ΦᵀΩΦ, b = ΦᵀSV* and c = ΦᵀΩV*."""
+    """𝒮 = Mθ − b and 𝒜 = −h(Wθ − c), with M = ΦᵀSΦ + λI, W = ΦᵀΩΦ, b = ΦᵀSV*, c = ΦᵀΩV*."""
 
     symmetric: Float[np.ndarray, "m m"]
     skew: Float[np.ndarray, "m m"]
@@ -46,9 +47,9 @@ class AffineSolution(NamedTuple):
     residual: float
 
 
-def is_linear(td: TD) -> bool:
-    """Whether the value function is `Linear` or `Tabular`."""
-    return isinstance(td.value, Linear | Tabular)
+def is_linear(td: Flow) -> bool:
+    """Whether it is TD with `Linear` or `Tabular` values."""
+    return isinstance(td, TD) and isinstance(td.value, Linear | Tabular)
 
 
 def linear_parts(td: TD) -> LinearParts:
@@ -76,6 +77,7 @@ def linear_parts(td: TD) -> LinearParts:
     else:
         drives = symmetric @ target, skew @ target
         symmetric, skew = csr_array(symmetric).toarray(), csr_array(skew).toarray()
+    symmetric = symmetric + float(td.weight_decay) * np.eye(len(symmetric))
     return LinearParts((symmetric + symmetric.T) / 2, (skew - skew.T) / 2, *drives)
 
 

@@ -11,7 +11,7 @@ import scipy.linalg
 from jaxtyping import Float
 
 from .._linalg.monomials import monomials
-from ..dynamics.td import TD
+from ..rules.td import TD
 from .homological import bracket_matrix, taylor
 from .local import local, parts
 

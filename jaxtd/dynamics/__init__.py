@@ -1,1 +1,1 @@
-"""Dynamics: the fields of TD, their bracket with a transformation, and the remainder."""
+"""Flows: the abstract vector field, and those that are a gradient plus a skew part."""

@@ -15,13 +15,13 @@ from .. import problems
 from ..base.checks import require_float64
 from ..base.machine import require_memory
 from ..dynamics.regions import Box
-from ..dynamics.td import TD
 from ..processes import chains
 from ..processes.gym import from_gymnasium
 from ..processes.mrp import MRP
 from ..processes.process import Process
 from ..processes.raw import RawProcess
 from ..readers.read import read_log, read_matrix
+from ..rules.td import TD
 from ..values.formula import Formula
 from ..values.linear import Linear, Tabular
 from ..values.network import Network

@@ -10,8 +10,7 @@ from matplotlib.axes import Axes
 
 from .. import plots
 from ..dynamics.regions import Box
-from ..dynamics.td import TD
-from ..processes.algorithm import rule_of
+from ..rules.td import TD
 from ..transforms.transform import load_transform
 from .construction import setting_of
 from .experiment import Experiment, Piece, file_name
@@ -52,7 +51,7 @@ def _at_point(
         yield "gains", functools.partial(plots.gains, each)
     # The chain's currents describe the flow only if neither h nor A was replaced.
     if (
-        rule_of(td.process)
+        td.process.experience()
         and (chain := td.process.chain)
         and experiment.at(**point).td.h is None
         and len(chain.closed_classes) == 1

@@ -11,7 +11,7 @@ from jaxtyping import ArrayLike
 from ..base import distributed, interrupts
 from ..dynamics.bracket import Field
 from ..dynamics.regions import Box, Trajectories
-from ..dynamics.td import TD
+from ..rules.td import TD
 from ..simulation.compare import compare
 from ..simulation.comparison import Comparison
 from ..transforms.affine import affine_transform

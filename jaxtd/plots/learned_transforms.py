@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from ..base.checks import count
 from ..dynamics.bracket import Field
 from ..dynamics.regions import Box
-from ..dynamics.td import TD
+from ..rules.td import TD
 from ..transforms.report import History, Report
 from ..transforms.shifts import Chebyshev
 from ..transforms.transform import Transform

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from ..dynamics.td import TD
+from ..rules.td import TD
 from . import marks
 from .canvas import prepared
 from .result_arrays import Result, ResultArrays, chosen_starts, has

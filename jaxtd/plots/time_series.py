@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from .._jax.padded import in_blocks
 from ..analysis.definiteness import definite
 from ..base.checks import finite
-from ..dynamics.td import TD
+from ..rules.td import TD
 from . import marks
 from .canvas import prepared
 from .result_arrays import Result, ResultArrays, by_legend_suffix, finished_only, has, starts_note

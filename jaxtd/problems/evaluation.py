@@ -2,17 +2,16 @@
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Array
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import dijkstra
 
+from .._jax.tracing import on_device
 from ..base.checks import count
-from ..dynamics.td import TD
 from ..processes.decisions import DecisionTable
 from ..processes.mdp import MDP
 from ..processes.moves import Moves
 from ..processes.mrp import MRP
-from ..processes.splitting import on_device
+from ..rules.td import TD
 from ..values.linear import Linear
 from . import environments
 from .problem import ControlProblem
@@ -66,8 +65,8 @@ def _evaluation(
     moves, rewards = _merged(table.under(policy[visited]), table.reward)
     chain = MRP(moves, rewards, discount, start=table.start, states=_labels(reachable[visited]))
     value = Linear(features[reachable[visited]])
-    td, start = TD(_standardised(chain), value), np.zeros(value.size)
-    return ControlProblem.of(td, start, mdp, features[reachable], policy, behaviour=policy)
+    problem = ControlProblem(TD(_standardised(chain), value), np.zeros(value.size))
+    return problem.of(mdp, features[reachable], policy, behaviour=policy)
 
 
 def _on_visited_states(
@@ -113,7 +112,7 @@ def _standardised(chain: MRP) -> MRP:
             "no scale of the rewards gives V* a standard deviation of 1. Change the discount."
         )
 
-    def rewarded(mrp: MRP) -> tuple[Array, Array, Array]:
+    def rewarded(mrp: MRP) -> tuple:
         return mrp.true_values, mrp.rewards, mrp.move_rewards
 
     scaled = tuple(np.asarray(part) / spread for part in rewarded(chain))

@@ -6,9 +6,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..dynamics.bracket import Field
-from ..dynamics.td import TD
 from ..processes.mdp import MDP
 from ..processes.process import Process
+from ..rules.td import TD
 
 
 class Problem(NamedTuple):
@@ -44,16 +44,12 @@ class ControlProblem(Problem):
     policy: Float[np.ndarray, "n actions"]
     behaviour: Float[np.ndarray, "n actions"]
 
-    @classmethod
     def of(
-        cls,
-        td: TD,
-        start: Float[np.ndarray, " m"],
+        self,
         mdp: MDP,
         features: Float[np.ndarray, "n features"],
         policy: Float[np.ndarray, "n actions"],
         behaviour: Float[np.ndarray, "n actions"],
     ) -> Self:
-        self = cls(td, start)
         self.mdp, self.mdp_features, self.policy, self.behaviour = mdp, features, policy, behaviour
         return self

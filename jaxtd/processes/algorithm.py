@@ -1,20 +1,23 @@
 """n-step TD, TD(λ) and off-policy weights, each of which changes only the matrix A."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from jaxtyping import Array, Float, Int
+from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
+from .._jax.tracing import on_device
 from .._linalg import m_matrix
 from .._linalg.gth_elimination import factorised
 from .._linalg.sparse_elimination import off_diagonal
 from ..base.checks import count, is_traced
 from . import inputs
 from .bellman import System, bellman_system
+from .experience import Experience
 from .mrp import MRP
 from .process import Process
-from .splitting import Split, on_device, split_matrix
+from .splitting import Split, split_matrix
 
 FULL_SIZE = 4096  # The most states for which a matrix that fills in is formed.
 _NOISE = 4e-14
@@ -28,10 +31,10 @@ class Algorithm(Process):
 
     Attributes:
         steps, trace: n and λ.
-        weights: the share of updates that each state gets, or None if on-policy.
+        weights: the share of updates that each state gets, or None if it is that of the visits.
     """
 
-    _chain: MRP
+    _source: Process
     steps: Int[Array, ""]
     trace: Float[Array, ""]
     weights: Float[Array, " n"] | None
@@ -39,15 +42,15 @@ class Algorithm(Process):
     _split: Split
 
     def __init__(
-        self, chain: Process, steps: int = 1, trace: float = 0.0, weights: Any = None
+        self, chain: Process, steps: int = 1, trace: float = 0.0, weights: ArrayLike | None = None
     ) -> None:
         steps, trace = count("steps", steps), inputs.fraction("trace", trace)
-        if not isinstance(chain, MRP):
+        if not isinstance(chain, Process) or isinstance(chain, Algorithm) or chain.chain is None:
             raise TypeError(
                 f"steps, trace and weights need a Markov chain, so the process must be an MRP, "
                 f"not {type(chain).__name__}."
             )
-        if rule_of(chain) is None:
+        if (experience := chain.experience()) is None:
             raise TypeError(
                 f"steps, trace and weights build A from the transitions, and would discard the A "
                 f"that {type(chain).__name__} defines for itself. Pass a plain MRP."
@@ -56,32 +59,39 @@ class Algorithm(Process):
             raise ValueError(
                 f"steps={steps} asks for n-step TD and trace={trace:g} for TD(λ): give only one."
             )
-        terminal = np.asarray(chain.terminal)
-        if weights is not None:
-            weights = inputs.distribution("weights", weights, terminal, chain.states)
-        masses = np.asarray(chain.stationary) if weights is None else weights
+        self._source, experience, chain = chain, experience.weighted(weights), experience.target
+        terminal, shares = np.asarray(chain.terminal), np.asarray(experience.shares)
         rates, slack = bellman_system(chain.host_moves(), float(chain.discount), terminal)
         if trace:
             rates, slack = _with_trace(chain, rates, slack, trace)
         elif steps > 1:
             rates, slack = _with_steps(chain, slack, steps)
         # Any function of a reversible P is reversible, whatever the rounding says.
-        reversible = weights is None and not float(chain.irreversibility)
+        reversible = experience.on_policy and not float(chain.irreversibility)
         filled = (trace > 0 or steps > 1) and 10 * rates.nnz > terminal.size**2
         self._split = split_matrix(
-            csr_array(m_matrix.assembled(rates, slack) * masses[:, None]),
+            csr_array(m_matrix.assembled(rates, slack) * shares[:, None]),
             1.0 if reversible else _NOISE,
             dense=filled or isinstance(chain.continuing, np.ndarray),
         )
-        self._chain, self.true_values = chain, chain.true_values
+        self.true_values = chain.true_values
         self.steps, self.trace, self.weights = on_device(
-            (np.int64(steps), np.float64(trace), weights)
+            (np.int64(steps), np.float64(trace), experience.weights)
         )
 
     @property
     def chain(self) -> MRP:
         """The `MRP` that it runs on."""
-        return self._chain
+        assert self._source.chain is not None
+        return self._source.chain
+
+    def experience(self) -> Experience | None:
+        source = self._source.experience()
+        if source is None or type(self).split is not Algorithm.split:
+            return None
+        steps = self.steps if is_traced(self.steps) or int(self.steps) > 1 else None
+        trace = self.trace if is_traced(self.trace) or float(self.trace) else None
+        return source._replace(weights=self.weights, steps=steps, trace=trace)
 
     def split(self) -> Split:
         return self._split
@@ -90,29 +100,8 @@ class Algorithm(Process):
         if is_traced(self):
             return "Algorithm(traced)"
         name = f"{int(self.steps)}-step TD" if self.steps != 1 else f"TD({float(self.trace):g})"
-        policy = "off-policy " * (self.weights is not None)
+        policy = "off-policy " * (self.weights is not None or self._source is not self.chain)
         return f"{policy}{name} on {self.chain!r}, with h={float(self.irreversibility):.3g}"
-
-
-class Rule(NamedTuple):
-    """TD on `chain` with these options, which are those of `Algorithm`."""
-
-    chain: MRP
-    steps: int | Int[Array, ""] = 1
-    trace: float | Float[Array, ""] = 0.0
-    weights: Float[Array, " n"] | None = None
-
-
-def rule_of(process: Process) -> Rule | None:
-    """The rule whose mean update has the A of `process`, or None if no such rule is known.
-
-    Having a `chain` is not enough, since a subclass with its own `split` may define any A.
-    """
-    if isinstance(process, Algorithm) and type(process).split is Algorithm.split:
-        return Rule(process.chain, process.steps, process.trace, process.weights)
-    if isinstance(process, MRP) and type(process).split is MRP.split:
-        return Rule(process)
-    return None
 
 
 def _with_trace(chain: MRP, rates: csr_array, slack: np.ndarray, trace: float) -> System:

@@ -1,4 +1,6 @@
-"""Built-in Markov chains: Garnet, ring and random walk."""
+"""Built-in chains: Garnet, ring and random walk."""
+
+from typing import Any
 
 import numpy as np
 from jaxtyping import PRNGKeyArray
@@ -35,7 +37,7 @@ def ring(
     forward: float = 0.5,
     backward: float = 0.0,
     *,
-    rewards: object = None,
+    rewards: Any = None,
     discount: float = 0.9,
 ) -> MRP:
     """A ring that steps `forward` or `backward` with those probabilities, and otherwise stays.
@@ -69,7 +71,7 @@ def random_walk(
     return MRP(transitions, rewards, discount, terminal=[0, n + 1], start=states == (n + 1) // 2)
 
 
-def _from_successors(targets: np.ndarray, probabilities: np.ndarray | list[float]) -> csr_array:
+def _from_successors(targets: np.ndarray, probabilities: Any) -> csr_array:
     size, width = targets.shape
     entries = np.broadcast_to(probabilities, targets.shape).ravel()
     return csr_array((entries, (np.arange(size).repeat(width), targets.ravel())), (size, size))

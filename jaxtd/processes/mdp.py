@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 from scipy.sparse import csr_array
 
+from .._jax.tracing import on_device
 from ..base.checks import is_traced, positive_number, real_numpy, require_float64
 from ..base.labelled import Labels
 from . import inputs, policies
@@ -16,7 +17,6 @@ from .decisions import DecisionTable, stacked, table_from
 from .mrp import MRP
 from .off_policy import OffPolicy
 from .policy_iteration import Optimum, optimum
-from .splitting import on_device
 
 if TYPE_CHECKING:
     import gymnasium

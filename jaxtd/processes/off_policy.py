@@ -7,6 +7,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from ..base.checks import is_traced, real_array
 from .algorithm import Algorithm
+from .experience import Experience
 from .mrp import MRP
 from .process import Process
 from .splitting import Split
@@ -54,6 +55,10 @@ class OffPolicy(Process):
     def states(self) -> tuple[Hashable, ...]:
         """The label of each state."""
         return self._chain.states
+
+    def experience(self) -> Experience | None:
+        own = type(self).split is OffPolicy.split
+        return Experience(self._chain, self.behaviour, self.ratios) if own else None
 
     def split(self) -> Split:
         return self._split

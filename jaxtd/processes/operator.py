@@ -1,7 +1,4 @@
-"""The matrix M of a flow θ̇ = −∇VᵀM(V − V*), in dense and sparse forms.
-
-TD, the gradient flow and each h of a sweep differ only in M.
-"""
+"""A matrix that multiplies vectors in JAX, such as TD's A or a chain's γP, dense or sparse."""
 
 import abc
 from collections.abc import Sequence
@@ -13,17 +10,26 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
-from ..base.checks import is_traced
+from .._jax.tracing import is_traced, on_device
+from .inputs import size_of
+
+DENSE_SIZE = 512  # Up to here sparse input is stored whole, which XLA multiplies faster.
 
 
 class Operator(eqx.Module):
-    """An n×n matrix that multiplies vectors in JAX."""
+    """A matrix M. It is square, unless it leads from state-action pairs to states."""
 
     entries: eqx.AbstractVar[Array]
 
     @abc.abstractmethod
     def __matmul__(self, vector: Float[Array, " n"]) -> Float[Array, " n"]:
         """M·vector."""
+
+    @abc.abstractmethod
+    def transposed_times(
+        self, vector: Float[Array, " n"], columns: int
+    ) -> Float[Array, " columns"]:
+        """Mᵀ·vector."""
 
     @abc.abstractmethod
     def matrix(self) -> np.ndarray | scipy.sparse.csr_array:
@@ -48,6 +54,13 @@ class Dense(Operator):
             return (self.entries * vector).sum(axis=1)
         return self.entries @ vector
 
+    def transposed_times(
+        self, vector: Float[Array, " n"], columns: int
+    ) -> Float[Array, " columns"]:
+        if len(self.entries) <= 4:
+            return (vector[:, None] * self.entries).sum(axis=0)
+        return vector @ self.entries
+
     def matrix(self) -> np.ndarray:
         return np.asarray(self.entries)
 
@@ -64,9 +77,36 @@ class Sparse(Operator):
         terms = self.entries * vector[self.columns]
         return jax.ops.segment_sum(terms, self.rows, self.size, indices_are_sorted=True)
 
+    def transposed_times(
+        self, vector: Float[Array, " n"], columns: int
+    ) -> Float[Array, " columns"]:
+        return jax.ops.segment_sum(self.entries * vector[self.rows], self.columns, columns)
+
     def matrix(self) -> scipy.sparse.csr_array:
         where = np.asarray(self.rows), np.asarray(self.columns)
         return scipy.sparse.csr_array((np.asarray(self.entries), where), (self.size, self.size))
+
+
+def operator_of(matrix: scipy.sparse.csr_array) -> Operator:
+    """A SciPy matrix in the form that XLA multiplies faster."""
+    return operators_of(
+        matrix, [matrix.data], 4 * matrix.nnz > size_of(matrix) * size_of(matrix.T)
+    )[0]
+
+
+def operators_of(
+    pattern: scipy.sparse.csr_array, entries: Sequence[np.ndarray], dense: bool
+) -> list[Operator]:
+    """Matrices that have these entries where `pattern` has its own. Small ones are always dense."""
+    rows, columns = size_of(pattern), size_of(pattern.T)
+    if dense or rows * columns <= DENSE_SIZE**2:
+        where = pattern.indices, pattern.indptr
+        whole = (scipy.sparse.csr_array((x, *where), shape=pattern.shape) for x in entries)
+        return [Dense(on_device(each.toarray())) for each in whole]
+    # Up to 3% of zeros give chains of one kind the same shapes, so they share compiled code.
+    extra = 0, -pattern.nnz % 2 ** max(pattern.nnz.bit_length() - 6, 0)
+    where = on_device([np.pad(x.astype(np.int32), extra, "edge") for x in pattern.tocoo().coords])
+    return [Sparse(on_device(np.pad(x, extra)), *where, size=rows) for x in entries]
 
 
 def padded_alike(trees: Sequence[PyTree]) -> Sequence[PyTree]:

@@ -1,4 +1,4 @@
-"""The abstract process: the matrix A and the true values V* of TD's mean update."""
+"""What TD needs to know of any process."""
 
 import abc
 from typing import TYPE_CHECKING
@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Array, Float
 
+from .experience import Experience
 from .operator import Operator
 from .splitting import scale_free_norm
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Process(eqx.Module):
-    """A source of A = S + hΩ and V*: an `MRP`, `OffPolicy`, `Algorithm` or `RawProcess`.
+    """A source of A = S + hΩ and V*. `MRP`, `Algorithm` and `RawProcess` are the kinds.
 
     The matrices are NumPy arrays, or SciPy ones if large and sparse. Inside `jit`, use `split`.
     """
@@ -31,9 +32,11 @@ class Process(eqx.Module):
     def chain(self) -> "MRP | None":
         """The `MRP` behind it: itself for an `MRP`, and None for a `RawProcess`.
 
-        It does not determine A. So a subclass of your own with its own `split` can be simulated,
-        but not sampled.
+        It does not say what A is: a subclass with its own `split` is simulated, but not sampled.
         """
+
+    def experience(self) -> Experience | None:
+        """The transitions on which TD has this A, or None if a subclass defines an A of its own."""
 
     @property
     def matrix(self) -> np.ndarray | scipy.sparse.csr_array:

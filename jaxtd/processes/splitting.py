@@ -1,27 +1,18 @@
 """The splitting A = S + hΩ into symmetric and skew-symmetric parts, with ‖Ω‖₂ = 1."""
 
-import jax
 import numpy as np
 import scipy.linalg
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float
 from scipy.sparse import csr_array
 
+from .._jax.tracing import on_device
 from .._linalg.lanczos import skew_norm
-from ..base.checks import is_traced
-from .inputs import size_of
-from .operator import Dense, Operator, Sparse
+from .operator import Operator, operators_of
 
 Split = tuple[Operator, Operator, Float[Array, ""]]
 
-DENSE_SIZE = 512  # Up to here sparse input is stored whole, which XLA multiplies faster.
 SCALE_FREE_SIZE = 4096
 NEGLIGIBLE = 1e-300  # Below this, underflow has taken a number's last digits.
-
-
-def on_device(tree: PyTree) -> PyTree:
-    """`tree` with JAX arrays for leaves. Compiles nothing, and keeps them concrete under `jit`."""
-    with jax.ensure_compile_time_eval():
-        return jax.tree.map(lambda leaf: leaf if is_traced(leaf) else jax.device_put(leaf), tree)
 
 
 def split_matrix(matrix: csr_array, noise: float, dense: bool) -> Split:
@@ -29,7 +20,6 @@ def split_matrix(matrix: csr_array, noise: float, dense: bool) -> Split:
 
     Each pair is judged alone, since a real h can lie far below the rounding of larger entries.
     """
-    size = size_of(matrix)
     # One complex matrix holds A and Aᵀ on the union of their patterns.
     both = csr_array(matrix + 1j * matrix.T)
     both.sort_indices()
@@ -44,17 +34,7 @@ def split_matrix(matrix: csr_array, noise: float, dense: bool) -> Split:
     if h:
         h *= skew_norm(patterned(skew / h))
         skew /= h
-    if dense or size <= DENSE_SIZE:
-        parts = [Dense(on_device(patterned(part).toarray())) for part in (symmetric, skew)]
-    else:
-        # Up to 3% of zeros give chains of one kind the same shapes, so they share compiled code.
-        extra = 0, -both.nnz % 2 ** max(both.nnz.bit_length() - 6, 0)
-        rows, columns = on_device(
-            [np.pad(index.astype(np.int32), extra, "edge") for index in both.tocoo().coords]
-        )
-        parts = [
-            Sparse(on_device(np.pad(x, extra)), rows, columns, size) for x in (symmetric, skew)
-        ]
+    parts = operators_of(both, [symmetric, skew], dense)
     return parts[0], parts[1], on_device(np.float64(h))
 
 

@@ -13,10 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PyTree, UInt32, UInt64
 
+from .._jax.indexing import entry
+from .._jax.tracing import on_device
 from ..base.checks import is_traced
-from ..processes.splitting import on_device
 
 Bits = UInt64[Array, ""]
+Seeds = tuple[Bits, Bits]
 
 _SCANNED = 3  # Rows that need at most this many halvings are faster to read whole.
 _UNROLLED = 4  # Longer searches stay loops, which compile faster.
@@ -31,12 +33,17 @@ def bits_at(seed: Bits, position: Any) -> Bits:
     return bits ^ (bits >> 31)
 
 
-def seeds_of(words: UInt32[Array, " words"], run: Int[Array, ""]) -> tuple[Bits, Bits]:
+def seeds_of(words: UInt32[Array | np.ndarray, " words"], run: Int[Array, ""]) -> Seeds:
     """Two streams for one run, from the words of a key."""
     seed = jnp.uint64(0)
     for word in words:
         seed = bits_at(seed, word.astype(np.int64))
     return bits_at(seed, 2 * run), bits_at(seed, 2 * run + 1)
+
+
+def substream(seed: Bits, number: Array | int) -> Bits:
+    """The seed of another stream, read from the positions before the start of this one."""
+    return bits_at(seed, -2 - number)
 
 
 class Table(eqx.Module):
@@ -109,8 +116,3 @@ class Table(eqx.Module):
 def placed(tables: PyTree) -> PyTree:
     """Large arrays go to the device once. For small ones that costs more than each call's copy."""
     return jax.tree.map(lambda x: x if x.nbytes <= _SMALL_BYTES else on_device(x), tables)
-
-
-def entry(array: Array, index: Any) -> Array:
-    """array[index], or any entry for an index past the end. An unsigned index is the fastest."""
-    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)

@@ -6,13 +6,13 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
+from .._jax.tracing import on_device
 from ..base.checks import is_traced, real_array
 from ..base.labelled import is_pandas, label_key
 from ..processes.inputs import listed
 from ..processes.mrp import MRP
-from ..processes.splitting import on_device
 from .ends import ends_and_cuts, flag
-from .sources import Transition
+from .sources import Rows
 
 _GAP, _UNKNOWN = -1, -2
 _GAPS = ("", "None", "nan", "<NA>")  # None and NaN, also after NumPy has made text of them
@@ -72,7 +72,7 @@ class Transitions(eqx.Module):
     def __len__(self) -> int:
         return len(self.rewards)
 
-    def rows(self, chain: MRP) -> Transition:
+    def rows(self, chain: MRP) -> Rows:
         """The log in the state numbers of `chain`, with its discount."""
         numpy: Any = jnp if is_traced((self, chain)) else np
         state = _numbers("states", self.states, chain, False)
@@ -97,7 +97,7 @@ class Transitions(eqx.Module):
         discount = numpy.where(idle, 1, numpy.where(ends, 0, chain.discount))
         state = numpy.maximum(state, 0).astype(np.uint32)
         target = numpy.where(idle | (target < 0), state, target).astype(np.uint32)
-        return on_device(Transition(state, rewards, discount, target, linked))
+        return on_device(Rows(state, rewards, discount, target, linked))
 
 
 def _aligned(columns: dict[str, Any]) -> dict[str, Any]:

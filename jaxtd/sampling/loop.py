@@ -1,8 +1,8 @@
-"""One run of TD in steps: its loop, its saves, and how it ends."""
+"""One run of a rule in discrete steps: its loop, its saves, and how it ends."""
 
-import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -12,49 +12,46 @@ from jaxtyping import Array, Float, Int, PyTree, UInt32
 
 from .._jax.kernels import kernel_loop
 from ..dynamics.flow import Flow
-from ..simulation.problems import Problem
+from ..rules.direction import Sum, stepped
 from ..solvers.loop import HUGE
 from ..solvers.outcome import Outcome
-from ..values.value import Value
 from .draws import seeds_of
-from .pointwise import Pointwise, added, flat, pointwise, scaled
-from .sampler import Sampler, Seeds
+from .optimiser import Optimiser
 from .schedule import Schedule
-from .update import td_update
-
-# (count, α, θ, memory) -> (θ, memory, a number that is huge or NaN if the run has failed)
-Update = Callable[[Array, Array, PyTree, PyTree], tuple[PyTree, PyTree, Array]]
+from .updates import MeanUpdates, Updates, Vectors, largest
 
 
 class Job(eqx.Module):
-    """What the runs of one problem share. A `Problem` for a sampler gives the mean path.
+    """What the runs of one problem share.
 
-    `one_kernel` says that the steps between two saves are compiled whole, by `kernel_loop`.
+    Attributes:
+        step: the step sizes, or the optimiser that takes their place.
+        parameters: m, the length of θ.
+        one_kernel: whether the steps between two saves are compiled whole, by `kernel_loop`.
     """
 
-    sampler: Sampler | Problem
-    value: Value
-    schedule: Schedule
-    key: UInt32[Array, " words"]
-    radius: Float[Array, ""] | None
+    updates: Updates
+    step: Schedule | Optimiser
+    key: UInt32[Array | np.ndarray, " words"]
+    radius: Float[Array | np.ndarray, ""] | None
+    parameters: int = eqx.field(static=True)
     average: bool = eqx.field(static=True)
     one_kernel: bool = eqx.field(static=True)
+
+
+class Saved(NamedTuple):
+    """The state, and the running mean of θ, at some saved steps."""
+
+    states: Float[Array | np.ndarray, "*run time size"]
+    average: Float[Array | np.ndarray, "*run time m"] | None
 
 
 class Sampled(NamedTuple):
     """Some runs. See `SampledRun`."""
 
-    theta: Float[Array | np.ndarray, "*run time m"]
-    average: Float[Array | np.ndarray, "*run time m"] | None
+    saved: Saved
     outcome: Int[Array | np.ndarray, "*run"]
     stop_step: Int[Array | np.ndarray, "*run"]
-
-
-class Saved(NamedTuple):
-    """θ and its running mean at some saved steps."""
-
-    theta: Float[Array | np.ndarray, "*run time m"]
-    average: Float[Array | np.ndarray, "*run time m"] | None
 
 
 class Leg(NamedTuple):
@@ -65,95 +62,139 @@ class Leg(NamedTuple):
     saves: Int[np.ndarray, " time"]
 
 
-class State(NamedTuple):
-    """Where a run is. Between legs its three vectors are flat, and within one as in `Pointwise`."""
+class Progress(NamedTuple):
+    """Where a run is. Its vectors are one flat state between legs, and `shaped` within one.
 
-    parameters: PyTree
-    eligibility: PyTree
+    Attributes:
+        total: the sum of θ over the steps so far, if its mean is kept.
+        memory: what the updates and the optimiser carry from step to step.
+        size: the last |δ| or max|θ|, or the first that was too large or NaN.
+        sound: the steps taken before that, as a float, which XLA counts in vectors.
+    """
+
+    vectors: PyTree
     total: PyTree
-    row: Any
-    size: Any  # The last |δ| or max|θ|, or the first that was too large or NaN.
-    sound: Any  # The steps taken before that, as a float, which XLA counts in vectors.
+    memory: tuple[PyTree, PyTree]
+    size: Float[Array | np.ndarray, "*run"]
+    sound: Float[Array | np.ndarray, "*run"]
 
 
-def at_start(job: Job, starts: Float[Array | np.ndarray, "run m"]) -> State:
-    """The state of each run before its first step."""
-    traces = isinstance(job.sampler, Sampler) and job.sampler.trace is not None
-    vectors = (np.zeros(starts.shape) if kept else None for kept in (traces, job.average))
-    numbers = (np.zeros(len(starts), kind) for kind in (np.uint32, np.float64, np.float64))
-    return State(starts, *vectors, *numbers)
+def at_start(job: Job, starts: Float[Array | np.ndarray, "run size"]) -> Progress:
+    """Each run before its first step. Its memory has the right shapes, and `advance` fills it."""
+    count = len(starts)
+    total = np.zeros((count, job.parameters)) if job.average else None
+    shapes = _initial_memory.eval_shape(
+        job, np.int64(0), jax.ShapeDtypeStruct(starts.shape[1:], float)
+    )
+    memory = jax.tree.map(lambda x: np.zeros((count, *x.shape), x.dtype), shapes)
+    return Progress(starts, total, memory, np.zeros(count), np.zeros(count))
 
 
-def advance(shared: tuple[Job, Leg], member: tuple[Int[Array, ""], State]) -> tuple[State, Saved]:
+def advance(
+    shared: tuple[Job, Leg], member: tuple[Int[Array, ""], Progress]
+) -> tuple[Progress, Saved]:
     """One leg of the run with the given number. Saves past the leg's end mean nothing."""
     (job, leg), (number, state) = shared, member
-    start = state.parameters
-    if isinstance(job.sampler, Problem):
-        update = _mean_update(job.sampler.td_flow())
-    else:
-        seeds = seeds_of(job.key, number)
-        form = functools.partial(pointwise, job.value, in_kernel=job.one_kernel)
-        update = _sampled_update(job.sampler, form(start), seeds)
-        row = jnp.where(leg.first == 0, job.sampler.begin(seeds, 0), state.row)
-        state = _reshaped(state._replace(row=row), lambda x: form(x).parameters)
+    start, m, seeds = state.vectors, job.parameters, seeds_of(job.key, number)
+    updates = job.updates
+    if isinstance(updates, MeanUpdates):
+        updates = MeanUpdates(updates.flow.prepared())
+    memory = jax.tree.map(
+        lambda first, later: jnp.where(leg.first == 0, first, later),
+        _initial_memory(job, number, start),
+        state.memory,
+    )
+    total = updates.shaped(state.total) if job.average else None
+    state = state._replace(
+        vectors=tuple(map(updates.shaped, _cut(start, m))), total=total, memory=memory
+    )
 
-    def step(count: Array, state: State) -> State:
-        total = added(state.total, 1.0, state.parameters) if job.average else None
-        memory = state.row, state.eligibility
-        theta, (row, trace), size = update(count, job.schedule(count), state.parameters, memory)
+    def step(count: Array, state: Progress) -> Progress:
+        old, (memory, moments) = state.vectors, state.memory
+        total = stepped(state.total, 1.0, [(1.0, old[0])]) if job.average else None
+        directions, memory, size = updates(old, memory, seeds, count)
+        if isinstance(job.step, Schedule):
+            rate = job.step(count)
+            new = tuple(stepped(x, rate, terms) for x, terms in zip(old, directions, strict=True))
+        else:
+            new, moments = _optimised(job, job.step, old, directions, moments)
         if job.radius is not None:
-            square = sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(theta))
-            theta = scaled(job.radius / jnp.maximum(jnp.sqrt(square), job.radius), theta)
+            length = jnp.sqrt(sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(new[0])))
+            share = job.radius / jnp.maximum(length, job.radius)
+            new = jax.tree.map(lambda x: share * x, new[0]), *new[1:]
+        new = updates.flow.after_update(count + 1, old, new)
         size = jnp.where(state.size <= HUGE, size, state.size)
-        return State(theta, trace, total, row, size, state.sound + (size <= HUGE))
+        return Progress(new, total, (memory, moments), size, state.sound + (size <= HUGE))
 
-    def until_saved(state: State, span: tuple[Array, Array]) -> tuple[State, Saved]:
+    def until_saved(state: Progress, span: tuple[Array, Array]) -> tuple[Progress, Saved]:
         first, save = span
         loop = kernel_loop if job.one_kernel else jax.lax.fori_loop
         state = loop(first, jnp.minimum(save, leg.last), step, state)
-        theta, mean = flat(state.parameters, start.size), None
-        size = jnp.where((state.size <= HUGE) & (save <= leg.last), _largest(theta), state.size)
+        flat, mean = _joined(state.vectors, m), None
+        size = jnp.where((state.size <= HUGE) & (save <= leg.last), largest(flat), state.size)
         if job.average:
-            mean = jnp.where(save > 0, flat(state.total, start.size) / save, start)
-        saved = jax.tree.map(lambda x: jnp.where(size <= HUGE, x, np.nan), Saved(theta, mean))
+            mean = jnp.where(save > 0, _joined([state.total], m) / save, start[:m])
+        saved = jax.tree.map(lambda x: jnp.where(size <= HUGE, x, np.nan), Saved(flat, mean))
         return state._replace(size=size), saved
 
     spans = jnp.append(leg.first, leg.saves[:-1]), jnp.asarray(leg.saves)
     state, saved = jax.lax.scan(until_saved, state, spans)
-    return _reshaped(state, lambda x: flat(x, start.size)), saved
+    total = _joined([state.total], m) if job.average else None
+    return state._replace(vectors=_joined(state.vectors, m), total=total), saved
 
 
-def finished(state: State, saved: Saved) -> Sampled:
+def finished(state: Progress, saved: Saved) -> Sampled:
     """The runs that ended in `state`."""
     diverged, sound = state.size > HUGE, state.size <= HUGE
-    kinds = {Outcome.FINISHED: sound, Outcome.DIVERGED: diverged}
-    kinds[Outcome.NOT_FINITE] = ~(diverged | sound)
-    outcome: Any = sum(np.int32(kind) * holds for kind, holds in kinds.items())
-    return Sampled(saved.theta, saved.average, outcome, state.sound.astype(np.int64))
+    outcome = np.int32(Outcome.FINISHED) * sound + np.int32(Outcome.DIVERGED) * diverged
+    outcome += np.int32(Outcome.NOT_FINITE) * ~(diverged | sound)
+    return Sampled(saved, outcome, state.sound.astype(np.int64))
 
 
-def _reshaped(state: State, reshape: Callable[[PyTree], PyTree]) -> State:
-    parameters, eligibility, total = (x if x is None else reshape(x) for x in state[:3])
-    return state._replace(parameters=parameters, eligibility=eligibility, total=total)
+def optimised_arrays(flow: Flow, state: Float[Array, " size"], m: int) -> PyTree:
+    """What an optimiser moves: θ as `Flow.arrays` gives it, or a pair of θ and w."""
+    arrays = tuple(map(flow.arrays, _cut(state, m)[: flow.optimised_vectors]))
+    return arrays if len(arrays) > 1 else next(iter(arrays))
 
 
-def _mean_update(flow: Flow) -> Update:
-    def update(count: Array, step_size: Array, theta: Array, memory: PyTree) -> Any:
-        return theta + step_size * flow(theta), memory, _largest(theta)
-
-    return update
-
-
-def _sampled_update(sampler: Sampler, value: Pointwise, seeds: Seeds) -> Update:
-    def update(count: Array, step_size: Array, theta: PyTree, memory: PyTree) -> Any:
-        row, trace = memory
-        move = sampler.transition(seeds, count, row)
-        theta, trace, error = td_update(sampler, value, move, step_size, theta, trace)
-        return theta, (sampler.after(seeds, count, row), trace), jnp.abs(error)
-
-    return update
+@jax.jit(inline=True)  # The shapes of its result are then cached.
+def _initial_memory(job: Job, number: Array, start: Float[Array, " size"]) -> tuple[PyTree, PyTree]:
+    updates, m = job.updates, job.parameters
+    memory = updates.initial_memory(start[:m], seeds_of(job.key, number))
+    if isinstance(job.step, Schedule):
+        return memory, None
+    return memory, job.step.init(optimised_arrays(updates.flow, start, m))
 
 
-def _largest(theta: Array) -> Array:
-    """max|θ|, or NaN if any entry is, which a vectorised maximum can drop."""
-    return jnp.where(jnp.isnan(theta).any(), np.nan, jnp.max(jnp.abs(theta)))
+def _optimised(
+    job: Job, optimiser: Optimiser, old: Vectors, directions: list[Sum], moments: PyTree
+) -> tuple[Vectors, PyTree]:
+    """The vectors after the optimiser's step, and its next state."""
+    learning = old[: job.updates.flow.optimised_vectors]
+    zeros = jax.tree.map(jnp.zeros_like, learning)
+    sums = tuple(stepped(zero, 1.0, terms) for zero, terms in zip(zeros, directions, strict=False))
+    arrays, direction = (_reshaped(each, optimiser.like) for each in (learning, sums))
+    arrays, moments = optimiser.step(arrays, direction, moments)
+    return (*_reshaped(arrays, learning), *old[len(learning) :]), moments
+
+
+def _reshaped(tree: PyTree, like: PyTree) -> PyTree:
+    """The numbers of `tree` in the shapes of `like`, which may have more padding or less."""
+    leaves, (shapes, structure) = jax.tree.leaves(tree), jax.tree.flatten(like)
+    sizes = [math.prod(x.shape) for x in shapes]
+    if len(leaves) != len(shapes):  # One is a network's arrays, and the other its flat vectors.
+        leaves = jax.lax.split(jnp.concatenate([x.ravel() for x in leaves]), sizes)
+    fitted = (
+        jnp.pad(x.ravel()[:size], (0, max(0, size - x.size)))
+        for x, size in zip(leaves, sizes, strict=True)
+    )
+    return structure.unflatten(x.reshape(y.shape) for x, y in zip(fitted, shapes, strict=True))
+
+
+def _cut(state: Float[Array, " size"], m: int) -> list[Array]:
+    return [state[:m], state[m:]] if state.size > m else [state]
+
+
+def _joined(vectors: Sequence[PyTree], m: int) -> Float[Array, " size"]:
+    flat = (jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(x)])[:m] for x in vectors)
+    return jnp.concatenate(list(flat))

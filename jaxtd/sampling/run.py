@@ -12,13 +12,15 @@ from ..solvers.outcome import Outcome
 
 
 class SampledRun(eqx.Module):
-    """Runs of sampled TD. With a list of problems, a problem axis comes before `start`.
+    """Runs in discrete steps. With a list of problems, a problem axis comes before `start`.
 
     Attributes:
         steps: the count of steps at each save. The last is the number asked for.
         ts: the sum of the step sizes by then, which is the time of the flow:
-            `simulate(td, starts, run.ts).theta` lines up with `run.theta`.
+            `simulate(td, starts, run.ts).theta` lines up with `run.theta`. With an optimiser it
+            is the count of steps.
         theta: θ after those steps, NaN once a start has failed.
+        auxiliary: the rule's further state, a target network's θ̄ or gradient TD's w, or None.
         average: after k steps, the mean of θ₀, …, θₖ₋₁. None unless it was asked for.
         outcome: the `Outcome` of each start. It has diverged if θ or the TD error passed 1e100.
         stop_step: how many steps each start took before it failed or finished.
@@ -27,6 +29,7 @@ class SampledRun(eqx.Module):
     steps: Int[Array, " time"]
     ts: Float[Array, " time"]
     theta: Float[Array, "*problem start time m"]
+    auxiliary: Float[Array, "*problem start time m"] | None
     average: Float[Array, "*problem start time m"] | None
     outcome: Int[Array, "*problem start"]
     stop_step: Int[Array, "*problem start"]

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from .._jax.frozen import Frozen
+from .._jax.tracing import is_tracing
 from ..base import checks
 from .pace import Pace
 
@@ -24,7 +25,7 @@ class Schedule(eqx.Module):
     def __init__(self, step_size: Any) -> None:
         if callable(step_size):
             with checks.complaining("step_size must be a JAX function of the step's count"):
-                self.rule = Frozen.lifted(step_size, np.int64(0))
+                self.rule = Frozen.lifted(lambda k: jnp.asarray(step_size(k), float), np.int64(0))
         elif checks.is_traced(step_size):
             self.rule = checks.real_array("step_size", step_size)
         else:
@@ -51,7 +52,7 @@ class Schedule(eqx.Module):
         """The times, and the first step whose α is refused, or −1."""
         sums, steps = (np.zeros(len(saves)), np.int64(-1)), int(saves[-1])
         first, pace = 0, Pace(_FIRST_SUMS)
-        traced = checks.is_traced((self, jnp.negative(0.0)))  # Under `jit` even constants are.
+        traced = is_tracing(self)
         while not traced and (last := first + pace.steps) < steps and sums[1] < 0:
             with pace.timing(pace.steps):
                 sums = jax.block_until_ready(_accumulate(self, saves, sums, first, last))

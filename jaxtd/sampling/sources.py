@@ -4,46 +4,52 @@ import abc
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, UInt32
 
+from .._jax.indexing import entry
 from ..base.checks import is_traced
+from ..processes.experience import Transition
 from ..processes.mrp import MRP
-from .draws import Bits, Table, entry, placed
+from .draws import Bits, Table, placed
 
 Row = UInt32[Array, ""]
 
 _PADDED = 1024
 
 
-class Transition(NamedTuple):
-    """The update of `state` towards reward + discount·V(target).
-
-    `linked` says whether the next transition continues this one.
-    """
-
-    state: UInt32[Array, "..."]
-    reward: Float[Array, "..."]
-    discount: Float[Array, "..."]
-    target: UInt32[Array, "..."]
-    linked: Bool[Array, "..."]
-
-
-class Source(eqx.Module):
-    """A list of transitions, and the rule that picks each step's row from two random numbers.
+class Rows(NamedTuple):
+    """The columns of a list of transitions, as `Transition` describes them.
 
     A column that is the same in every row may be one number, which is faster to read.
     """
 
-    rows: eqx.AbstractVar[Transition]
+    state: UInt32[Array, " row"]
+    reward: Float[Array, " row"]
+    discount: Float[Array, "*row"]
+    next_state: UInt32[Array, " row"]
+    linked: Bool[Array, "*row"]
+    ratio: Float[Array, " row"] | None = None
+
+
+class Source(eqx.Module):
+    """A list of transitions, and the rule that picks each step's row from two random numbers."""
+
+    rows: eqx.AbstractVar[Rows]
 
     def __getitem__(self, row: Row) -> Transition:
-        return Transition(*(entry(column, row) if column.ndim else column for column in self.rows))
+        *columns, ratio = jax.tree.map(lambda x: entry(x, row) if x.ndim else x, self.rows)
+        return Transition(*columns, ratio=1.0 if ratio is None else ratio)
 
     @abc.abstractmethod
-    def begin(self, bits: Bits, spare: Bits) -> Row:
+    def begin(self, bits: Bits, spare: Bits, member: Array | int) -> Row:
         """The row of a run's first step, and with independent sampling of every step."""
+
+    def beside(self, row: Row, bits: Bits) -> Row:
+        """Another row out of the same state, drawn independently."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def after(self, row: Row, bits: Bits, spare: Bits) -> Row:
@@ -53,12 +59,12 @@ class Source(eqx.Module):
 class Walk(Source):
     """A chain's moves. The state is first drawn from `origin`, and after an end from `restart`."""
 
-    rows: Transition
+    rows: Rows
     moves: Table
     origin: Table
     restart: Table | None
 
-    def __init__(self, chain: MRP, origin: Any) -> None:
+    def __init__(self, chain: MRP, origin: Array | np.ndarray | None, ratios: Array | None) -> None:
         """With no `origin`, an episodic chain begins an episode, and another starts from μ."""
         moves = chain.moves
         numpy: Any = jnp if is_traced(chain) else np
@@ -75,31 +81,36 @@ class Walk(Source):
         if not is_traced(episodic) and not episodic:
             ends = np.array(False)
         discount = numpy.where(ends, 0, chain.discount)
-        self.rows = placed(Transition(state, reward, discount, target, numpy.logical_not(ends)))
+        ratio = None if ratios is None else numpy.pad(numpy.asarray(ratios), extra)[order]
+        self.rows = placed(Rows(state, reward, discount, target, numpy.logical_not(ends), ratio))
         restarts = origin is None and (is_traced(episodic) or episodic)
         self.restart = Table(chain.start) if restarts else None
         if origin is None:
             origin = numpy.where(episodic, chain.start, chain.stationary)
         self.origin = Table(origin)
 
-    def begin(self, bits: Bits, spare: Bits) -> Row:
+    def begin(self, bits: Bits, spare: Bits, member: Array | int) -> Row:
         return self.moves.position(bits, self.origin.draw(spare))
 
+    def beside(self, row: Row, bits: Bits) -> Row:
+        return self.moves.position(bits, self[row].state)
+
     def after(self, row: Row, bits: Bits, spare: Bits) -> Row:
-        state = self[row].target
+        state = self[row].next_state
         if self.restart is not None:
             state = jnp.where(self[row].linked, state, self.restart.draw(spare))
         return self.moves.position(bits, state)
 
 
 class Replay(Source):
-    """Logged transitions. They begin at the first, or if `shuffled` at any with equal chance."""
+    """Logged transitions. Each update takes the next `batch`, or if `shuffled` any at random."""
 
-    rows: Transition
+    rows: Rows
     shuffled: bool = eqx.field(static=True)
+    batch: int = eqx.field(static=True)
 
-    def begin(self, bits: Bits, spare: Bits) -> Row:
-        return (bits % len(self.rows.state)).astype(np.uint32) * self.shuffled
+    def begin(self, bits: Bits, spare: Bits, member: Array | int) -> Row:
+        return jnp.uint32(bits % len(self.rows.state) if self.shuffled else member)
 
     def after(self, row: Row, bits: Bits, spare: Bits) -> Row:
-        return jnp.minimum(row + 1, len(self.rows.state) - 1)
+        return jnp.minimum(row + self.batch, len(self.rows.state) - 1)

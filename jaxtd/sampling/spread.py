@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from ..simulation.blocks import Layout
 from .loop import Job, Leg, Sampled, Saved, advance, at_start, finished
 from .pace import FIRST_STEPS, Pace
-from .sampler import Sampler
+from .updates import SampledUpdates
 
 _CALL_BYTES = 2**25  # of saved θ from one call
 _FIRST_WORK = 2**26  # runs × parameters × states × steps, in a call that has not been timed
@@ -48,9 +48,12 @@ def run_all(
 
 def _first_steps(job: Job, runs: int, size: int) -> int:
     """How many steps are safe to take before any has been timed."""
-    if job.one_kernel and isinstance(job.sampler, Sampler) and job.sampler.lookahead is None:
+    updates = job.updates
+    if isinstance(updates, SampledUpdates):
+        runs *= updates.batch
+    if job.one_kernel and isinstance(updates, SampledUpdates) and updates.sampler.lookahead is None:
         return 1 + _FIRST_KERNEL_WORK // (runs * (size + _DRAW_WORK))
-    return min(FIRST_STEPS, 1 + _FIRST_WORK // (runs * size * job.value.state_count))
+    return min(FIRST_STEPS, 1 + _FIRST_WORK // (runs * size * updates.flow.output_count))
 
 
 def _in_one_call(cut: Layout, job: Job, starts: Starts, saves: np.ndarray) -> Sampled:
@@ -60,7 +63,10 @@ def _in_one_call(cut: Layout, job: Job, starts: Starts, saves: np.ndarray) -> Sa
         state, saved = cut.apply(advance, (job, whole), members)
         return finished(state, saved)
     nothing = np.zeros((0, len(saves), starts.shape[1]))
-    return finished(at_start(job, starts), Saved(nothing, nothing if job.average else None))
+    return finished(
+        at_start(job, starts),
+        Saved(nothing, nothing[..., : job.parameters] if job.average else None),
+    )
 
 
 def _in_legs(

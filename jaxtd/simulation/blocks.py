@@ -4,7 +4,8 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,17 +13,19 @@ import numpy as np
 import scipy.linalg  # noqa: F401  Loads the LAPACK that JAX calls, so that threadpoolctl sees it.
 import threadpoolctl
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import PyTree
+from jaxtyping import Array, Bool, PyTree
 
 from .._jax.lapack import map_rows
 from ..base import distributed, interrupts
-from ..base.checks import is_traced
 from ..base.machine import cores
 from ..base.progress import progress_bar
 
 _ACCELERATOR_BYTES = 2**32  # working memory for one block on one device
 _ALIGNMENT = 64  # bytes, which XLA asks of the memory that it shares
 _GROUPS = 8  # run in turn by each CPU device, so that devices seldom wait for each other
+
+Tree = TypeVar("Tree")
+Mask = Bool[Array | np.ndarray, " member"]
 
 
 class Batched(NamedTuple):
@@ -57,6 +60,46 @@ class Layout(NamedTuple):
     def traced(self) -> bool:
         """Whether the batch is being traced, and so makes one block."""
         return self.threads == 0
+
+    @property
+    def numpy(self) -> ModuleType:
+        """The array library for the bookkeeping between compiled calls."""
+        return jnp if self.traced else np
+
+    def budget(self, steps: int) -> np.int32 | None:
+        """The limit on one call's steps. Python sees Ctrl-C only between compiled calls."""
+        return None if self.traced else np.int32(steps)
+
+    def repeat(
+        self, going: Callable[[Tree], Mask], step: Callable[[Tree], Tree], state: Tree
+    ) -> Tree:
+        """`step` again and again, while `going` holds for any member."""
+        if self.traced:
+            return jax.lax.while_loop(lambda state: going(state).any(), step, state)
+        while np.asarray(going(state)).any():
+            interrupts.check()
+            state = step(state)
+        return state
+
+    def where(self, chosen: Mask, step: Callable[[Tree], Tree], state: Tree) -> Tree:
+        """`step` for the chosen members. It may also get others, and must not change them."""
+        if self.traced:
+
+            def one_group(group: tuple[Array, Tree]) -> Tree:
+                return jax.lax.cond(group[0].any(), step, lambda state: state, group[1])
+
+            return _map_groups(one_group, (chosen, state), self.lanes)
+        if not (index := np.flatnonzero(chosen)).size:
+            return state
+        if len(index) == len(chosen) == self.block:
+            return step(jax.tree.map(np.asarray, state))
+        # The chosen members fill blocks of their own, so that they hold up no others.
+        state = jax.tree.map(np.array, state)
+        for rows, count in self.cuts(index):
+            found = step(jax.tree.map(lambda x, rows=rows: x[rows], state))
+            for whole, part in zip(*map(jax.tree.leaves, (state, found)), strict=True):
+                whole[rows[:count]] = np.asarray(part)[:count]
+        return state
 
     def narrowed(self, cpu_lanes: int) -> "Layout":
         """This layout with at most `cpu_lanes` lanes on a CPU, and its blocks cut to match."""
@@ -110,17 +153,16 @@ class Layout(NamedTuple):
         return joined
 
 
-def layout(inputs: PyTree, count: int, cpu_lanes: int, member_bytes: int) -> Layout:
+def layout(traced: bool, count: int, cpu_lanes: int, member_bytes: int) -> Layout:
     """The layout for `count` members, each needing about `member_bytes` while it runs.
 
-    Traced `inputs` can't go to threads, so they make one block. So does an empty batch.
+    A `traced` batch can't go to threads, so it makes one block. So does an empty batch.
     """
     devices = jax.devices()
     on_cpu = devices[0].platform == "cpu"
     widest = max(1, _ACCELERATOR_BYTES // member_bytes)
     widest = min(cpu_lanes, widest) if on_cpu else widest
-    # Under `jit` even an operation on constants is traced.
-    if count == 0 or is_traced((inputs, jnp.negative(0.0))):
+    if count == 0 or traced:
         return Layout(min(widest, count or 1), count, None, threads=0)
     threads = cores() if on_cpu and len(devices) == 1 else 1
     share = 2 ** math.ceil(math.log2(math.ceil(count / (threads * len(devices)))))

@@ -10,18 +10,20 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._jax.lapack import map_rows
+from .._jax.tracing import is_tracing
 from .._jax.wrapped import Wrapped
 from .._linalg.conjugate_residuals import pull_back
 from ..base.checks import is_traced
 from ..base.machine import require_memory
 from ..dynamics.bracket import Field, bracket
 from ..dynamics.bracket import remainder as exact_remainder
+from ..dynamics.flow import Flow
+from ..dynamics.gradient_system import GradientSystem
 from ..dynamics.images import shifts_at
-from ..dynamics.td import TD
 from ..solvers.outcome import Outcome
 from .blocks import layout
 from .comparison import Comparison
-from .problems import Problem, checked_problems, checked_starts, checked_times
+from .inputs import checked_flows, checked_starts, checked_times
 from .run import Run
 from .simulate import simulate
 
@@ -32,7 +34,7 @@ _PROBES = 4
 
 
 def compare(
-    td: TD | Sequence[TD],
+    td: Flow | Sequence[Flow],
     transform: Field | Sequence[Field],
     starts: Any,
     ts: Any,
@@ -53,7 +55,8 @@ def compare(
         remainder: whether to evaluate R^h along the trajectories.
         options: `method`, `max_steps` and `progress`, as in `simulate`.
     """
-    problems, axes = checked_problems(td)
+    flows, axes = checked_flows(td)
+    problems = [flow.gradient_system() for flow in flows]
     transforms = _checked_transforms(problems, transform)
     starts, ts = checked_starts(problems[0], axes, starts), checked_times(ts)
     if unknown := options.keys() - {"method", "max_steps", "progress"}:
@@ -77,7 +80,7 @@ def compare(
 
 
 def _measured(
-    problems: list[TD],
+    problems: list[GradientSystem],
     transforms: list[Wrapped],
     starts: Any,
     remainder: bool,
@@ -96,9 +99,11 @@ def _measured(
     parts, times = [], len(runs[0].ts)
     for i, (each, wrapped) in enumerate(zip(problems, transforms, strict=True)):
         members = _members(runs, i, numpy)
-        shared = (Problem.of(each), wrapped, runs[0].rtol, runs[0].atol)
+        shared = (each.bare(), wrapped, runs[0].rtol, runs[0].atol)
         count, m = starts.shape[1:]
-        cut = layout((shared, members), count, max(1, 256 // times), 2**12 * times * (m + 256))
+        cut = layout(
+            is_tracing((shared, members)), count, max(1, 256 // times), 2**12 * times * (m + 256)
+        )
         work = functools.partial(cut.apply, measure, shared)
         parts.append(cut.run(work, members, "Comparing", solver.get("progress")))
     fields = jax.tree.map(lambda *xs: numpy.stack(xs), *parts)
@@ -127,7 +132,7 @@ def _resolved(
     return fields
 
 
-def _checked_transforms(problems: list[TD], transform: Any) -> list[Wrapped]:
+def _checked_transforms(problems: list[GradientSystem], transform: Any) -> list[Wrapped]:
     several = isinstance(transform, list | tuple)
     if several and len(transform) != len(problems):
         raise ValueError(
@@ -147,7 +152,7 @@ def _members(runs: Sequence[Run], problem: int, numpy: Any) -> tuple[Any, ...]:
 
 
 def _measure(
-    shared: tuple[Problem, Wrapped, Any, Any], member: tuple[Array, ...]
+    shared: tuple[GradientSystem, Wrapped, Any, Any], member: tuple[Array, ...]
 ) -> dict[str, Any]:
     """One start's distances and gains. `margin` is the least ratio of a distance to its noise."""
     _, wrapped, rtol, atol = shared
@@ -208,10 +213,10 @@ def _length(gaps: Float[Array, "time m"]) -> Float[Array, " time"]:
 
 
 def _measure_with_remainder(
-    shared: tuple[Problem, Wrapped, Any, Any], member: tuple[Array, ...]
+    shared: tuple[GradientSystem, Wrapped, Any, Any], member: tuple[Array, ...]
 ) -> dict[str, Any]:
     problem, transform = shared[0], shared[1].unwrap()
-    gradient, skew = problem.gradient, problem.skew
+    gradient, skew = problem.gradient_at, problem.skew_at
 
     def at(theta: Array) -> Array:
         defect = skew(theta) - bracket(gradient, transform, theta)

@@ -4,8 +4,9 @@ import math
 from typing import NamedTuple, Self
 
 import jax
+import numpy as np
 
-from ..values.value import Value
+from ..dynamics.flow import Flow
 from .blocks import Layout
 from .term import has_exact_jacobian
 
@@ -29,13 +30,13 @@ class Costs(NamedTuple):
     explicit_budget: int
 
     @classmethod
-    def of(cls, value: Value) -> Self:
+    def of(cls, flow: Flow) -> Self:
         """Small problems share vector lanes. Larger ones fill the vectors by themselves."""
-        n, m, exact = value.state_count, value.size, has_exact_jacobian(value)
+        n, m, exact = flow.output_count, flow.size, has_exact_jacobian(flow)
         if n * (n + m) <= 64:
-            return cls(_COMPONENT_LANES if has_few_components(value) else 256, 32, 3.0, 4096)
+            return cls(_COMPONENT_LANES if has_few_components(flow) else 256, 32, 3.0, 4096)
         if n * (n + m) <= 4096:
-            lanes = _COMPONENT_LANES if has_few_components(value) else 32
+            lanes = _COMPONENT_LANES if has_few_components(flow) else 32
             return cls(lanes, 16, 1.4 + (m if exact else n) ** 2 / 1000, 1024)
         field = 6 * n * m + 50_000
         implicit_step = (3 * field + exact * m**3) / (6 * field)
@@ -47,24 +48,25 @@ class Costs(NamedTuple):
         return math.ceil(self.explicit_budget / self.implicit_step)
 
 
-def is_rolled(value: Value) -> bool:
+def is_rolled(flow: Flow) -> bool:
     """Whether a field costs so much that Tsit5 gains nothing by writing its stages out."""
-    return value.size > 32
+    return flow.size > 32
 
 
-def has_few_components(value: Value) -> bool:
+def has_few_components(flow: Flow) -> bool:
     """Whether θ and V are so short that a CPU does best with an array for each of their entries."""
-    return value.size <= 4 and value.state_count <= 20
+    return flow.size <= 4 and flow.output_count <= 20
 
 
-def components_pay(value: Value, layout: Layout) -> bool:
+def components_pay(flow: Flow, layout: Layout) -> bool:
     """Whether the batch is also large enough to repay the longer compilation of that form."""
     large = layout.lanes == _COMPONENT_LANES or layout.block * layout.threads > 1024
-    return large and has_few_components(value) and jax.default_backend() == "cpu"
+    return large and has_few_components(flow) and jax.default_backend() == "cpu"
 
 
-def member_bytes(value: Value, times: int, entries: int) -> int:
-    """The working memory of one solve, whose operator holds `entries` numbers."""
-    n, m = value.state_count, value.size
-    jacobian = 4 * m * m if has_exact_jacobian(value) else 32 * n * round(m**0.5)
+def member_bytes(flow: Flow, times: int) -> int:
+    """The working memory of one solve, which may hold its own copy of the flow's largest array."""
+    entries = max(map(np.size, jax.tree.leaves(flow)), default=0)
+    n, m = flow.output_count, flow.size
+    jacobian = 4 * m * m if has_exact_jacobian(flow) else 32 * n * round(m**0.5)
     return 8 * (m * (3 * times + 60) + 2 * entries + jacobian + 16 * n * round(m**0.5))

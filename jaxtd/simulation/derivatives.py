@@ -55,10 +55,10 @@ def _with_derivative(theta: Array, batch: _Batch) -> Array:
 @_with_derivative.def_jvp
 def _jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     batch, changes = primals[1], tangents[1]
-    if batch.job.problems.shared.value.smoothness == 0:
+    if batch.job.problems.shared.smoothness == 0:
         raise ValueError(
-            "simulate can't be differentiated for a value function with kinks, such as ReLU's: the "
-            "field jumps there, and derivatives would miss the jumps. Use a smooth activation."
+            "simulate can't be differentiated for a flow with kinks, such as ReLU's or a "
+            "max: derivatives would miss the jumps there. Use a smooth activation, or mean_path."
         )
     # Using the decorated function's value keeps higher derivatives right.
     theta = _with_derivative(*primals)
@@ -162,7 +162,7 @@ def _if_any(chosen: Bool[Array, " member"], function: Callable[..., Any], *argum
 
 def _slopes(job: Job, row: tuple[Member, Array, Array]) -> Float[Array, "time m"]:
     member, finished, theta = row
-    slopes = map_rows(job.problems[member.problem].field, jnp.where(finished, theta, 0))
+    slopes = map_rows(job.problems[member.problem].prepared(), jnp.where(finished, theta, 0))
     return jnp.where(finished, slopes, 0)
 
 
@@ -173,15 +173,15 @@ def _by_tsit5(job: Job, adjoint: Any, member: Member, chosen: Array) -> Float[Ar
     )
     start = jnp.where(chosen, member.start, 0)
     ts = jnp.where(chosen, job.ts, 0)
-    atol = job.atol * problem.unit(start, ts[-1])
+    atol = job.atol * problem.tolerance_scale(start, ts[-1])
     solution = diffrax.diffeqsolve(
         diffrax.ODETerm(_with_probe),
-        UnrolledTsit5(is_rolled(problem.value)),
+        UnrolledTsit5(is_rolled(problem)),
         0.0,
         ts[-1],
         None,
         jnp.stack([start, np.random.default_rng(0).normal(size=start.shape)]),
-        problem.td_flow(),
+        problem.prepared(),
         saveat=diffrax.SaveAt(ts=ts),
         stepsize_controller=diffrax.PIDController(*jax.lax.stop_gradient((job.rtol, atol))),
         adjoint=adjoint,

@@ -1,4 +1,4 @@
-"""Solving where the value function has kinks, so that the field jumps, with an error estimate."""
+"""Solving where the flow has kinks, as with ReLU or a max, with an error estimate."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ _FEW_PARAMETERS, _TRIAL_STEPS = 16, 1000
 
 def kinked_block(layout: Layout, method: str, job: Job, members: Member) -> Solved:
     """Solve one block, and fill in `error`."""
-    numpy: Any = jnp if layout.traced else np
+    numpy = layout.numpy
     if method != "auto":
         return _checked(layout, job, members, 3, 10)[0]
     if members.start.shape[1] > _FEW_PARAMETERS:
@@ -39,7 +39,7 @@ def kinked_block(layout: Layout, method: str, job: Job, members: Member) -> Solv
 
 def _checked(layout: Layout, job: Job, members: Member, *factors: float) -> tuple[Solved, Any]:
     """A solve checked against others at `factors` times its tolerances, and if all finished."""
-    numpy: Any = jnp if layout.traced else np
+    numpy = layout.numpy
     jobs = (
         job._replace(rtol=numpy.maximum(x * job.rtol, 1e-14), atol=x * job.atol) for x in factors
     )

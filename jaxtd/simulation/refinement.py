@@ -3,12 +3,10 @@
 from typing import Any, NamedTuple
 
 import diffrax
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ..base import interrupts
 from ..solvers.loop import RUNNING, Loop, Position, Progress
 from ..solvers.midpoint import BINS, SUBSTEPS, AveragedMidpoint, SwerveController
 from ..solvers.outcome import Outcome
@@ -47,18 +45,13 @@ class _Ladder(NamedTuple):
 def refined_block(layout: Layout, job: Job, members: Member, skipped: Any) -> Solved:
     """Solve one block to an error of √rtol, and estimate it. Starts can be `skipped`."""
     state = layout.apply(_begin, job, (members, skipped))
-    if layout.traced:
-        state = jax.lax.while_loop(
-            lambda state: ~state[0].done.all(),
-            lambda state: layout.apply(_advance, (job, None), state),
-            state,
-        )
-    else:
-        # Python sees Ctrl-C only between compiled calls. A step of Tsit5 is six evaluations.
-        budget = np.int32(1 + 6 * Costs.of(job.problems.shared.value).explicit_budget // SUBSTEPS)
-        while not np.asarray(state[0].done).all():
-            interrupts.check()
-            state = layout.apply(_advance, (job, budget), state)
+    # A step of Tsit5 is six evaluations.
+    budget = layout.budget(1 + 6 * Costs.of(job.problems.shared).explicit_budget // SUBSTEPS)
+    state = layout.repeat(
+        lambda state: ~layout.numpy.asarray(state[0].done),
+        lambda state: layout.apply(_advance, (job, budget), state),
+        state,
+    )
     return state[0].best
 
 
@@ -70,7 +63,7 @@ def distance(theta: Array, other: Array, scale: Any = 1.0) -> Float[Array, ""]:
 
 def _begin(job: Job, given: tuple[Member, Array]) -> tuple[_Ladder, Progress]:
     member, skipped = given
-    unit = job.problems[member.problem].unit(member.start, job.ts[-1], _WAY)
+    unit = job.problems[member.problem].tolerance_scale(member.start, job.ts[-1], _WAY)
     scale = jnp.clip(jnp.linalg.norm(member.start), unit, 1)
     theta, zero = jnp.full((len(job.ts), member.start.size), jnp.nan, float), jnp.int32(0)
     best = Solved(theta, jnp.zeros(()), zero, zero, jnp.bool(False), jnp.zeros(()))
@@ -125,7 +118,7 @@ def _restarted(job: Job, ladder: _Ladder) -> Progress:
 
 
 def _loop(job: Job, ladder: _Ladder) -> Loop:
-    flow = job.problems[ladder.member.problem].td_flow()
+    flow = job.problems[ladder.member.problem].prepared()
     tolerance = jnp.minimum(_FIRST_TOLERANCE * jnp.sqrt(job.rtol), _LOOSEST) / 2.0**ladder.solves
     controller = SwerveController(tolerance, ladder.scale, ladder.longest, job.ts[-1])
     term = diffrax.ODETerm(lambda t, theta, args: flow(theta))

@@ -23,7 +23,7 @@ def swamped(
 
     `radius` is the size of the Jacobian's largest eigenvalue.
     """
-    if flow.value.smoothness < 2:  # A kink would look the same.
+    if flow.smoothness < 2:  # A kink would look the same.
         return jnp.bool(False)
     due = (at.steps >= _PATIENCE) & ((at.steps - start.steps) % _INTERVAL == 1)
     due |= at.dt < _STALLING * at.t  # Or the stall might be taken for a blow-up.

@@ -4,7 +4,7 @@ from typing import Any
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from ..base.checks import is_traced
 from ..solvers.outcome import Outcome
@@ -16,20 +16,22 @@ class Run(eqx.Module):
     Attributes:
         ts: the saved times.
         theta: θ at those times, NaN after a start has failed. None if `summary` was given.
+        auxiliary: likewise a rule's further state, θ̄ or w. None if it has none.
         summary: the value of `summary` for each start, or None.
         outcome: the `Outcome` of each start.
         stop_time: how far each start got.
         steps: the steps tried, 0 for a closed form. With kinks, those of the solve that was kept.
         stiff: whether BDF took over from Tsit5.
         rtol, atol: the tolerances.
-        error: for a value function with kinks, an estimate of the worst ‖θ − θ_true‖ / max(‖θ‖, 1)
+        error: for a flow with kinks, an estimate of the worst ‖θ − θ_true‖ / max(‖θ‖, 1)
             at a saved time, from solves with other steps, or NaN if the first ran out of steps.
             Otherwise None.
     """
 
     ts: Float[Array, " time"]
     theta: Float[Array, "*problem start time m"]
-    summary: Any
+    auxiliary: Float[Array, "*problem start time m"] | None
+    summary: PyTree
     outcome: Int[Array, "*problem start"]
     stop_time: Float[Array, "*problem start"]
     steps: Int[Array, "*problem start"]
@@ -70,4 +72,4 @@ def tally(outcome: Any) -> str:
 def kinks(error: Any) -> str:
     """The accuracy reached for a value function with kinks."""
     worst = np.fmax.reduce(np.asarray(error), axis=None, initial=0)
-    return f"the value function has kinks, which limit the accuracy: error about {worst:.1e}"
+    return f"the flow has kinks, which limit the accuracy: error about {worst:.1e}"

@@ -13,11 +13,11 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from ..dynamics.flow import Flow
 from ..solvers.history import MAX_ORDER, History, lagrange
 from ..solvers.loop import RUNNING, Loop, Position, Progress
 from ..solvers.outcome import Outcome
 from ..solvers.stepper import choose
-from .problems import Problem
 from .stepping import bdf_loop
 from .term import flow_term, variational_term
 
@@ -33,7 +33,7 @@ Carry = TypeVar("Carry")
 class Solve(NamedTuple):
     """One start's solve. `problem` makes the problem from the arrays `parameters`."""
 
-    problem: Callable[[PyTree], Problem]
+    problem: Callable[[PyTree], Flow]
     parameters: PyTree
     start: Float[Array, " m"]
     ts: Float[Array, " time"]
@@ -41,7 +41,7 @@ class Solve(NamedTuple):
     atol: Float[Array, ""]
 
     def field(self, theta: Array, parameters: PyTree) -> Array:
-        return self.problem(parameters).field(theta)
+        return self.problem(parameters)(theta)
 
 
 class _Segment(NamedTuple):
@@ -68,7 +68,7 @@ class _Segment(NamedTuple):
 def pushed_forward(solve: Solve, start: Array, parameters: PyTree) -> Float[Array, "time m"]:
     """The change of θ at each saved time, for these changes of the start and the parameters."""
     unit, (start, parameters) = _normalised((start, parameters))
-    flow, forced = solve.problem(solve.parameters).td_flow(), _largest(parameters)
+    flow, forced = solve.problem(solve.parameters).prepared(), _largest(parameters)
 
     def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
         t, theta, change, saved, count = state
@@ -78,7 +78,7 @@ def pushed_forward(solve: Solve, start: Array, parameters: PyTree) -> Float[Arra
             primals, tangents = (solve.parameters,), (parameters,)
             return jax.jvp(lambda x: solve.field(segment.at(t), x), primals, tangents)[1]
 
-        term = variational_term(flow, flow.operator, segment.at, forcing)
+        term = variational_term(flow, segment.at, forcing, transposed=False)
         ts = jnp.clip(solve.ts - t, 0, segment.times[segment.steps])
         loop = _linear_loop(solve, term, jnp.maximum(_largest(change), 1e-4 * forced), ts)
         changes, _ = loop.run(loop.begin(_origin(change)))
@@ -129,8 +129,8 @@ def pulled_back(solve: Solve, cotangents: Float[Array, "time m"]) -> tuple[Array
 def _recorded(solve: Solve, t: Array, theta: Array, end: Array) -> tuple[_Segment, Array]:
     """The segment from (t, θ) towards `end`, and the time that it reaches, NaN if it fails."""
     problem = solve.problem(solve.parameters)
-    atol = solve.atol * problem.unit(solve.start, solve.ts[-1])
-    loop = bdf_loop(flow_term(problem.td_flow()), solve.rtol, atol, (end - t)[None], _MAX_STEPS)
+    atol = solve.atol * problem.tolerance_scale(solve.start, solve.ts[-1])
+    loop = bdf_loop(flow_term(problem.prepared()), solve.rtol, atol, (end - t)[None], _MAX_STEPS)
     first = loop.begin(_origin(theta))
 
     def record(segment: _Segment, _: Progress, after: Progress) -> _Segment:
@@ -153,9 +153,8 @@ def _adjoint(
     solve: Solve, segment: _Segment, t: Array, span: Array, adjoint: Array
 ) -> tuple[Array, Array]:
     """The adjoint a at `span` before time t of the segment, and ∫aᵀ∂f/∂parameters on the way."""
-    problem = solve.problem(solve.parameters)
-    transposed = problem._replace(h=-problem.h).td_flow().operator
-    term = variational_term(problem.td_flow(), transposed, lambda s: segment.at(t - s), _no_forcing)
+    flow = solve.problem(solve.parameters).prepared()
+    term = variational_term(flow, lambda s: segment.at(t - s), _no_forcing, transposed=True)
 
     def integrand(at: Position) -> Array:
         theta = segment.at(t - at.t)

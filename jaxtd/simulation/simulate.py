@@ -2,37 +2,40 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from .._jax.frozen import frozen
+from .._jax.tracing import is_tracing
 from .._jax.wrapped import Wrapped
 from ..base import checks, interrupts
 from ..base.machine import require_memory
-from ..dynamics.td import TD
+from ..dynamics.flow import Flow
 from .blocks import Layout, layout
 from .costs import Costs, member_bytes
 from .derivatives import differentiable
+from .inputs import Stack, checked_flows, checked_states, checked_times
 from .kinks import kinked_block
-from .linear import closed_form_block, closed_form_pays, propagators, reduced
-from .problems import Problem, Stack, checked_problems, checked_starts, checked_times
+from .linear import closed_form_block, propagators
 from .run import Run
 from .stepping import METHODS, Job, Member, Solved, step_block
 
 
 @interrupts.watching()
 def simulate(
-    td: TD | Sequence[TD],
-    starts: Any,
-    ts: Any,
+    td: Flow | Sequence[Flow],
+    starts: ArrayLike,
+    ts: ArrayLike,
     flow: str = "td",
-    rtol: Any = 1e-8,
-    atol: Any = 1e-10,
+    rtol: ArrayLike = 1e-8,
+    atol: ArrayLike = 1e-10,
     *,
+    auxiliary: ArrayLike | None = None,
     method: str = "auto",
     max_steps: int = 200_000,
     summary: Callable[[Float[Array, "time m"]], Any] | None = None,
@@ -41,13 +44,15 @@ def simulate(
     """Follow a flow from each start at time 0, and save θ at the times `ts`.
 
     Args:
-        td: the problem, or a list of problems of one shape, which adds a first axis to the result.
+        td: a `TD`, any other rule or a `PerturbedGradient`, or a list of one kind and shape, which
+            adds a first axis to the result.
         starts: [start, m], or [problem, start, m] to give each problem its own.
         ts: sorted times, none negative.
-        flow: `"td"`, or `"gradient"` for θ̇ = −𝒮(θ).
+        flow: `"td"` for its own flow, or `"gradient"` for θ̇ = −𝒮(θ).
         rtol, atol: each step keeps its error in θᵢ near atol + rtol·|θᵢ|. A value function with
             kinks, such as ReLU's, gets half the digits: the whole path is solved to a relative
             error of √rtol, and `Run.error` estimates what was reached.
+        auxiliary: where a rule's further state starts, if not at its default.
         method: `"auto"` takes a closed form, Tsit5 or BDF, whichever is fastest for each start.
             `"explicit"` forces Tsit5 and `"implicit"` BDF. These two apply the tolerances to
             each step even with kinks.
@@ -55,58 +60,60 @@ def simulate(
         summary: a JAX function of one trajectory, whose value is kept instead of the trajectory.
         progress: show a bar. By default long work does so in a terminal.
     """
-    tds, axes = checked_problems(td)
-    problems = [Problem.of(each, flow) for each in tds]
-    starts, ts = checked_starts(tds[0], axes, starts), checked_times(ts)
+    given, axes = checked_flows(td)
+    problems = [each.ode(flow) for each in given]
+    stack = Stack(problems)
+    starts, ts = checked_states(given, axes, starts, auxiliary), checked_times(ts)
     if method not in METHODS:
         raise ValueError(f"method must be one of {METHODS}, not {method!r}.")
     rtol, atol = _checked_tolerances(rtol, atol)
     if not checks.is_traced(rtol):
-        for each in tds:
-            each.require_accuracy(max(100 * rtol, 1e-6))
+        for each in given:
+            each.require_accuracy(max(100 * cast(float, rtol), 1e-6))
     limit = np.int32(min(checks.count("max_steps", max_steps), 2**31 - 2))
-    job = Job(Stack(problems), ts, rtol, atol, limit, METHODS.index(method))
+    job = Job(stack, ts, rtol, atol, limit, METHODS.index(method))
 
     count, size = starts.shape[1:]
-    kept = _kept(summary, len(problems) * count, (len(ts), size))
+    first, m = problems[0], problems[0].parameter_count
+    kept = _kept(summary, len(problems) * count, (len(ts), size if summary is None else m))
     if count == 0:
-        return _empty_run(job, (*axes, 0), kept, summary is not None)
-    held = None if summary is None else Wrapped(frozen(summary, (len(ts), size)))
+        return _empty_run(first, job, (*axes, 0), kept, summary is not None)
+    held = None if summary is None else Wrapped(frozen(summary, (len(ts), m)))
     members = Member(np.repeat(np.arange(len(problems)), count), starts.reshape(-1, size))  # pyright: ignore[reportArgumentType]
     cut, job, solve = _method(problems, job, members)
 
     def work(block: Member) -> Solved:
         solved = solve(job, block)
         if held is not None:
-            solved = solved._replace(theta=cut.apply(_summarise, held, solved.theta))
+            solved = solved._replace(
+                theta=cut.apply(_summarise, held, first.split(solved.theta)[0])
+            )
         return solved
 
     joined = cut.run_anywhere(work, members, f"Solving {flow} flow", progress)
     if axes:
-        numpy: Any = jnp if cut.traced else np
+        numpy = cut.numpy
         joined = jax.tree.map(lambda x: numpy.asarray(x).reshape(-1, count, *x.shape[1:]), joined)
-    return _run(job, jax.tree.map(_on_device, joined), summary is not None)
+    return _run(first, job, joined, summary is not None)
 
 
 def _method(
-    problems: list[Problem], job: Job, members: Member
+    problems: list[Flow], job: Job, members: Member
 ) -> tuple[Layout, Job, Callable[[Job, Member], Solved]]:
     """How the batch is cut, the job to give each block, and the function that solves one."""
     first, total, times = problems[0], len(members.problem), len(job.ts)
-    if METHODS[job.method] == "auto" and closed_form_pays(
-        first, len(problems), total // len(problems), times
-    ):
-        trajectory = 8 * times * first.value.size
-        cut = layout((job, members), total, max(1, 2**22 // trajectory), 4 * trajectory)
-        if not cut.traced:
-            maps = propagators(problems, job.ts)
-            return cut, job, functools.partial(closed_form_block, cut, maps)
-    if (small := [reduced(problem) for problem in problems])[0] is not first:
+    traced = is_tracing((job, members))
+    exact = METHODS[job.method] == "auto" and not traced
+    if exact and (maps := propagators(problems, total // len(problems), np.asarray(job.ts))):
+        trajectory = 8 * times * first.size
+        cut = layout(traced, total, max(1, 2**22 // trajectory), 4 * trajectory)
+        return cut, job, functools.partial(closed_form_block, cut, maps)
+    if (small := [problem.reduced() for problem in problems])[0] is not first:
         first, job = small[0], job._replace(problems=Stack(small))
-    memory = member_bytes(first.value, times, first.symmetric.entries.size)
-    lanes, kinked = Costs.of(first.value).explicit_lanes, first.value.smoothness == 0
+    memory = member_bytes(first, times)
+    lanes, kinked = Costs.of(first).explicit_lanes, first.smoothness == 0
     # With kinks a few starts need many times the others' steps, and would hold up a wide batch.
-    cut = layout((job, members), total, max(1, lanes // 4) if kinked else lanes, memory)
+    cut = layout(traced, total, max(1, lanes // 4) if kinked else lanes, memory)
     solve = functools.partial(step_block, cut)
     if kinked:
         solve = functools.partial(kinked_block, cut, METHODS[job.method])
@@ -145,13 +152,14 @@ def _summarise(summary: Wrapped, trajectory: Array) -> Any:
     return summary.unwrap()(trajectory)
 
 
-def _run(job: Job, solved: Solved, summarised: bool) -> Run:
-    theta, summary = (None, solved.theta) if summarised else (solved.theta, None)
-    fields: Any = solved._asdict() | {"theta": theta, "summary": summary}
+def _run(flow: Flow, job: Job, solved: Solved, summarised: bool) -> Run:
+    theta, auxiliary = (None, None) if summarised else flow.split(solved.theta)
+    kept = {"theta": theta, "auxiliary": auxiliary, "summary": solved.theta if summarised else None}
+    fields = jax.tree.map(_on_device, solved._asdict() | kept)
     return Run(ts=job.ts, rtol=job.rtol, atol=job.atol, **fields)
 
 
-def _empty_run(job: Job, axes: tuple[int, ...], kept: Any, summarised: bool) -> Run:
+def _empty_run(flow: Flow, job: Job, axes: tuple[int, ...], kept: Any, summarised: bool) -> Run:
     theta = jax.tree.map(lambda x: jnp.zeros((*axes, *x.shape), x.dtype), kept)
     rest = (jnp.zeros(axes, dtype) for dtype in (float, jnp.int32, jnp.int32, bool))
-    return _run(job, Solved(theta, *rest), summarised)
+    return _run(flow, job, Solved(theta, *rest), summarised)

@@ -2,18 +2,18 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple, cast
 
 import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from .._jax.components import Unsupported
 from .._jax.lapack import map_rows
-from ..base import interrupts
 from ..dynamics.flow import Flow
 from ..solvers.bdf import BDFState, LowRankBDF
 from ..solvers.explicit import STABILITY_LIMIT, Stages, UnrolledTsit5, stiffness
@@ -22,7 +22,7 @@ from ..solvers.low_rank import LowRankTerm
 from ..solvers.wide import run_wide
 from .blocks import Batched, Layout
 from .costs import Costs, components_pay, is_rolled
-from .problems import Stack
+from .inputs import Stack
 from .rounding import swamped
 from .term import flow_term
 
@@ -72,98 +72,76 @@ class _Place(NamedTuple):
     returned: Int[Array, ""]
 
 
+class _Block(NamedTuple):
+    """The solves of one block: θ at the times passed so far, and whether BDF has taken part."""
+
+    theta: Float[Array | np.ndarray, "member time m"] | None
+    place: _Place
+    stiff: Bool[Array | np.ndarray, " member"]
+
+
 def step_block(layout: Layout, job: Job, members: Member) -> Solved:
     """Solve one block. Outside a trace, BDF is compiled only if some start needs it."""
-    numpy: Any = jnp if layout.traced else np
+    numpy, costs = layout.numpy, Costs.of(job.problems.shared)
+    narrow, tsit5 = layout.narrowed(costs.implicit_lanes), _explicit_for(layout, job)
+
+    def outcomes(block: _Block) -> Array:
+        return numpy.asarray(block.place.at.outcome)
+
+    def explicit(block: _Block) -> _Block:
+        later, place = layout.apply(tsit5, (job, layout.budget(costs.explicit_budget)), block.place)
+        stiff = block.stiff | (numpy.asarray(place.at.outcome) == UNSUITED)
+        return _Block(_joined(numpy, job.ts, block.place.at, block.theta, later), place, stiff)
+
+    def implicit(block: _Block) -> _Block:
+        def advance(pair: tuple[Array, Progress]) -> tuple[Array, Progress]:
+            shared = job, narrow.budget(costs.implicit_budget)
+            later, progress = narrow.apply(_implicit, shared, (block.place, pair[1]))
+            return _joined(numpy, job.ts, pair[1].at, pair[0], later), progress
+
+        def running(pair: tuple[Array, Progress]) -> Array:
+            return numpy.asarray(pair[1].at.outcome) == RUNNING
+
+        first = cast(Array, block.theta), narrow.apply(_begin_implicit, job, block.place)
+        theta, progress = narrow.repeat(running, advance, first)
+        at = jax.tree.map(numpy.asarray, progress.at)
+        return _Block(theta, _handed_back(numpy, block.place, at), block.stiff)
+
+    def both(block: _Block) -> _Block:
+        block = layout.where(outcomes(block) == RUNNING, explicit, block)
+        return narrow.where(outcomes(block) == UNSUITED, implicit, block)
+
     zeros = numpy.zeros(len(members.problem))
     steps = zeros.astype(np.int32)
     at = Position(zeros, members.start, steps, steps + RUNNING, zeros)
-    solve = _traced if layout.traced else _eager
-    theta, at, stiff = solve(layout, job, _Place(members.problem, at, zeros, steps))
+    # A traced loop needs its result's shape from the start. An eager one saves a copy without it.
+    theta = jnp.repeat(members.start[:, None], len(job.ts), axis=1) if layout.traced else None
+    block = _Block(theta, _Place(members.problem, at, zeros, steps), zeros > 0)
+    theta, (_, at, *_), stiff = layout.repeat(lambda x: outcomes(x) < 0, both, block)
     return Solved(theta, at.t, at.steps, at.outcome, stiff)
 
 
-def _eager(layout: Layout, job: Job, place: _Place) -> tuple[Any, Position, Any]:
-    """Each change of solver takes only the starts that need it, so that they hold up no others.
-
-    Python sees Ctrl-C only between compiled calls, so each takes a limited number of steps.
-    """
-    costs = Costs.of(job.problems.shared.value)
-    tsit5 = _explicit_for(layout, job)
-    theta, place = layout.apply(tsit5, (job, np.int32(costs.explicit_budget)), place)
-    stiff = np.asarray(place.at.outcome) == UNSUITED
-    if np.asarray(place.at.outcome).min() >= 0:
-        return theta, place.at, stiff
-    theta, place = jax.tree.map(np.array, (theta, place))
-    narrow = layout.narrowed(costs.implicit_lanes)
-
-    def explicit(before: _Place, earlier: np.ndarray) -> tuple[np.ndarray, _Place]:
-        interrupts.check()
-        later, after = layout.apply(tsit5, (job, np.int32(costs.explicit_budget)), before)
-        return _joined(np, job.ts, before.at, earlier, later), after
-
-    def implicit(before: _Place, theta: np.ndarray) -> tuple[np.ndarray, _Place]:
-        state = narrow.apply(_begin_implicit, job, before)
-        while (np.asarray((at := state.at).outcome) == RUNNING).any():
-            interrupts.check()
-            shared = job, np.int32(costs.implicit_budget)
-            later, state = narrow.apply(_implicit, shared, (before, state))
-            theta = _joined(np, job.ts, at, theta, later)
-        return theta, _handed_back(np, before, jax.tree.map(np.asarray, at))
-
-    while place.at.outcome.min() < 0:
-        stiff |= place.at.outcome == UNSUITED
-        for kind, cut, solve in (UNSUITED, narrow, implicit), (RUNNING, layout, explicit):
-            for index, count in cut.cuts(np.flatnonzero(place.at.outcome == kind)):
-                found = solve(*jax.tree.map(lambda x, index=index: x[index], (place, theta)))
-                for whole, part in zip(*map(jax.tree.leaves, ((theta, place), found)), strict=True):
-                    whole[index[:count]] = np.asarray(part)[:count]
-    return theta, place.at, stiff
-
-
-def _traced(layout: Layout, job: Job, place: _Place) -> tuple[Any, Position, Any]:
-    tsit5 = _explicit_for(layout, job)
-    narrow = layout.narrowed(Costs.of(job.problems.shared.value).implicit_lanes)
-
-    def implicit(job: Job, place: _Place) -> tuple[Array, _Place]:
-        later, state = _implicit((job, None), (place, _begin_implicit(job, place)))
-        return later, _handed_back(jnp, place, state.at)
-
-    def both(state: tuple[Array, _Place, Array]) -> tuple[Array, _Place, Array]:
-        theta, place, stiff = state
-        later, middle = layout.apply(tsit5, (job, None), place)
-        theta = _joined(jnp, job.ts, place.at, theta, later)
-        waiting = middle.at.outcome == UNSUITED
-        later, place = jax.lax.cond(
-            waiting.any(), lambda: narrow.apply(implicit, job, middle), lambda: (theta, middle)
-        )
-        return _joined(jnp, job.ts, middle.at, theta, later), place, stiff | waiting
-
-    theta = jnp.repeat(place.at.y[:, None], len(job.ts), axis=1)
-    state = theta, place, jnp.zeros(len(theta), bool)
-    theta, place, stiff = jax.lax.while_loop(lambda s: (s[1].at.outcome < 0).any(), both, state)
-    return theta, place.at, stiff
-
-
-def _joined(numpy: Any, ts: Any, before: Position, earlier: Any, later: Any) -> Any:
+def _joined(numpy: ModuleType, ts: Any, before: Position, earlier: Any, later: Any) -> Any:
+    if earlier is None:
+        return later
     passed = numpy.asarray(ts) <= numpy.asarray(before.t)[:, None]
     return numpy.where(passed[..., None], earlier, later)
 
 
-def _handed_back(numpy: Any, before: _Place, at: Position) -> _Place:
+def _handed_back(numpy: ModuleType, before: _Place, at: Position) -> _Place:
     outcome = numpy.where(at.outcome == UNSUITED, np.int32(RUNNING), at.outcome)
     return before._replace(at=at._replace(outcome=outcome, dt=0 * at.dt), returned=at.steps)
 
 
 def _explicit_for(layout: Layout, job: Job) -> Callable[[Any, _Place], tuple[Array, _Place]]:
-    wide = components_pay(job.problems.shared.value, layout)
+    wide = components_pay(job.problems.shared, layout)
     return Batched(_explicit_wide) if wide else _explicit
 
 
 def _explicit(shared: tuple[Job, Any], place: _Place) -> tuple[Array, _Place]:
     job, budget = shared
     place, state = _begin_explicit(job, place)
-    loop = _explicit_loop(job, job.problems[place.problem].td_flow(), place)
+    loop = _explicit_loop(job, job.problems[place.problem].prepared(), place)
     theta, state = loop.run(state, budget)
     return theta, place._replace(at=state.at)
 
@@ -172,11 +150,11 @@ def _explicit_wide(shared: tuple[Job, Any], places: _Place) -> tuple[Array, _Pla
     """`_explicit` for a whole batch of small systems, with an array for each entry of θ."""
     job, budget = shared
     to_the_end = job._replace(ts=job.ts[-1:])
-    common = job.problems[0].td_flow() if job.problems.varying is None else None
+    common = job.problems[0].prepared() if job.problems.varying is None else None
 
     def loop_of(member: tuple[_Place, Any]) -> Loop:
         place, own = member
-        flow = eqx.combine(job.problems.shared, own).td_flow() if common is None else common
+        flow = eqx.combine(job.problems.shared, own).prepared() if common is None else common
         term = diffrax.ODETerm(lambda t, theta, args: jax.lax.optimization_barrier(flow(theta)))
         return _explicit_loop(to_the_end, flow, place)._replace(term=term)
 
@@ -192,15 +170,15 @@ def _explicit_wide(shared: tuple[Job, Any], places: _Place) -> tuple[Array, _Pla
 
 def _begin_explicit(job: Job, place: _Place) -> tuple[_Place, Progress]:
     problem, start = job.problems[place.problem], place.at
-    unit = jnp.where(start.steps > 0, place.unit, problem.unit(start.y, job.ts[-1]))
+    unit = jnp.where(start.steps > 0, place.unit, problem.tolerance_scale(start.y, job.ts[-1]))
     forced = (job.method == _IMPLICIT) & (start.outcome == RUNNING)
     start = start._replace(outcome=jnp.where(forced, np.int32(UNSUITED), start.outcome))
     place = place._replace(unit=unit)
-    return place, _explicit_loop(job, problem.td_flow(), place).begin(start)
+    return place, _explicit_loop(job, problem.prepared(), place).begin(start)
 
 
 def _explicit_loop(job: Job, flow: Flow, place: _Place) -> Loop:
-    cost = Costs.of(flow.value).implicit_step
+    cost = Costs.of(flow).implicit_step
     # Where its steps are cheap, BDF wins well before Tsit5 meets the edge of its stability.
     limit, worth = min(1.2 * cost, 2), cost * _implicit_steps(job)
 
@@ -215,7 +193,7 @@ def _explicit_loop(job: Job, flow: Flow, place: _Place) -> Loop:
 
     controller = diffrax.PIDController(job.rtol, job.atol * place.unit, norm=_root_mean_square)
     term = diffrax.ODETerm(lambda t, theta, args: flow(theta))
-    solver = UnrolledTsit5(is_rolled(flow.value))
+    solver = UnrolledTsit5(is_rolled(flow))
     return Loop(term, solver, controller, job.ts, job.max_steps, doubt)
 
 
@@ -230,7 +208,7 @@ def _implicit(shared: tuple[Job, Any], member: tuple[_Place, Progress]) -> tuple
 
 def _implicit_loop(job: Job, place: _Place) -> Loop:
     problem, start = job.problems[place.problem], place.at
-    flow, cost = problem.td_flow(), Costs.of(problem.value).implicit_step
+    flow, cost = problem.prepared(), Costs.of(problem).implicit_step
 
     def doubt(before: Position, at: Position, state: BDFState) -> Float[Array, ""]:
         # Tsit5 would cover this much time for the cost of one step. Where the approximate Jacobian

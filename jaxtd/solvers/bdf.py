@@ -51,7 +51,7 @@ class LowRankBDF(diffrax.AbstractImplicitSolver, diffrax.AbstractAdaptiveSolver,
     # How many times closer than usual each step's equation is solved.
     _strictness: float = eqx.field(default=1.0, static=True, repr=False)
 
-    root_find_max_steps: ClassVar[int] = 4
+    root_find_max_steps: ClassVar[int] = newton.ITERATIONS
     term_structure: ClassVar = LowRankTerm
     interpolation_cls: ClassVar[Callable[..., Interpolation]] = Interpolation
 

@@ -1,32 +1,40 @@
-"""Gauss-Newton steps for dy/dt = Jᵀu + g, where u = M(target − V(y)), J = ∇V and g is not stiff.
+"""Gauss-Newton steps for dy/dt = Jᵀu + By + g, where u is a function of V(y), and J = ∇V.
+
+M = −du/dV is a matrix such as TD's A, B is a multiple of the identity, and g is not stiff.
 
 The stiff directions of y turn as y moves, and the error of an old Jacobian there is magnified by
 step × eigenvalue. The kernel K = JJᵀ turns far more slowly. So u is made an unknown beside y, as a
 multiplier is in a saddle-point system. Newton's equations, without V's second derivatives, are
 
-    Δy = r + cJᵀΔu,    (I + cMJJᵀ)Δu = M(target − V − Jr) − u,
+    Δy = R(r + cJᵀΔu),    (I + cMJRJᵀ)Δu = u(V) − MJRr − u,
 
-where c is the step's weight and r the residual of y's equation. J is always the current one. An old
-K only preconditions the second equation, through its Nyström approximation K ≈ FFᵀ, which is made
-from the columns of K at some landmarks. While that leaves almost nothing out, the equations also
-take J as its projection on the landmarks' rows. Only their right sides then involve all of V.
+where c is the step's weight, R = (I − cB)⁻¹, and r the residual of y's equation. J is always the
+current one. An old K only preconditions the second equation, through its Nyström approximation
+K ≈ FFᵀ, which is made from the columns of K at some landmarks. While that leaves almost nothing
+out, the equations also take J as its projection on the landmarks' rows. Only their right sides then
+involve all of V.
+
+y may also be two vectors, each with its own block of V and nearly the same J. M is then a matrix of
+blocks, B a 2×2 triangular matrix of multiples of the identity, and one F serves both.
 """
 
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, Protocol, Self
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from .._jax.lapack import in_small_batches, map_rows
+from .._linalg.jacobian_products import Linearisation, Product
 from .low_rank import LowRankTerm
 from .newton import Corrector, Equation, Update, at_most_once, spectral_radius
 from .orthomin import orthomin
+from .stepper import Time
 
 _RIDGE = 1e-11  # of each diagonal entry of K, which keeps the landmarks' block definite
 _ROWS = 8  # that M multiplies together. A sparse M holds a copy of its entries for each.
@@ -35,66 +43,60 @@ _PROBES = 4
 _PRODUCTS_COST, _PROJECTED_COST = 0.5, 0.15  # of a product with J and one with Jᵀ, in fields
 _BAND, _LEAD = 1.5, 1.3  # how far c may stray from that of the inverse, and its head start
 
-Product = Callable[[Array], Array]
 
+class Local(NamedTuple):
+    """The parts of dy/dt at one y: V with the products with J, the function u, and g."""
 
-class Linearised(Protocol):
-    """V and J at one y, as `jaxtd.values.linearisation.Linearisation` describes them."""
-
-    @property
-    def values(self) -> Float[Array, " n"]: ...
-    @property
-    def gradient(self) -> Product: ...
-    @property
-    def push(self) -> Product: ...
-    @property
-    def pull(self) -> Product: ...
-    @property
-    def kernel(self) -> Product: ...
-    @property
-    def diagonal(self) -> Float[Array, " n"] | None: ...
-    @property
-    def rows(self) -> Callable[[Array], tuple[Product, Product]] | None: ...
+    products: Linearisation
+    signal: Product
+    rest: Float[Array, " m"] | float
 
 
 class GaussNewtonTerm(LowRankTerm):
     """A `LowRankTerm` of the form above, which `LowRankBDF` solves without its `jacobian`.
 
     Attributes:
-        linearised: (t, y) ↦ V and J there, and g.
-        matrix: the product with M.
-        target: the V at which u vanishes.
-        weights: how much each entry of V counts in M.
+        local: the parts at a time and a y.
+        coupling: B, with a row for each vector of y.
+        weights: how much each entry of a block of V counts in M.
+        observed, driven: how many of y's vectors have a block of V, and a block of u.
         rank: the number of columns of F.
         cost: how many fields it takes to find F.
     """
 
-    linearised: Callable[[Any, Float[Array, " m"]], tuple[Linearised, Any]]
-    matrix: Callable[[Float[Array, " n"]], Float[Array, " n"]]
-    target: Float[Array, " n"]
+    local: Callable[[Time, Float[Array, " m"]], Local]
+    coupling: Float[Array, "vector vector"]
     weights: Float[Array, " n"]
+    observed: int = eqx.field(static=True)
+    driven: int = eqx.field(static=True)
     rank: int = eqx.field(static=True)
     cost: float = eqx.field(static=True)
 
-    def begin(self, t: Any, y: Array, args: Any) -> tuple[Corrector, Array, Float[Array, " n"]]:
-        (here, rest), rank, zero = self.linearised(t, y), self.rank, jnp.zeros(())
-        signal = self.matrix(self.target - here.values)
-        rows, core = jnp.zeros((rank, len(signal))), jnp.zeros((rank, rank))
-        remainder = rows[0] if here.diagonal is None and rank < len(signal) else None
+    def begin(
+        self, t: Time, y: Array, args: PyTree
+    ) -> tuple[Corrector, Array, Float[Array, " other"]]:
+        (here, function, rest), rank, zero = self.local(t, y), self.rank, jnp.zeros(())
+        signal, n = function(here.values), len(self.weights)
         corrector = Nystrom(
             landmarks=self._landmarks(),
-            whitener=core,
-            root=rows,
-            image=rows,
-            core=core,
-            inverse=core,
+            whitener=jnp.zeros((rank, rank)),
+            root=jnp.zeros((rank, n)),
+            image=jnp.zeros((self.observed * rank, self.driven * n)),
+            core=jnp.zeros((self.driven * rank, self.observed * rank)),
+            inverse=jnp.zeros((self.driven * rank, self.driven * rank)),
             weight=zero,
             left_out=zero,
-            remainder=remainder,
+            remainder=jnp.zeros(n) if here.diagonal is None and rank < n else None,
             radius=zero,
             credit=zero,
         )
-        return corrector, here.gradient(signal) + rest, signal
+        return corrector, here.gradient(signal) + _mixed(self.coupling, y) + rest, signal
+
+    def resolvent(self, weight: Float[Array, ""]) -> Float[Array, "vector vector"]:
+        """R = (I − cB)⁻¹, by Cramer's rule for a triangular B of one or two rows."""
+        scaled = weight * self.coupling
+        adjugate = (1 - jnp.trace(scaled)) * np.eye(len(scaled)) + scaled
+        return (adjugate if len(scaled) > 1 else jnp.eye(1)) / jnp.prod(1 - jnp.diag(scaled))
 
     def _landmarks(self) -> Int[Array, " rank"]:
         """Entries of V, drawn without replacement in proportion to the roots of their weights."""
@@ -110,8 +112,8 @@ class Nystrom(Corrector):
     Attributes:
         landmarks: the entries of V whose columns of K make F.
         whitener: the inverse of the Cholesky factor of the landmarks' own block of K.
-        root, image, core: Fᵀ, (MF)ᵀ and FᵀMF.
-        inverse: (I/c + FᵀMF)⁻¹, where c is `weight`.
+        root, image, core: Fᵀ, (MF)ᵀ and FᵀMF, the last two with a copy of F for each block.
+        inverse: (I/c + FᵀMFR)⁻¹, where c is `weight`.
         left_out: about trace(M(K − FFᵀ)), where that is needed.
         remainder: the diagonal part of M(K − FFᵀ), where that is needed, or None.
     """
@@ -128,18 +130,22 @@ class Nystrom(Corrector):
     radius: Float[Array, ""]
     credit: Float[Array, ""]
 
-    def renewed(self, term: GaussNewtonTerm, t: Any, y: Array, args: Any) -> Self:
-        here, _ = term.linearised(t, y)
+    def renewed(self, term: GaussNewtonTerm, t: Time, y: Array, args: PyTree) -> Self:
+        here, function, _ = term.local(t, y)
         columns = here.kernel(self.landmarks)
         block = columns[self.landmarks]
         block += jnp.diag(_RIDGE * jnp.diag(block) + np.finfo(float).tiny)
         whitener = in_small_batches(_whitener)(block)
         root = whitener @ columns.T
-        image = map_rows(term.matrix, root, _ROWS)
-        core, left_out = root @ image.T, self.left_out
+        roots = jax.scipy.linalg.block_diag(*[root] * term.observed)
+        image = map_rows(_matrix(function, here.values)[1], roots, _ROWS)
+        core, left_out = _blockwise(root, image.T), self.left_out
+        square = min(core.shape)
         if here.diagonal is not None and _has_few_landmarks(term):
             left_out = term.weights @ jnp.abs(here.diagonal - jnp.sum(root**2, axis=0))
-        remainder = None if self.remainder is None else term.weights / 2 * _diagonal(here, root)
+        remainder = (
+            None if self.remainder is None else term.weights / 2 * _diagonal(term, here, root)
+        )
         return dataclasses.replace(
             self,
             whitener=whitener,
@@ -149,17 +155,19 @@ class Nystrom(Corrector):
             weight=jnp.zeros(()),
             left_out=left_out,
             remainder=remainder,
-            radius=spectral_radius(core),
+            radius=spectral_radius(core[:square, :square]) + jnp.abs(term.coupling).max(),
             credit=jnp.float64(term.cost),
         )
 
     def prepared(self, equation: Equation) -> tuple[Self, Update]:
-        def anew(_: Any) -> tuple[Array, Array]:
+        def anew(_: tuple[Array, Array]) -> tuple[Array, Array]:
             # Steps mostly grow, so an inverse for a longer one lasts longer.
             weight = _LEAD * equation.weight
-            core = self.core
+            term, core = equation.term, self.core
+            resolvent = term.resolvent(weight)
             if self.remainder is not None:
-                core = (self.root / self._jacobi(weight)) @ self.image.T
+                core = _blockwise(self.root / self._jacobi(weight, resolvent), self.image.T)
+            core = _mixed(resolvent[: term.observed, : term.driven].T, core)
             matrix = jnp.eye(len(core)) / weight + core
             return in_small_batches(jnp.linalg.inv)(matrix), weight
 
@@ -174,54 +182,96 @@ class Nystrom(Corrector):
 
     def _update(self, equation: Equation, unknowns: Array) -> tuple[Array, Array, Array]:
         term, c, m, n = equation.term, equation.weight, equation.y0.size, equation.others.size
-        here, rest = term.linearised(equation.t, equation.y0 + unknowns[:m])
-        signal = equation.others + unknowns[m:]
-        (push, pull, cost), jacobi = self._products(term, here, c), self._jacobi(self.weight)
+        y, signal = equation.y0 + unknowns[:m], equation.others + unknowns[m:]
+        here, function, rest = term.local(equation.t, y)
+        wanted, matrix = _matrix(function, here.values)
+        (push, pull, cost), resolvent = self._products(term, here, c), term.resolvent(c)
+        older = term.resolvent(self.weight)
+        jacobi = self._jacobi(self.weight, older)
+        jacobi = jacobi if self.remainder is None else jnp.tile(jacobi, term.driven)
 
-        # A change z of u carries Fᵀz behind it, for the norm zᵀ(M⁻¹ + cFFᵀ)z.
+        # A change z of u carries Fᵀz behind it, for the norm zᵀ(M⁻¹ + cRFFᵀ)z.
         def product(z: Array, y: Array, first: Bool[Array, ""]) -> Array:
-            change = push(y) + jnp.where(first, here.values - term.target, 0)
-            vector = jnp.where(first, signal, z[:n]) + term.matrix(change)
-            within = self.inverse @ (self.root @ (vector / jacobi))
-            return jnp.concatenate([(vector - within @ self.image) / jacobi, within / self.weight])
+            vector = jnp.where(first, signal - wanted, z[:n]) + matrix(push(y))
+            within = self.inverse @ _blockwise(self.root, vector / jacobi)
+            image = _mixed(older[: term.observed, : term.driven], within) @ self.image
+            return jnp.concatenate([(vector - image) / jacobi, within / self.weight])
 
-        norm = jnp.where(term.weights > 0, jacobi / term.weights, 0)
-        norm = jnp.concatenate([norm, jnp.full(term.rank, jnp.abs(c))])
-        residual = equation.base + here.gradient(c * signal) + c * rest - unknowns[:m]
-        z, y, count, solved = orthomin(
-            product, lambda z: pull(c * z), residual, norm, equation.size
+        weights = jnp.tile(term.weights, term.driven)
+        lengths = jnp.repeat(jnp.abs(c * jnp.diag(resolvent))[: term.driven], term.rank)
+        norm = jnp.concatenate([jnp.where(weights > 0, jacobi / weights, 0), lengths])
+        slope = rest + _mixed(term.coupling, y)
+        residual = equation.base + here.gradient(c * signal) + c * slope - unknowns[:m]
+        z, change, count, solved = orthomin(
+            product,
+            lambda z: _mixed(resolvent, pull(c * z)),
+            _mixed(resolvent, residual),
+            norm,
+            equation.size,
         )
         waste = cost * jnp.where(count > 2, count - 1.8, 0.2 * (count - 1))
-        return jnp.concatenate([y, z[:n]]), waste, solved
+        return jnp.concatenate([change, z[:n]]), waste, solved
 
-    def _jacobi(self, weight: Array) -> Array | float:
-        """The diagonal that takes the place of I in the preconditioner I + cMFFᵀ."""
-        return 1.0 if self.remainder is None else 1 + jnp.abs(weight) * self.remainder
+    def _jacobi(self, weight: Array, resolvent: Array) -> Array | float:
+        """The diagonal that takes the place of I in the preconditioner I + cMRFFᵀ."""
+        if self.remainder is None:
+            return 1.0
+        return 1 + jnp.abs(weight * resolvent[0, 0]) * self.remainder
 
     def _products(
-        self, term: GaussNewtonTerm, here: Linearised, c: Array
+        self, term: GaussNewtonTerm, here: Linearisation, c: Array
     ) -> tuple[Product, Product, Array | float]:
         """v ↦ Jv and (z, Fᵀz) ↦ Jᵀz, through the landmarks if that is accurate, and their cost."""
-        n = len(term.weights)
+        n = term.driven * len(term.weights)
         if here.rows is None or not _has_few_landmarks(term):
             return here.push, lambda z: here.pull(z[:n]), _PRODUCTS_COST
         push, pull = here.rows(self.landmarks)
         accurate = jnp.abs(c) * self.left_out < _LEFT_OUT
         either = functools.partial(jax.lax.cond, accurate)
+
+        def projected_push(change: Array) -> Array:
+            blocks = jnp.split(push(change), term.observed)
+            return jnp.concatenate([(self.whitener @ block) @ self.root for block in blocks])
+
+        def projected_pull(z: Array) -> Array:
+            return pull(jnp.concatenate([x @ self.whitener for x in jnp.split(z[n:], term.driven)]))
+
         return (
-            lambda v: either(lambda: (self.whitener @ push(v)) @ self.root, lambda: here.push(v)),
-            lambda z: either(lambda: pull(z[n:] @ self.whitener), lambda: here.pull(z[:n])),
+            lambda v: either(projected_push, here.push, v),
+            lambda z: either(projected_pull, lambda z: here.pull(z[:n]), z),
             jnp.where(accurate, _PROJECTED_COST, _PRODUCTS_COST),
         )
 
 
-def _diagonal(here: Linearised, root: Float[Array, "rank n"]) -> Float[Array, " n"]:
+def _matrix(function: Product, values: Array) -> tuple[Array, Product]:
+    """u at these values, and the product with M there."""
+    signal, derivative = jax.linearize(function, values)
+    return signal, lambda vector: -derivative(vector)
+
+
+def _blockwise(matrix: Array, blocks: Array) -> Array:
+    """`matrix` times each block of rows."""
+    return jnp.concatenate([matrix @ x for x in jnp.split(blocks, len(blocks) // matrix.shape[1])])
+
+
+def _mixed(small: Float[Array, "i j"], blocks: Array) -> Array:
+    """(small ⊗ I)·blocks along the last axis, written out so that it fuses with its neighbours."""
+    parts = jnp.split(blocks, small.shape[1], axis=-1)
+    rows = ([x * part for x, part in zip(row, parts, strict=True)] for row in small)
+    return jnp.concatenate([sum(terms[1:], terms[0]) for terms in rows], axis=-1)
+
+
+def _diagonal(
+    term: GaussNewtonTerm, here: Linearisation, root: Float[Array, "rank n"]
+) -> Float[Array, " n"]:
     """The diagonal of K − FFᵀ if that is all of it, as for tabular values, and else less.
 
     Each probe gives Hutchinson's estimate, and the entries off the diagonal make them disagree.
     """
-    probes = np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, root.shape[1]))
-    images = jax.lax.map(lambda z: here.push(here.pull(z)), probes) - probes @ root.T @ root
+    n = root.shape[1]
+    probes = np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, n))
+    padded = np.pad(probes, [(0, 0), (0, (term.driven - 1) * n)])
+    images = jax.lax.map(lambda z: here.push(here.pull(z))[:n], padded) - probes @ root.T @ root
     return jnp.maximum((probes * images).min(axis=0), 0)
 
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-_ITERATIONS = 8
+ITERATIONS = 8
 _FAILURE = 8  # fields that an iteration which fails is taken to have wasted
 TOLERANCE = 0.3  # of the error that a step is allowed
 _TRUSTED_STEPS = 8  # after which the rate of convergence is measured again
@@ -119,7 +119,7 @@ def solve(
             jnp.where(count == 2, rate, last.first_rate),
             last.wasted + waste,
             converged,
-            solved & ~converged & (count < _ITERATIONS) & (rate < jnp.where(count > 2, 1, jnp.inf)),
+            solved & ~converged & (count < ITERATIONS) & (rate < jnp.where(count > 2, 1, jnp.inf)),
         )
 
     # What the Jacobian leaves out slows the iteration in proportion to the step.
@@ -136,7 +136,7 @@ def solve(
         jnp.where(measured, equation.weight, known.weight),
         jnp.where(measured, 0, known.age + 1),
     )
-    effort = jnp.where(end.converged, end.iterations / jnp.float64(_ITERATIONS), jnp.inf)
+    effort = jnp.where(end.converged, end.iterations / jnp.float64(ITERATIONS), jnp.inf)
     return end.unknowns, effort, corrector, known
 
 

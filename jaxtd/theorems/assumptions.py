@@ -12,7 +12,7 @@ from ..analysis.definiteness import definite
 from ..analysis.equilibria import require_concrete
 from ..analysis.linear_td import LinearParts, linear_parts
 from ..base.checks import positive_number
-from ..dynamics.td import TD
+from ..rules.td import TD
 
 
 class LinearSetting(NamedTuple):

@@ -12,7 +12,7 @@ from jaxtyping import Float
 
 from ..analysis.claims import Assumption, ScalarFunction
 from ..analysis.local import batch_size, local
-from ..dynamics.td import TD
+from ..rules.td import TD
 
 ClassK = ScalarFunction
 

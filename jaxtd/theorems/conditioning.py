@@ -12,8 +12,8 @@ from ..analysis.claims import Assumption, Claim, all_met
 from ..analysis.definiteness import definite
 from ..analysis.equilibria import require_concrete
 from ..analysis.linear_td import is_linear
-from ..dynamics.td import TD
 from ..processes.process import Process
+from ..rules.td import TD
 from .assumptions import checked_points
 from .tangent_kernel import along_points
 

@@ -10,9 +10,8 @@ from numpy.typing import ArrayLike
 
 from ..analysis.claims import Assumption, Claim, SamplingOptions, Schedule, all_met, holds
 from ..base.checks import count, positive_number
-from ..dynamics.td import TD
 from ..processes.mrp import MRP
-from ..sampling.choose import sampled_rule
+from ..rules.td import TD
 from ..values.linear import Linear
 from .assumptions import checked_start
 from .mixing import mixing_constants, mixing_time
@@ -77,7 +76,7 @@ def finite_time_bound(
     if not all_met(assumptions):
         return Claim(name, assumptions, facts=facts)
 
-    chain, first = sampled_rule(td).chain, float(linear.squared_distance(theta))
+    chain, first = td.experience().target, float(linear.squared_distance(theta))
     if markov:
         longest = float(np.linalg.norm([theta, linear.fixed_point], axis=1).max())
         radius = radius or longest or 1.0

@@ -6,7 +6,7 @@ from jaxtyping import Float
 from .._linalg.graded import Solution, eigenvalues, solve
 from ..analysis.claims import Claim, all_met
 from ..analysis.definiteness import involved_states
-from ..dynamics.td import TD
+from ..rules.td import TD
 from ..values.linear import Linear
 from .assumptions import linear_setting
 

@@ -12,7 +12,7 @@ from .._linalg.graded import solve
 from ..analysis.claims import Assumption, Claim, all_met
 from ..analysis.linear_td import affine_solution
 from ..base.checks import positive_number
-from ..dynamics.td import TD
+from ..rules.td import TD
 from .assumptions import checked_ball, linear_setting
 from .linear_bound import similarity
 

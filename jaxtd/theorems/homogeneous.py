@@ -12,7 +12,7 @@ from ..analysis.claims import Assumption, Claim
 from ..analysis.linear_td import is_linear
 from ..base.checks import count
 from ..base.machine import require_memory
-from ..dynamics.td import TD
+from ..rules.td import TD
 from ..values.value import Value
 from .assumptions import checked_points
 from .on_policy import on_policy

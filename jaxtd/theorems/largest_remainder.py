@@ -13,7 +13,7 @@ from ..analysis.invertibility import stretching
 from ..analysis.local import parts
 from ..dynamics.bracket import Field
 from ..dynamics.flow import Flow
-from ..dynamics.td import TD
+from ..rules.td import TD
 from .comparison_functions import in_ball
 
 _SAMPLES, _ROUNDS, _NODES = 512, 12, 8
@@ -66,4 +66,4 @@ def _remainders(
         slopes = map_rows(lambda s: jax.jvp(descent, (theta + s * shift,), (shift,))[1], steps)
         return theta, residual, jnp.linalg.norm(perturbation + along - weights @ slopes / 2)
 
-    return map_rows(one, zs, int(np.clip(2**19 // descent.value.state_count, 1, 64)))
+    return map_rows(one, zs, int(np.clip(2**19 // descent.output_count, 1, 64)))

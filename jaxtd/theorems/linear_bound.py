@@ -6,7 +6,7 @@ from .._linalg.convex import largest_on_ball
 from .._linalg.graded import solve
 from ..analysis.claims import Assumption, Claim, all_met
 from ..analysis.linear_td import AffineSolution, affine_solution
-from ..dynamics.td import TD
+from ..rules.td import TD
 from .assumptions import checked_ball, linear_setting
 
 _NAME = "Theorem 3.3"

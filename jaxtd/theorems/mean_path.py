@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from .._linalg.graded import eigenvalues
 from ..analysis.claims import Claim, all_met
-from ..dynamics.td import TD
+from ..rules.td import TD
 from .assumptions import checked_start
 from .on_policy import linear_td
 

@@ -15,7 +15,7 @@ from ..analysis.local import local
 from ..base.randomness import generator_or_fixed
 from ..dynamics.bracket import Field
 from ..dynamics.images import transformed
-from ..dynamics.td import TD
+from ..rules.td import TD
 from .assumptions import checked_ball
 from .comparison_functions import ClassK, estimated, extremes, inverse, verified
 from .largest_remainder import largest_remainder

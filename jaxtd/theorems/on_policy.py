@@ -9,9 +9,8 @@ from .._linalg.graded import Spectrum, solve, symmetric_spectrum
 from ..analysis.claims import Assumption, all_met, holds
 from ..analysis.equilibria import require_concrete
 from ..analysis.linear_td import is_linear
-from ..dynamics.td import TD
-from ..processes.algorithm import rule_of
 from ..processes.mrp import MRP
+from ..rules.td import TD
 from ..values.linear import Linear
 from .assumptions import linear_setting
 
@@ -76,11 +75,12 @@ class LinearTD(NamedTuple):
 def on_policy(td: TD) -> tuple[list[Assumption], OnPolicy | None]:
     """That `td` is on-policy TD on a discounted chain, and if so its constants."""
     require_concrete(td)
-    rule = rule_of(td.process)
+    rule = td.process.experience()
     assumptions = [holds("A comes from a Markov chain by one of TD's rules", rule is not None)]
     if rule is None:
         return assumptions, None
-    chain, steps, trace, weights = rule.chain, int(rule.steps), float(rule.trace), rule.weights
+    chain, weights = rule.target, None if rule.on_policy else rule.shares
+    steps, trace = int(rule.steps or 1), float(rule.trace or 0)
     discount = float(chain.discount)
     assumptions.append(Assumption("the discount is below 1", discount, "<", 1))
     if weights is not None:

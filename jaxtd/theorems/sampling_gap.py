@@ -10,7 +10,7 @@ from ..base.checks import count, positive_number, real_numpy
 from ..base.machine import require_memory
 from ..dynamics.bracket import Field
 from ..dynamics.images import transformed
-from ..dynamics.td import TD
+from ..rules.td import TD
 from ..sampling.sample import sample
 from ..simulation.simulate import simulate
 from .assumptions import checked_start

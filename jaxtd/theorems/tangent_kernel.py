@@ -11,8 +11,7 @@ from ..analysis.claims import Assumption, Claim
 from ..analysis.definiteness import definite
 from ..analysis.equilibria import require_concrete
 from ..analysis.linear_td import is_linear
-from ..dynamics.flow import Flow
-from ..dynamics.td import TD
+from ..rules.td import TD
 from ..simulation.blocks import layout
 from ..values.linear import Linear
 from .comparison_functions import ClassK
@@ -88,7 +87,7 @@ def along_points(td: TD, theta: np.ndarray, states: np.ndarray | None) -> tuple[
             f"limited to {_MAX_ENTRIES:.1e} and nm·min(n, m) to {_MAX_WORK:.1e}."
         )
     points, shared = theta.reshape(-1, m).astype(float), (td.flow("gradient"), rows)
-    cut = layout(points, len(points), 32 if entries <= 4096 else 1, 32 * entries)
+    cut = layout(False, len(points), 32 if entries <= 4096 else 1, 32 * entries)
     spectrum, *rest = cut.run(lambda x: cut.apply(_one, shared, x), points, "Kernels", None)
     if is_linear(td) and states is not None:
         constant = np.ones(len(states))
@@ -99,7 +98,7 @@ def along_points(td: TD, theta: np.ndarray, states: np.ndarray | None) -> tuple[
 
 
 def _one(
-    shared: tuple[Flow, np.ndarray | None], theta: Float[Array, " m"]
+    shared: tuple[TD, np.ndarray | None], theta: Float[Array, " m"]
 ) -> tuple[Array, Array, Array]:
     descent, rows = shared
     error, spectrum = descent.value(theta) - descent.true_values, jnp.zeros(0)

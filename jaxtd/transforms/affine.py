@@ -6,7 +6,7 @@ import numpy as np
 from ..analysis.equilibria import require_concrete
 from ..analysis.invertibility import stretching_of
 from ..analysis.linear_td import affine_solution, linear_parts, lost_in_rounding
-from ..dynamics.td import TD
+from ..rules.td import TD
 from .report import Report
 from .shifts import Affine
 from .transform import Transform

@@ -17,7 +17,7 @@ from ..base import interrupts
 from ..base.checks import finite
 from ..dynamics.bracket import Field
 from ..dynamics.regions import Trajectories
-from ..dynamics.td import TD
+from ..rules.td import TD
 from ..simulation.blocks import one_blas_thread
 from ..simulation.compare import compare
 from ..simulation.comparison import Comparison

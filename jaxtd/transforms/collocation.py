@@ -11,7 +11,7 @@ from numpy.polynomial import chebyshev
 
 from .._linalg.monomials import monomials
 from ..analysis.local import batch_size, local
-from ..dynamics.td import TD
+from ..rules.td import TD
 from .shifts import Chebyshev
 from .starts import require_finite
 

@@ -10,8 +10,8 @@ from jaxtyping import PRNGKeyArray
 
 from ..base import checks, distributed, interrupts
 from ..dynamics.regions import Trajectories
-from ..dynamics.td import TD
-from ..simulation.problems import Problem, Stack, checked_problems
+from ..rules.td import TD
+from ..simulation.inputs import Stack, checked_flows
 from .assessment import assess
 from .collocation import DEGREES
 from .methods import Found, Task, solved_directly, trained
@@ -101,13 +101,14 @@ def _reported(task: Task, found: Found, costly: bool, progress: bool | None) -> 
 
 
 def _checked_batch(td: Any, key: Any) -> tuple[list[TD], list[np.ndarray], bool]:
-    problems, axes = checked_problems(td)
+    flows, axes = checked_flows(td)
+    problems = [flow.gradient_system() for flow in flows]
     if checks.is_traced((problems, key)):
         raise TypeError(
             "learn_transform solves, validates and reports between its steps, so it can't run "
             "under jit or vmap. For a batch, pass a list of problems or an array of keys."
         )
-    Stack([Problem.of(problem) for problem in problems])  # Refuses problems of different shapes.
+    Stack([problem.bare() for problem in problems])  # Refuses problems of different shapes.
     if not isinstance(key, jax.Array):
         raise TypeError(f"key must be a JAX key, such as jax.random.key(0), not {key!r}.")
     seeds = np.asarray(jax.random.key_data(key))

@@ -11,7 +11,7 @@ from ..analysis.linear_td import is_linear
 from ..base import distributed, interrupts
 from ..dynamics.bracket import Field
 from ..dynamics.regions import Box
-from ..dynamics.td import TD
+from ..rules.td import TD
 from .affine import affine_transform
 from .assessment import gains
 from .collocation import DEGREES, fit_polynomials

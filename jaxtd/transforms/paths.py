@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from ..base.checks import finite
 from ..dynamics.regions import judged_times
-from ..dynamics.td import TD
+from ..rules.td import TD
 from ..simulation.simulate import simulate
 from .starts import Starts
 

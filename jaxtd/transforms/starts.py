@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from ..analysis.extent import given_points
 from ..base.checks import finite
 from ..dynamics.regions import Box, Trajectories, judged_times
-from ..dynamics.td import TD
+from ..rules.td import TD
 
 _DRAWN = 16384
 _FEWEST = 8

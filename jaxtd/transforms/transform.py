@@ -17,7 +17,7 @@ from .._linalg.damped_newton import invert
 from ..base.checks import is_traced, real_array, real_numpy
 from ..dynamics.bracket import Field
 from ..dynamics.images import shifts_at
-from ..dynamics.td import TD
+from ..rules.td import TD
 from . import storage
 from .embedding import Embedding
 from .report import Report, as_checked

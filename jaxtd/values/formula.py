@@ -1,6 +1,7 @@
 """Nonlinear function approximation by a formula that gives all states' values at once."""
 
 from collections.abc import Callable
+from typing import Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -54,6 +55,35 @@ class Formula(Value):
         refuse_faults("function", traced, f"Check its indices against size = {self.size}.")
         self.smoothness = smoothness_of(traced, [0], smoothness)
 
+    @classmethod
+    def of_shape(
+        cls,
+        name: str,
+        function: Callable[[Array], Array],
+        size: int,
+        shape: tuple[int, ...],
+        smoothness: int | None,
+    ) -> Self:
+        """The entries of another argument, `name`, whose result must have that shape."""
+        require_float64()
+        complaint = f"{name} must be a JAX function of a vector of length {size}"
+        output = output_shapes(lambda x: jnp.asarray(function(x)), np.zeros(size), complaint)
+        if output.shape != shape or output.dtype != np.float64:
+            wanted = f"float64 of shape {shape}" if shape else "one float64 number"
+            raise ValueError(
+                f"{name} returns {output.dtype} of shape {output.shape}, not {wanted}."
+            )
+        return cls(_Raveled(function), size, smoothness=smoothness)
+
     @of_any_theta
     def __call__(self, theta: Float[Array, "*batch m"]) -> Float[Array, "*batch n"]:
         return jnp.asarray(self.function.unwrap()(theta))
+
+
+class _Raveled(eqx.Module):
+    """A function's result as a vector. Any arrays that the function holds stay leaves."""
+
+    function: Callable[[Array], Array]
+
+    def __call__(self, theta: Array) -> Array:
+        return jnp.ravel(jnp.asarray(self.function(theta)))

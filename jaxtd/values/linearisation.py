@@ -8,16 +8,16 @@ a sum of elementwise products of small Gram matrices (Novak, Sohl-Dickstein and 
 
 import functools
 import math
-from collections.abc import Callable, Hashable
-from typing import NamedTuple
+from collections.abc import Hashable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from .._jax.outer_products import FactoredGradient, factored_gradient
 from .._jax.wrapped import Structure
+from .._linalg.jacobian_products import Linearisation, Product
 from .factors import FactoredJacobian
 from .network import Network
 from .value import Value
@@ -26,29 +26,6 @@ _WIDTHS = 32  # Factors are kept while one gradient's hold at most this many tim
 _NUMBERS = 2**22  # or with convolutions, while all states' hold at most this many.
 # An embedding with more rows adds a diagonal to the kernel, which a few of its columns can't span.
 _TABLE_ROWS = 192
-
-Product = Callable[[Array], Array]
-
-
-class Linearisation(NamedTuple):
-    """V and J at one θ.
-
-    Attributes:
-        values: V(θ).
-        gradient: z ↦ Jᵀz.
-        push, pull: v ↦ Jv and z ↦ Jᵀz again, to float32's accuracy where that is faster.
-        kernel: the columns of JJᵀ that belong to the given states.
-        diagonal: that of JJᵀ, or None if it is costly or JJᵀ is far from low rank.
-        rows: `push` and `pull` for the given states alone, or None if that would be no faster.
-    """
-
-    values: Float[Array, " n"]
-    gradient: Product
-    push: Product
-    pull: Product
-    kernel: Callable[[Int[Array, " rank"]], Float[Array, "n rank"]]
-    diagonal: Float[Array, " n"] | None = None
-    rows: Callable[[Int[Array, " rank"]], tuple[Product, Product]] | None = None
 
 
 def linearise(value: Value, theta: Float[Array, " m"]) -> Linearisation:

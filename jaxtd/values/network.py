@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
 from .._jax.frozen import Recording
+from .._jax.indexing import entry
 from .._jax.jaxprs import trace
 from .._jax.lapack import calls_lapack, map_rows
 from .._jax.wrapped import Wrapped
@@ -201,22 +202,18 @@ class Network(WithFeatures):
     def _entry(self, pieces: Sequence[Array], index: Int[Array, ""]) -> Float[Array, ""]:
         """Entry `index` of V: the value of one state or, over pairs, that of the pair s·A + a."""
         if not self._outputs:
-            return self._of_pieces(pieces, _row(self.features, index))
+            return self._of_pieces(pieces, entry(self.features, index))
         (actions,) = self._outputs
-        return _row(self._action_values(pieces, index // actions, actions), index % actions)
+        return entry(self._action_values(pieces, index // actions, actions), index % actions)
 
     def _action_values(
         self, pieces: Sequence[Array], state: Int[Array, ""], actions: int
     ) -> Float[Array, " actions"]:
         """One state's values of a network over pairs, whether it has A outputs or A rows for it."""
         if self._outputs:
-            return self._of_pieces(pieces, _row(self.features, state))
-        rows = _row(self.features.reshape(-1, actions, *self.features.shape[1:]), state)
+            return self._of_pieces(pieces, entry(self.features, state))
+        rows = entry(self.features.reshape(-1, actions, *self.features.shape[1:]), state)
         return map_rows(functools.partial(self._of_pieces, pieces), rows)
-
-
-def _row(array: Array, index: Int[Array, ""]) -> Array:
-    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 class _Functional(tuple[Callable[[PyTree, Array], Array], PyTree]):

@@ -1,10 +1,9 @@
 """Value function approximation: what a learning rule needs to know of any V(θ)."""
 
 import abc
-import copy
 import functools
 from collections.abc import Callable
-from typing import Self, TypeVar
+from typing import TypeVar
 
 import equinox as eqx
 import jax
@@ -61,13 +60,6 @@ class Value(Jittable):
     def checked(self, name: str, theta: object) -> Float[Array, "*batch m"]:
         """`theta` as a float64 array whose last axis fits this function."""
         return fitting(name, real_array(name, theta), self.size)
-
-    def _replaced(self, **fields: object) -> Self:
-        """A copy with other fields, which may be static and so out of `eqx.tree_at`'s reach."""
-        changed = copy.copy(self)
-        for name, field in fields.items():
-            object.__setattr__(changed, name, field)
-        return changed
 
 
 def require_one_theta(theta: ArrayLike, size: int) -> None:

@@ -50,7 +50,7 @@ def test_a_kernel_changes_no_run(monkeypatch, name):
     assert bool(used) == expected
     if expected:
         module = importlib.import_module("jaxtd.sampling.sample")
-        monkeypatch.setattr(module, "suits_kernel", lambda *_: False)
+        monkeypatch.setattr(module, "_fits_kernel", lambda *_: False)
         plain = jaxtd.sample(td, starts, 30, key=KEY, **options)
         jax.tree.map(lambda x, y: assert_allclose(x, y, atol=1e-13), fast, plain)
 

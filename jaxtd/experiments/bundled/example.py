@@ -3,8 +3,8 @@
 from jaxtyping import Array, Float
 
 from ...dynamics.bracket import Field
-from ...dynamics.td import TD
 from ...problems import example_4_1
+from ...rules.td import TD
 
 
 def values(theta: Float[Array, " 2"]) -> Float[Array, " 2"]:

@@ -8,10 +8,10 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from ...analysis.claims import Claim
-from ...dynamics.td import TD
 from ...processes.chains import garnet
 from ...processes.mrp import MRP
 from ...processes.raw import RawProcess
+from ...rules.td import TD
 from ...values.linear import Linear, Tabular
 from ...values.network import Network
 

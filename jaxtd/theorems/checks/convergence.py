@@ -3,8 +3,8 @@
 import numpy as np
 
 from ... import plots
-from ...dynamics.td import TD
 from ...processes.mrp import MRP
+from ...rules.td import TD
 from ...sampling.sample import mean_path
 from ...simulation.simulate import simulate
 from ...values.linear import Linear, Tabular

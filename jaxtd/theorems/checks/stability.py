@@ -6,11 +6,11 @@ from jax.tree_util import Partial
 from jaxtyping import Array
 
 from ... import plots
-from ...dynamics.td import TD
 from ...plots import marks
 from ...plots.canvas import prepared
 from ...problems import baird, example_4_1, spiral
 from ...processes.chains import ring
+from ...rules.td import TD
 from ...simulation.simulate import simulate
 from ...values.formula import Formula
 from ...values.linear import Tabular

@@ -12,8 +12,8 @@ from ...analysis.equilibria import equilibria
 from ...analysis.linear_td import linear_parts
 from ...dynamics.bracket import bracket, leading_remainder, remainder
 from ...dynamics.regions import Box
-from ...dynamics.td import TD
 from ...problems import example_4_1
+from ...rules.td import TD
 from ...simulation.compare import compare
 from ...transforms.affine import affine_transform
 from ...values.linear import Linear

@@ -15,7 +15,7 @@ from ..._jax.wrapped import Wrapped
 from ..._linalg.conjugate_residuals import pull_back
 from ...base.checks import finite
 from ...dynamics.images import shifts_at
-from ...dynamics.td import TD
+from ...rules.td import TD
 from ..paths import TOLERANCE, finite_rows, furthest, region_points, solved_paths, time_grids
 from ..starts import Starts
 from .losses import Residual, Tracking

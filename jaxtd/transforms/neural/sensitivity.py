@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from ..._jax.lapack import in_small_batches, map_rows
-from ...dynamics.flow import Flow
+from ...rules.td import TD
 from ...values.value import Value
 
 _MAX_SIZE, _MAX_STATES = 64, 128
@@ -27,7 +27,7 @@ class ByMatrices(eqx.Module):
     maps: Float[Array, "interval m m"]
 
     @classmethod
-    def along(cls, flow: Flow, path: Float[Array, "time m"], ts: Float[Array, " time"]) -> Self:
+    def along(cls, flow: TD, path: Float[Array, "time m"], ts: Float[Array, " time"]) -> Self:
         """The sensitivity of `path`, a trajectory of `flow` at the times `ts`."""
         jacobians = map_rows(jax.jacfwd(flow), (path[1:] + path[:-1]) / 2).astype(path.dtype)
         steps = jnp.diff(ts)[:, None, None] * jacobians
@@ -35,7 +35,7 @@ class ByMatrices(eqx.Module):
             jax.vmap(in_small_batches(partial(jax.scipy.linalg.expm, max_squarings=24)))(steps)
         )
 
-    def __call__(self, flow: Flow, change: Float[Array, " m"]) -> Float[Array, "interval m"]:
+    def __call__(self, flow: TD, change: Float[Array, " m"]) -> Float[Array, "interval m"]:
         return jax.lax.scan(lambda v, matrix: (matrix @ v, matrix @ v), change, self.maps)[1]
 
 
@@ -48,7 +48,7 @@ class ByKernel(eqx.Module):
     inverses: Float[Array, "interval n n"]
 
     @classmethod
-    def along(cls, flow: Flow, path: Float[Array, "time m"], ts: Float[Array, " time"]) -> Self:
+    def along(cls, flow: TD, path: Float[Array, "time m"], ts: Float[Array, " time"]) -> Self:
         """The sensitivity of `path`, a trajectory of `flow` at the times `ts`."""
         gaps, identity = jnp.diff(ts), jnp.eye(flow.value.state_count, dtype=path.dtype)
         ratios = jnp.pad(gaps[2:] / gaps[1:-1], (2, 0))  # A ratio of 0 gives implicit Euler.
@@ -63,7 +63,7 @@ class ByKernel(eqx.Module):
 
         return cls(path[1:], ratios, weights, map_rows(inverse, (path[1:], weights)))
 
-    def __call__(self, flow: Flow, change: Float[Array, " m"]) -> Float[Array, "interval m"]:
+    def __call__(self, flow: TD, change: Float[Array, " m"]) -> Float[Array, "interval m"]:
         def step(last_two: tuple[Array, Array], at: Self) -> tuple[tuple[Array, Array], Array]:
             v, moved = last_two[0], at.ratios * (last_two[0] - last_two[1])
             slope = jax.jvp(flow, (at.points,), (v + moved,))[1]
@@ -97,7 +97,7 @@ def sensitivity_for(value: Value) -> type[ByMatrices | ByKernel] | None:
 
 @partial(jax.jit, static_argnums=0)
 @jax.default_matmul_precision("highest")
-def sensitivities(form: Any, flow: Flow, paths: Array, times: Array) -> Sensitivity:
+def sensitivities(form: Any, flow: TD, paths: Array, times: Array) -> Sensitivity:
     """The sensitivity of each of `paths`, in the given form."""
     probe = np.random.default_rng(0).normal(size=flow.value.size).astype(paths.dtype)
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...dynamics.td import TD
+from ...rules.td import TD
 from ..starts import Starts
 from .neurons import has_neurons
 

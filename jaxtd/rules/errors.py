@@ -1,0 +1,113 @@
+"""The value error, the Bellman error and the projected Bellman error (Sutton and Barto, 11.4).
+
+Each is a root mean square under the weights d. A θ that holds NaN, as after a start has diverged,
+gives NaN.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Protocol, runtime_checkable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
+
+from .._jax.lapack import map_points
+from ..base.checks import is_traced, real_numpy
+from ..values.linear import Linear, Tabular
+from ..values.value import Value
+
+_MAX_ENTRIES = 2**27  # of one ∇V
+
+
+@runtime_checkable
+class HasTheta(Protocol):
+    """The result of `simulate`, `mean_path`, `sample` or `equilibria`."""
+
+    @property
+    def theta(self) -> ArrayLike | None: ...
+
+
+Parameters = ArrayLike | HasTheta
+TDErrors = Callable[[Float[Array, " n"]], Float[Array, " n"]]
+Weights = Float[Array, " n"]
+Points = Float[Array, "*batch m"]
+
+
+def points_of(theta: Parameters, in_order: Callable[[str, ArrayLike], ArrayLike]) -> Points:
+    """An array of θ, which may hold NaN, from such an array or from a run."""
+    # A Series or DataFrame has an attribute for each label, so it is ruled out first.
+    if isinstance(theta, HasTheta) and not hasattr(theta, "to_numpy"):
+        if theta.theta is None:
+            raise ValueError("The run kept a summary in place of θ. Put the error in the summary.")
+        theta = theta.theta
+    given = in_order("theta", theta)  # pyright: ignore[reportArgumentType]
+    if is_traced(given) or isinstance(given, jax.Array):
+        return jnp.asarray(given, np.float64)
+    real_numpy("theta", np.nan_to_num(np.asarray(given)))
+    return jnp.asarray(np.asarray(given, np.float64))
+
+
+@jax.jit
+def value_error(value: Value, true_values: Weights, weights: Weights, theta: Points) -> Array:
+    """‖V − V*‖."""
+    return map_points(lambda x: _norm(_weighted(weights, value(x) - true_values)), theta)
+
+
+@jax.jit
+def bellman_error(value: Value, td_errors: TDErrors, weights: Weights, theta: Points) -> Array:
+    """‖δ‖."""
+    return map_points(lambda x: _norm(_weighted(weights, td_errors(value(x)))), theta)
+
+
+def projected_error(value: Value, td_errors: TDErrors, weights: Weights, theta: Points) -> Array:
+    """‖Πδ‖, where Π projects on the span of ∇V's columns, whatever its rank."""
+    if isinstance(value, Tabular):
+        return bellman_error(value, td_errors, weights, theta)
+    if value.state_count * value.size > _MAX_ENTRIES:
+        raise ValueError(
+            f"The projected Bellman error factors ∇V, whose {value.state_count:,} × {value.size:,} "
+            f"entries are more than the limit of {_MAX_ENTRIES:,}. Use bellman_error, which is at "
+            "least as large, and equal where ∇V has full row rank."
+        )
+    return _projected_error(value, td_errors, weights, theta)
+
+
+@jax.jit
+def _projected_error(value: Value, td_errors: TDErrors, weights: Weights, theta: Points) -> Array:
+    def basis_at(theta: Array) -> Array:
+        return _basis(jnp.sqrt(weights)[:, None] * value.jacobian(theta))
+
+    def error(basis: Callable[[Array], Array], theta: Array) -> Array:
+        return _norm(_weighted(weights, td_errors(value(theta))) @ basis(theta))
+
+    if not isinstance(value, Linear):
+        return map_points(functools.partial(error, basis_at), theta)
+    # The span does not depend on the features' units, so neither should its computed rank.
+    columns = jnp.sqrt(weights)[:, None] * value.features
+    units = jnp.abs(columns).max(axis=0)
+    basis = _basis(columns / jnp.where(units > 0, units, 1))
+    return map_points(functools.partial(error, lambda _: basis), theta)
+
+
+def _basis(matrix: Float[Array, "n m"]) -> Float[Array, "n rank"]:
+    """Orthonormal columns that span those of `matrix`, padded with zeros."""
+    n, m = matrix.shape
+    sound = jnp.isfinite(matrix).all()
+    matrix = jnp.where(sound, matrix, 0)
+    square = jnp.linalg.qr(matrix.T, mode="r").T if m > n else matrix
+    left, sizes, _ = jnp.linalg.svd(square, full_matrices=False)
+    return jnp.where(sound, left * (sizes > max(n, m) * np.finfo(float).eps * sizes[0]), jnp.nan)
+
+
+def _weighted(weights: Weights, vector: Float[Array, " n"]) -> Float[Array, " n"]:
+    return jnp.sqrt(weights) * vector
+
+
+def _norm(vector: Array) -> Float[Array, ""]:
+    """It neither overflows nor underflows, since a diverging run passes 1e100."""
+    largest = jax.lax.stop_gradient(jnp.abs(vector).max())
+    unit = jnp.where(largest > 0, largest, 1)
+    return unit * jnp.linalg.norm(vector / unit)

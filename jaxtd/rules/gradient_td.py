@@ -1,0 +1,151 @@
+"""GTD2 and TDC (Sutton et al. 2009; Maei et al. 2009), and TDRC (Ghiassian et al. 2020).
+
+A second vector w, which starts at 0, learns to predict the TD error δ by u = ∇V·w.
+
+    w ← w + α·ratio·((δ − u)∇V(s) − regularization·w)
+    GTD2:  θ ← θ + α(u(∇V(s) − γ∇V(s′)) − c)
+    TDC:   θ ← θ + α(δ∇V(s) − γu∇V(s′) − c)
+
+The Hessian term c = (δ − u)∇²V(s)·w is 0 for linear values.
+"""
+
+import abc
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PyTree
+from numpy.typing import ArrayLike
+
+from ..dynamics.flow import Points, State
+from ..dynamics.stiff_part import Coupling, Product
+from ..processes.experience import Transition
+from ..processes.process import Process
+from ..values.linearisation import Linearisation, linearise
+from ..values.value import Value
+from .direction import Direction
+from .pointwise import Pointwise
+from .rule import Rule, Update, rate
+
+
+class GradientTD(Rule):
+    """What GTD2 and TDC share. They differ only in the weight of ∇V(s) in θ's update."""
+
+    ratio: Float[Array, ""]
+
+    @abc.abstractmethod
+    def leading(self, errors: Array, estimates: Array) -> Array:
+        """That weight, from δ and u."""
+
+    def mean_signal(self, values: Float[Array, "2 n"]) -> Float[Array, "2 n"]:
+        errors, estimates = self.weights * self.td_errors(values[0]), self.weights * values[1]
+        for_theta = self.leading(errors, estimates) - self.predecessors(estimates)
+        return jnp.stack([for_theta, self.ratio * (errors - estimates)])
+
+    def sampled_update(self, v: Pointwise, transition: Transition, w: PyTree = None) -> Direction:
+        return self._sampled(v, transition, w)[0]
+
+    def update(self, v: Pointwise, further: PyTree, transition: Transition, memory: None) -> Update:
+        directions = self._sampled(v, transition, further)
+        return tuple(transition.importance * each for each in directions), memory
+
+    def _sampled(self, v: Pointwise, transition: Transition, w: PyTree) -> tuple[Direction, ...]:
+        state, here = transition.state, v.gradient(transition.state)
+        error, estimate = v.td_error(transition), v.derivative(state, w)
+        onward = transition.discount * estimate * v.gradient(transition.next_state)
+        hessian = (error - estimate) * v.curvature(state, w)
+        for_theta = self.leading(error, estimate) * here - onward - hessian
+        return for_theta, self.ratio * (error - estimate) * here
+
+    @property
+    def vectors(self) -> int:
+        return 2
+
+    @property
+    def smoothness(self) -> int:
+        """The field holds V's second derivatives, which jump if only the first are continuous."""
+        return self.value.smoothness if self.value.smoothness > 1 else 0
+
+    def initial_auxiliary(self, theta: Points) -> Points:
+        return theta.__array_namespace__().zeros_like(theta)
+
+    def _outputs(self, state: State) -> tuple[Array, Product]:
+        """V and u. Pulling a signal back through u gives both ẇ and the Hessian term."""
+        theta, w = jnp.split(state, 2)
+        outputs, pull_back = jax.vjp(lambda x, y: jax.jvp(self.value, (x,), (y,)), theta, w)
+
+        def velocity(signal: Array) -> Array:
+            for_theta, for_w = jnp.split(signal, 2)
+            of_theta, of_w = pull_back((for_theta, -for_w / self.ratio))
+            return jnp.concatenate([of_theta, -self.ratio * of_w])
+
+        return jnp.concatenate(outputs), velocity
+
+    def _blocks(self, state: State) -> list[Linearisation]:
+        return [linearise(self.value, self.split(state)[0])] * 2
+
+    def _linearised(self, state: State, transposed: bool) -> Linearisation:
+        outputs, velocity = self._outputs(state)
+        if transposed:
+            pull_back = jax.vjp(lambda x: self._outputs(x)[0], state)[1]
+            velocity = lambda signal: pull_back(signal)[0]  # noqa: E731
+        return super()._linearised(state, transposed)._replace(values=outputs, gradient=velocity)
+
+    def _why_no_energy(self) -> str:
+        return (
+            "its state is (θ, w), which descends in θ and ascends in w towards a saddle point, "
+            "even on a reversible chain."
+        )
+
+
+class GTD2(GradientTD):
+    """GTD2, which descends the projected Bellman error. It takes the arguments of `Rule`, and:
+
+    Args:
+        ratio: the step size of w, over that of θ.
+    """
+
+    def __init__(
+        self,
+        process: Process,
+        value: Value,
+        *,
+        ratio: ArrayLike = 1.0,
+        weights: ArrayLike | None = None,
+        weight_decay: ArrayLike = 0.0,
+    ) -> None:
+        Rule.__init__(self, process, value, weights=weights, weight_decay=weight_decay)
+        self.ratio = rate("ratio", ratio, positive=True)
+
+    def leading(self, errors: Array, estimates: Array) -> Array:
+        return estimates
+
+
+class TDC(GradientTD):
+    """TD with gradient correction. It takes the arguments of `Rule`, and:
+
+    Args:
+        ratio: the step size of w, over that of θ.
+        regularization: the decay of w. Above 0 the rule is TDRC, which becomes TD as it grows.
+    """
+
+    regularization: Float[Array, ""]
+
+    def __init__(
+        self,
+        process: Process,
+        value: Value,
+        *,
+        ratio: ArrayLike = 1.0,
+        regularization: ArrayLike = 0.0,
+        weights: ArrayLike | None = None,
+        weight_decay: ArrayLike = 0.0,
+    ) -> None:
+        Rule.__init__(self, process, value, weights=weights, weight_decay=weight_decay)
+        self.ratio = rate("ratio", ratio, positive=True)
+        self.regularization = rate("regularization", regularization)
+
+    def leading(self, errors: Array, estimates: Array) -> Array:
+        return errors
+
+    def coupling(self) -> Coupling:
+        return super().coupling() | {(1, 1): -self.ratio * self.regularization}
