@@ -18,8 +18,8 @@ from ..base import checks
 from ..base.machine import require_memory
 from ..dynamics.bracket import Field
 from ..dynamics.flow import Flow
+from ..dynamics.gradient_system import GradientSystem
 from ..dynamics.images import shifts_at
-from ..rules.td import TD
 from ..simulation.blocks import layout
 from ..simulation.costs import Costs
 from ..simulation.inputs import checked_starts, checked_times
@@ -27,7 +27,6 @@ from ..simulation.run import tally
 from ..solvers.explicit import UnrolledTsit5
 from ..solvers.loop import RUNNING, Loop, Position
 from ..solvers.outcome import Outcome
-from .local import parts
 
 
 class Characteristics(eqx.Module):
@@ -58,7 +57,7 @@ class Characteristics(eqx.Module):
 
 
 def characteristic_transform(
-    td: TD,
+    td: GradientSystem,
     starts: ArrayLike,
     ts: ArrayLike,
     initial: ArrayLike | Field | None = None,
@@ -77,17 +76,18 @@ def characteristic_transform(
         initial: T at the starts, as an array or as a function of θ. By default 0.
         tolerance: the error of each step in θ and T/h, relative to the largest entry of θ.
     """
-    if not isinstance(td, TD):
-        raise TypeError(f"td must be a TD, not {type(td).__name__}.")
-    if td.value.smoothness < 2:
+    if not isinstance(td, Flow):
+        raise TypeError(f"td must be a TD or a PerturbedGradient, not {type(td).__name__}.")
+    td = td.gradient_system()
+    if td.smoothness < 2:
         raise ValueError(
-            "T's equation needs two continuous derivatives of the value function, and this one "
-            f"has {td.value.smoothness}. Use a smooth activation, such as jax.nn.tanh."
+            "T's equation needs two continuous derivatives of the value function or energy, and "
+            f"this one has {td.smoothness}. Use a smooth activation, such as jax.nn.tanh."
         )
     starts, ts, size = (
         cast(Array, checked_starts(td, (), starts)[0]),
         checked_times(ts),
-        td.value.size,
+        td.size,
     )
     if not len(starts):
         raise ValueError("starts is empty: it needs at least one θ.")
@@ -95,11 +95,11 @@ def characteristic_transform(
     require_memory("The result", 16 * starts.size * len(ts), "Save fewer times or starts.")
     if callable(initial):
         initial = shifts_at(Wrapped(td.checked_transform(cast(Field, initial))), starts)
-    initial = td.value.checked("initial", np.zeros(size) if initial is None else initial)
+    initial = td.checked("initial", np.zeros(size) if initial is None else initial)
     if initial.shape not in ((size,), starts.shape):
         raise ValueError(f"initial has shape {initial.shape}, but starts has {starts.shape}.")
 
-    shared = *parts(td), td.h, ts, *settings
+    shared = td.bare(), ts, *settings
     # NumPy compiles nothing, so it serves wherever the numbers are known.
     broadcast = jnp.broadcast_to if checks.is_traced(initial) else np.broadcast_to
     members = starts, broadcast(initial, starts.shape)
@@ -119,13 +119,13 @@ class _ScaledByTheta(diffrax.PIDController):
 
 
 def _solve(
-    shared: tuple[Flow, Flow, Array, Array, float, Array], member: tuple[Array, Array]
+    shared: tuple[GradientSystem, Array, float, Array], member: tuple[Array, Array]
 ) -> tuple[Array, Array, Array]:
-    descent, skew, h, ts, tolerance, max_steps = shared
-    unit = jnp.where(h > 0, h, 1)  # T/h has θ's size, so one tolerance suits both.
+    system, ts, tolerance, max_steps = shared
+    unit = jnp.where(system.h > 0, system.h, 1)  # T/h has θ's size, so one tolerance suits both.
     state = jnp.concatenate([member[0], member[1] / unit])
     start = Position(jnp.zeros(()), state, jnp.int32(0), jnp.int32(RUNNING))
-    term = diffrax.ODETerm(jax.tree_util.Partial(_field, descent, skew, h / unit))
+    term = diffrax.ODETerm(jax.tree_util.Partial(_field, system, system.h / unit))
     controller = _ScaledByTheta(tolerance, tolerance * jnp.abs(member[0]).max().clip(1e-280, 1))
     loop = Loop(term, UnrolledTsit5(), controller, ts, max_steps)
     states, end = loop.run(loop.begin(start))
@@ -133,9 +133,7 @@ def _solve(
     return theta, unit * shift, end.at.outcome
 
 
-def _field(
-    descent: Flow, skew: Flow, strength: Array, t: object, state: Array, args: object
-) -> Array:
+def _field(system: GradientSystem, strength: Array, t: object, state: Array, args: object) -> Array:
     theta, shift = jnp.split(state, 2)
-    velocity, decay = jax.jvp(descent, (theta,), (shift,))
-    return jnp.concatenate([velocity, decay - strength * skew(theta)])
+    gradient, curvature = jax.jvp(system.gradient_at, (theta,), (shift,))
+    return jnp.concatenate([-gradient, -curvature - strength * system.rotation_at(theta)])

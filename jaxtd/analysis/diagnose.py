@@ -10,6 +10,8 @@ from jaxtyping import Float, PRNGKeyArray
 from .._linalg.graded import solve
 from ..base.checks import count
 from ..dynamics.bracket import Field
+from ..dynamics.flow import Flow
+from ..dynamics.gradient_system import GradientSystem
 from ..rules.td import TD
 from .continuation import complex_onset
 from .equilibria import Equilibria, brief, linear_equilibria, require_concrete, search
@@ -91,7 +93,7 @@ class Diagnosis(eqx.Module):
 
 
 def diagnose(
-    td: TD,
+    td: GradientSystem,
     region: Region,
     T: Field | None = None,
     *,
@@ -105,12 +107,14 @@ def diagnose(
     decided exactly. All else is `"undetermined"`.
 
     Args:
+        td: a `TD` or a `PerturbedGradient`.
         region: a `Box`, `Trajectories`, points [..., m] or a sampler `key -> θ`.
         T: a candidate, whose residual and invertibility are also examined.
         key: picks the sampled points. Without it the choice is fixed.
         degree: the highest degree of resonance to look for, up to 6. It falls as m grows.
     """
-    require_concrete(td)
+    require_concrete(td, Flow)
+    td = td.gradient_system()
     given_points(td, region, key)
     if count("degree", degree) > _MAX_DEGREE:
         raise ValueError(
@@ -123,22 +127,27 @@ def diagnose(
         return found
     extent = extent_of(td, region, key)
     if found is None:
-        found = _linear(td, extent) if is_linear(td) else _nonlinear(td, extent, degree)
+        found = (
+            _linear(td, extent)
+            if isinstance(td, TD) and is_linear(td)
+            else _nonlinear(td, extent, degree)
+        )
     return found if T is None else _with_candidate(found, td, T, extent)
 
 
-def _without_search(td: TD) -> Diagnosis | None:
+def _without_search(td: GradientSystem) -> Diagnosis | None:
     """The answer where no search is needed, or none could decide."""
-    n, m = td.value.state_count, td.value.size
+    n, m = td.output_count, td.size
     if float(td.h) == 0:
         return Diagnosis("exists", "h is 0, as for a reversible process, so T = 0 solves the PDE.")
     if is_linear(td):
         reason = f"With m = {m:,} the test is slow, and left to affine_transform." * (
             m > MAX_LINEAR
         )
-    elif td.value.smoothness < 3:
-        reason = "The value function has kinks, so Taylor series at equilibria decide nothing."
-    elif m > n:
+    elif td.smoothness < 3:
+        subject = "The value function" if isinstance(td, TD) else "The system"
+        reason = f"{subject} has kinks, so Taylor series at equilibria decide nothing."
+    elif isinstance(td, TD) and m > n and not float(td.weight_decay):
         reason = (
             f"With m = {m:,} > n = {n:,}, minima are not isolated, so resonances decide nothing."
         )
@@ -156,7 +165,7 @@ def _linear(td: TD, extent: Extent) -> Diagnosis:
         return 0 * points, -(parts.symmetric + hs[:, None, None] * parts.skew)
 
     onset = np.full(len(points), np.nan)
-    if td.value.size <= _MAX_FOLLOWED:
+    if td.size <= _MAX_FOLLOWED:
         onset = complex_onset(linearised, points.theta, extent.size)
     common = points, solution.obstructions, 1, onset
     if not solution.obstructions:
@@ -178,16 +187,16 @@ def _linear(td: TD, extent: Extent) -> Diagnosis:
     return Diagnosis("exists", reason, *common)
 
 
-def _nonlinear(td: TD, extent: Extent, wanted: int) -> Diagnosis:
-    points, degree = search(td, extent, "gradient"), affordable_degree(td.value.size, wanted)
+def _nonlinear(td: GradientSystem, extent: Extent, wanted: int) -> Diagnosis:
+    points, degree = search(td, extent, "gradient"), affordable_degree(td.size, wanted)
     simple = points.theta[points.isolated]
-    terms, onset = tuple(resonances(td, simple, degree)), np.full(len(points), np.nan)
+    terms, onset = tuple(resonances(td, simple, degree, extent.size)), np.full(len(points), np.nan)
     if len(simple):
         onset[points.isolated] = complex_onset(
             lambda x, h: local(td, x).flow(h), simple, extent.size
         )
     found = Diagnosis(*_verdict(points, terms, degree), points, terms, degree * bool(terms), onset)
-    if found.verdict == "undetermined" and extent.box is not None and td.value.size <= _MAX_AFFINE:
+    if found.verdict == "undetermined" and extent.box is not None and td.size <= _MAX_AFFINE:
         matrix, residual = _affine_fit(td, extent.points[: batch_size(td)])
         if residual <= EXACT / 100:
             reason = f"An affine T solves the PDE on the region, to a residual of {residual:.1e}."
@@ -225,9 +234,9 @@ def _obstruction(term: Resonance) -> str:
     return f"At the equilibrium {brief(term.theta)}, 𝒜 excites {term!r}, which no T can remove."
 
 
-def _affine_fit(td: TD, points: np.ndarray) -> tuple[np.ndarray, float]:
+def _affine_fit(td: GradientSystem, points: np.ndarray) -> tuple[np.ndarray, float]:
     """K₁/h and the relative residual of the least-squares affine T on `points`."""
-    at, m = local(td, points), td.value.size
+    at, m = local(td, points), td.size
     inputs = np.c_[points, np.full(len(points), np.abs(points).max())]  # all in θ's units
     slopes = np.pad(at.gradient, [(0, 0), (0, 1)])
     design = np.einsum("ij,pk->pijk", np.eye(m), slopes)
@@ -255,14 +264,16 @@ def _with_affine(
     )
 
 
-def _with_candidate(found: Diagnosis, td: TD, transform: Field, extent: Extent) -> Diagnosis:
-    points = extent.points[: max(8, 2**20 // max(td.value.size**2, td.value.state_count))]
+def _with_candidate(
+    found: Diagnosis, td: GradientSystem, transform: Field, extent: Extent
+) -> Diagnosis:
+    points = extent.points[: max(8, 2**20 // max(td.size**2, td.output_count))]
     capacity = len(points) + (
         1 if is_linear(td) else batch_size(td)
     )  # for any number of equilibria
     if found.equilibria is not None:  # A T that is singular only there would escape the samples.
         points = np.vstack([points, found.equilibria.theta[found.equilibria.inside]])
-    padded, given = np.resize(points, (capacity, td.value.size)), slice(len(points))
+    padded, given = np.resize(points, (capacity, td.size)), slice(len(points))
     fields = td.residual(transform, padded), td.skew(padded)
     error, skew = (np.linalg.norm(np.asarray(field)[given]) for field in fields)
     residual = float(error / skew) if skew else np.inf if error else 0.0
@@ -270,7 +281,7 @@ def _with_candidate(found: Diagnosis, td: TD, transform: Field, extent: Extent) 
     folded = ~(spectrum.smallest > _SINGULAR) | spectrum.past_a_fold
     folds = None if spectrum.folds is None and not folded.any() else points[folded]
     changes: dict[str, object] = {"residual": residual, "folds": folds, "singular_h": None}
-    if found.verdict == "undetermined" and td.value.smoothness >= 2 and residual <= EXACT:
+    if found.verdict == "undetermined" and td.smoothness >= 2 and residual <= EXACT:
         changes["verdict"] = "exists"
         changes["reason"] = (
             f"The given T solves the PDE at {len(points):,} points of the region, to a residual "

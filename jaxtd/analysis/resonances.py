@@ -11,9 +11,10 @@ import scipy.linalg
 from jaxtyping import Float
 
 from .._linalg.monomials import monomials
+from ..dynamics.gradient_system import GradientSystem
 from ..rules.td import TD
 from .homological import bracket_matrix, taylor
-from .local import local, parts
+from .local import batch_size, local, parts
 
 _MAX_UNKNOWNS = 1500
 _RESONANT = 1e-12  # a divisor this far below the largest eigenvalue counts as 0
@@ -57,14 +58,19 @@ def affordable_degree(size: int, wanted: int) -> int:
     return next(fitting, 1)
 
 
-def resonances(td: TD, points: Float[np.ndarray, "point m"], degree: int) -> list[Resonance]:
-    """The resonances at non-degenerate critical points, up to `degree` or the first excited one."""
+def resonances(
+    td: GradientSystem, points: Float[np.ndarray, "point m"], degree: int, length: float
+) -> list[Resonance]:
+    """The resonances at non-degenerate critical points, up to `degree` or the first excited one.
+
+    `length` is the size of the region around them.
+    """
     if not len(points):
         return []
     at, h, (descent, skew) = local(td, points), float(td.h), parts(td)
     spectra, bases = np.linalg.eigh(at.hessian)
     # High derivatives are slow to compile, and needed only if some spectrum resonates there.
-    degrees = monomials(td.value.size, degree).sum(axis=1)
+    degrees = monomials(td.size, degree).sum(axis=1)
     top = int(max(degrees[_resonant(each, degree).any(axis=1)].max() for each in spectra))
     found = []
     for theta, spectrum, basis, slope in zip(
@@ -76,8 +82,16 @@ def resonances(td: TD, points: Float[np.ndarray, "point m"], degree: int) -> lis
         target = h * taylor(skew, theta, basis, top + 1)[: np.sum(degrees <= top)].ravel()
         if np.isfinite(gradient).all() and np.isfinite(target).all():
             matrix = bracket_matrix(gradient, top)
-            found += _resonant_terms(theta, spectrum, matrix, target, top, h * np.sum(slope**2))
+            usual = np.sum(slope**2) if isinstance(td, TD) else _usual_slope(td, theta, length)
+            found += _resonant_terms(theta, spectrum, matrix, target, top, h * usual)
     return found
+
+
+def _usual_slope(td: GradientSystem, theta: np.ndarray, length: float) -> float:
+    """The size of D𝒜/h around θ. At θ itself it may be only rounding, and so no measure."""
+    steps = np.random.default_rng(0).uniform(-1, 1, (batch_size(td), len(theta)))
+    slopes = local(td, theta + min(length, 1 + np.abs(theta).max()) * steps).skew_jacobian
+    return float(np.median(np.nan_to_num(np.abs(slopes).max(axis=(1, 2)), posinf=0)))
 
 
 def _resonant(spectrum: np.ndarray, degree: int) -> np.ndarray:

@@ -21,7 +21,7 @@ class LinearSetting(NamedTuple):
     A parameter that only terminal states use never changes, and is left out of every distance.
 
     Attributes:
-        lowest, highest: λmin and λmax of M = ΦᵀSΦ.
+        lowest, highest: λmin and λmax of M, which is ΦᵀSΦ plus the weight decay.
     """
 
     parts: LinearParts
@@ -43,6 +43,11 @@ class LinearSetting(NamedTuple):
         return whole
 
 
+def no_weight_decay(td: TD) -> Assumption:
+    """That θ̇ has no term −λθ, which the results that rest on V alone need."""
+    return Assumption("there is no weight decay", float(td.weight_decay), "≤", 0)
+
+
 def linear_setting(td: TD) -> LinearSetting:
     """M, W and the assumptions that S and M are positive definite."""
     require_concrete(td)
@@ -52,8 +57,12 @@ def linear_setting(td: TD) -> LinearSetting:
     parts = LinearParts(*(part[np.ix_(*[moving] * part.ndim)] for part in parts))
     values, _, noise = symmetric_spectrum(parts.symmetric)
     statement = "ΦᵀSΦ is positive definite, as when Φ has full rank"
+    if float(td.weight_decay):
+        statement = "ΦᵀSΦ + weight_decay·I is positive definite"
     full_rank = Assumption(statement, values[0], ">", noise[0])
-    return LinearSetting(parts, moving, values[0], values[-1], [definite(td), full_rank])
+    # Weight decay can make M definite where S is not, and the proofs need only M.
+    assumptions = [full_rank] if float(td.weight_decay) else [definite(td), full_rank]
+    return LinearSetting(parts, moving, values[0], values[-1], assumptions)
 
 
 def checked_ball(

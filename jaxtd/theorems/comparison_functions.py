@@ -10,8 +10,10 @@ import numpy as np
 import scipy.optimize
 from jaxtyping import Float
 
+from .._jax.padded import in_blocks
 from ..analysis.claims import Assumption, ScalarFunction
 from ..analysis.local import batch_size, local
+from ..dynamics.gradient_system import GradientSystem
 from ..rules.td import TD
 
 ClassK = ScalarFunction
@@ -36,17 +38,26 @@ def in_ball(random: np.random.Generator, count: int, size: int) -> Float[np.ndar
     return lengths * points / np.linalg.norm(points, axis=1, keepdims=True)
 
 
-def extremes(td: TD, centre: np.ndarray, radius: float, random: np.random.Generator) -> Extremes:
+def extremes(
+    td: GradientSystem, centre: np.ndarray, radius: float, random: np.random.Generator
+) -> Extremes:
     """Sample the ball, then optimise each ratio, since samples alone miss a narrow valley."""
-    origin, symmetric, batch = local(td, centre[None]), td.symmetric.matrix(), batch_size(td)
+    origin, batch = local(td, centre[None]), batch_size(td)
+    symmetric = td.symmetric.matrix() if isinstance(td, TD) else None
     values, basis = np.linalg.eigh(origin.hessian[0])
     values = np.maximum(np.abs(values) / (np.abs(values).max() or 1), 1e-12)
 
     def quantities(steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Both quantities [point, 2] and their derivatives, at centre + steps."""
         at = local(td, centre + steps)
-        change, total = at.error - origin.error, at.error + origin.error
-        energy = np.einsum("pn,np->p", change, symmetric @ total.T) / 2
+        if isinstance(td, TD):
+            # As a product of a difference and a sum, E − E(z*) keeps its digits if E(z*) is large.
+            change, total = at.error - origin.error, at.error + origin.error
+            energy = np.einsum("pn,np->p", change, symmetric @ total.T) / 2
+            energy += float(td.weight_decay) * np.sum(steps * (centre + steps / 2), axis=1)
+        else:
+            energies = in_blocks(td.energy, np.vstack([centre, centre + steps]), batch)
+            energy = energies[1:] - energies[0]
         slope_gradient = 2 * np.einsum("pij,pj->pi", at.hessian, at.gradient)
         return np.c_[energy, np.sum(at.gradient**2, axis=1)], np.stack(
             [at.gradient, slope_gradient], 1

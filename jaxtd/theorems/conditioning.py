@@ -14,7 +14,7 @@ from ..analysis.equilibria import require_concrete
 from ..analysis.linear_td import is_linear
 from ..processes.process import Process
 from ..rules.td import TD
-from .assumptions import checked_points
+from .assumptions import checked_points, no_weight_decay
 from .tangent_kernel import along_points
 
 MAX_STATES = 2048
@@ -52,6 +52,8 @@ def conditioning_test(td: TD, theta: ArrayLike) -> Claim:
     facts: dict[str, object] = {"rho": rho}
     enough = Assumption("there is a parameter for each state", td.value.size, "≥", support.size)
     assumptions = [definite(td), enough]
+    if float(td.weight_decay):
+        assumptions.append(no_weight_decay(td))
     if not all_met(assumptions):
         return Claim(name, assumptions, facts=facts)
     lowest, highest = along_points(td, points, support)[0].T[[-1, 0]]

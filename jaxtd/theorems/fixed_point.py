@@ -14,6 +14,8 @@ from .assumptions import linear_setting
 def fixed_point(td: TD) -> Float[np.ndarray, " m"]:
     """θ* = (ΦᵀAΦ)⁻¹ΦᵀAV*, for `Linear` or `Tabular` values. It need not be stable off-policy.
 
+    Weight decay λ adds λI to ΦᵀAΦ, and makes θ* unique if S is positive semidefinite.
+
     With dependent features many θ give the fixed point's values, and this is the shortest. TD never
     changes the part of θ that the features ignore. A parameter that never moves, such as a terminal
     state's, is given as 0.
@@ -21,6 +23,11 @@ def fixed_point(td: TD) -> Float[np.ndarray, " m"]:
     setting = linear_setting(td)
     theta, free, _ = solve(*setting.parts.flow(float(td.h)))
     rank = len(theta) - free.shape[1]
+    if free.size and float(td.weight_decay):
+        raise ValueError(
+            "ΦᵀAΦ + weight_decay·I is singular in float64, so no one θ is the fixed point. Change "
+            "weight_decay, or use equilibria, which gives the shortest one if there are any."
+        )
     if free.size and rank < (needed := _feature_rank(td)):
         raise ValueError(
             f"ΦᵀAΦ has rank {rank} in float64 where Φ has rank {needed}, so no one set of values "

@@ -10,23 +10,25 @@ from .._jax.wrapped import Wrapped
 from .._linalg.damped_newton import invert
 from ..analysis.claims import Assumption
 from ..analysis.invertibility import stretching
-from ..analysis.local import parts
 from ..dynamics.bracket import Field
-from ..dynamics.flow import Flow
-from ..rules.td import TD
+from ..dynamics.gradient_system import GradientSystem
 from .comparison_functions import in_ball
 
 _SAMPLES, _ROUNDS, _NODES = 512, 12, 8
 
 
 def largest_remainder(
-    td: TD, transform: Field, centre: np.ndarray, radius: float, random: np.random.Generator
+    td: GradientSystem,
+    transform: Field,
+    centre: np.ndarray,
+    radius: float,
+    random: np.random.Generator,
 ) -> tuple[float, list[Assumption]]:
     """The largest ‖ż + 𝒮(z)‖ found within `radius` of `centre`, and whether z determines θ there.
 
     It samples the ball, then ever closer around the worst points.
     """
-    shared, size = (*parts(td), td.h, Wrapped(transform)), len(centre)
+    shared, size = (td.bare(), Wrapped(transform)), len(centre)
     points = in_ball(random, _SAMPLES, size)
     theta, residuals, sizes = map(np.asarray, _remainders(*shared, centre + radius * points))
     for width in np.geomspace(0.5, 0.01, _ROUNDS):
@@ -52,18 +54,18 @@ def largest_remainder(
 
 @jax.jit
 def _remainders(
-    descent: Flow, skew: Flow, h: Array, wrapped: Wrapped, zs: Float[Array, "point m"]
+    system: GradientSystem, wrapped: Wrapped, zs: Float[Array, "point m"]
 ) -> tuple[Array, Array, Array]:
-    transform = wrapped.unwrap()
+    transform, gradient = wrapped.unwrap(), system.gradient_at
     nodes, weights = np.polynomial.legendre.leggauss(_NODES)
 
     def one(z: Array) -> tuple[Array, Array, Array]:
         theta, residual = invert(transform, z)
-        perturbation = h * skew(theta)
-        shift, along = jax.jvp(transform, (theta,), (descent(theta) + perturbation,))
+        perturbation = system.skew_at(theta)
+        shift, along = jax.jvp(transform, (theta,), (perturbation - gradient(theta),))
         # 𝒮(θ + T) − 𝒮(θ) as an integral: subtracted, it would lose a small h to rounding.
         steps = (nodes + 1) / 2
-        slopes = map_rows(lambda s: jax.jvp(descent, (theta + s * shift,), (shift,))[1], steps)
-        return theta, residual, jnp.linalg.norm(perturbation + along - weights @ slopes / 2)
+        slopes = map_rows(lambda s: jax.jvp(gradient, (theta + s * shift,), (shift,))[1], steps)
+        return theta, residual, jnp.linalg.norm(perturbation + along + weights @ slopes / 2)
 
-    return map_rows(one, zs, int(np.clip(2**19 // descent.output_count, 1, 64)))
+    return map_rows(one, zs, int(np.clip(2**19 // system.output_count, 1, 64)))

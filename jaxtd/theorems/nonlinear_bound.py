@@ -14,6 +14,8 @@ from ..analysis.equilibria import at_rest, require_concrete
 from ..analysis.local import local
 from ..base.randomness import generator_or_fixed
 from ..dynamics.bracket import Field
+from ..dynamics.flow import Flow
+from ..dynamics.gradient_system import GradientSystem
 from ..dynamics.images import transformed
 from ..rules.td import TD
 from .assumptions import checked_ball
@@ -25,7 +27,7 @@ _LEVELS = 256
 
 
 def nonlinear_bound(
-    td: TD,
+    td: GradientSystem,
     transform: Field | None,
     centre: ArrayLike,
     radius: float,
@@ -44,6 +46,7 @@ def nonlinear_bound(
     are checked on samples, so the result is an estimate and says so.
 
     Args:
+        td: a `TD` or a `PerturbedGradient`.
         transform: T, or None to apply the theorem to θ itself.
         centre: z*, or a point near it, such as one from `equilibria(..., flow="gradient")`.
         radius, beta: r and β.
@@ -57,12 +60,17 @@ def nonlinear_bound(
     Facts: `centre`, `least_delta` and `delta_limit`. For a T that is linear in h, `least_delta`
     shrinks at least in proportion to a small h, so their ratio tells which h is small enough.
     """
-    require_concrete(td)
+    require_concrete(td, Flow)
+    td = td.gradient_system()
     radius, delta, beta = checked_ball(radius, delta, beta)
     shift = jnp.zeros_like if transform is None else td.checked_transform(transform)
     guess, name = _checked(td, centre, alphas), "Theorem 4.2" + ", sharpened" * sharp
-    smooth = Assumption("V has three continuous derivatives", td.value.smoothness, "≥", 3)
-    if not all_met(assumptions := [definite(td), smooth]):
+    subject = "V" if isinstance(td, TD) else "the energy"
+    assumptions = [definite(td)] if isinstance(td, TD) else []
+    assumptions.append(
+        Assumption(f"{subject} has three continuous derivatives", td.smoothness, "≥", 3)
+    )
+    if not all_met(assumptions):
         return Claim(name, assumptions)
     settled = settle(lambda points: local(td, points).flow(0), guess[None], radius)
     (stationary,), (jacobian,) = at_rest(td, 0, settled, radius)
@@ -121,12 +129,12 @@ def nonlinear_bound(
         facts=facts,
         curve=lambda ts: np.r_[np.nan, bounds][np.searchsorted(times, ts, side="right")],
         observe=lambda x: np.linalg.norm(np.asarray(transformed(shift, x)) - minimum, axis=-1),
-        size=td.value.size,
+        size=td.size,
     )
 
 
-def _checked(td: TD, centre: ArrayLike, alphas: object) -> np.ndarray:
-    guess = np.asarray(td.value.checked("centre", centre))
+def _checked(td: GradientSystem, centre: ArrayLike, alphas: object) -> np.ndarray:
+    guess = np.asarray(td.checked("centre", centre))
     if guess.ndim != 1:
         raise ValueError(f"centre has shape {guess.shape}, but must be one θ.")
     if len(guess) > _MAX_SIZE:

@@ -12,7 +12,7 @@ from ..analysis.linear_td import is_linear
 from ..processes.mrp import MRP
 from ..rules.td import TD
 from ..values.linear import Linear
-from .assumptions import linear_setting
+from .assumptions import linear_setting, no_weight_decay
 
 ROUNDING = 1e-12
 
@@ -77,6 +77,8 @@ def on_policy(td: TD) -> tuple[list[Assumption], OnPolicy | None]:
     require_concrete(td)
     rule = td.process.experience()
     assumptions = [holds("A comes from a Markov chain by one of TD's rules", rule is not None)]
+    if float(td.weight_decay):
+        assumptions.append(no_weight_decay(td))
     if rule is None:
         return assumptions, None
     chain, weights = rule.target, None if rule.on_policy else rule.shares

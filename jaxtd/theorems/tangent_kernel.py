@@ -14,6 +14,7 @@ from ..analysis.linear_td import is_linear
 from ..rules.td import TD
 from ..simulation.blocks import layout
 from ..values.linear import Linear
+from .assumptions import no_weight_decay
 from .comparison_functions import ClassK
 
 _MAX_WORK = 2**33  # nm·min(n, m), the cost of factoring one ∇V
@@ -38,6 +39,8 @@ def tangent_kernel(
     if (alpha is None) != (centre is None):
         raise ValueError("alpha and centre go together, since α₂ takes the distance from z*.")
     centre = None if centre is None else np.asarray(td.value.checked("centre", centre))
+    if float(td.weight_decay):
+        return Claim("Remark 4.3", [no_weight_decay(td)])
     n, m = td.value.state_count, td.value.size
     largest = largest_eigenvalue(td.symmetric.matrix())
 

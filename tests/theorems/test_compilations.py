@@ -76,10 +76,10 @@ def test_a_users_lapack_calls_are_never_batched():
 
     def everything(points, key):
         return (
-            local._local(*flows, points),
+            local._local(td.gradient_flow(), points),
             homological._along(flows[0], points[0], points, 1),
             homogeneous._values_and_slopes(td.value, jnp.stack([points, points], 1)),
-            largest_remainder._remainders(*flows, td.h, shift, points),
+            largest_remainder._remainders(td.bare(), shift, points),
             extent._drawn(sampler, key),
         )
 

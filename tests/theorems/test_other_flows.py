@@ -122,7 +122,9 @@ def test_theorem_4_2_and_the_characteristics_include_weight_decay():
     claim = jaxtd.nonlinear_bound(td, transform, exact["centre"] + 0.1, 1)
     assert_allclose(claim["centre"], exact["centre"])
     assert_allclose(
-        [claim.bound, claim["start_radius"]], [exact.bound, exact["start_radius"]], 0.02
+        [claim["least_delta"], claim["start_radius"]],
+        [exact["least_delta"], exact["start_radius"]],
+        0.02,
     )
     theta, shift = jaxtd.characteristic_transform(td, START, TS, transform)
     assert_allclose(shift, transform(theta), atol=1e-10)
@@ -145,3 +147,22 @@ def test_a_rotation_around_a_round_minimum_is_obstructed():
     system = jaxtd.PerturbedGradient(lambda x: x @ x / 2, lambda x: jnp.array([x[1], -x[0]]) / 9, 2)
     report = jaxtd.diagnose(system, BOX, degree=1)
     assert report.verdict == "obstructed" and report.excited[0].size == pytest.approx(1 / 9)
+
+
+@pytest.mark.slow
+def test_the_rounding_of_a_flat_perturbation_obstructs_nothing():
+    centre = np.array([0.1, 0.7]) / 3
+    system = jaxtd.PerturbedGradient(
+        lambda x: 1.5 * x @ x - 3 * centre @ x, lambda x: (x - centre + 1e-16) ** 3, 2
+    )
+    report = jaxtd.diagnose(system, BOX, degree=1)
+    assert len(report.equilibria) == 1 and not report.excited
+
+
+@pytest.mark.slow
+def test_weight_decay_isolates_the_minima_of_a_model_with_more_parameters_than_states():
+    process = jaxtd.RawProcess([[2, 1.1], [0.9, 1]], [1, 2])
+    td = decayed(jaxtd.TD(process, jaxtd.Formula(lambda x: x[:2] + jnp.sin(x[2]) / 2, 3)))
+    found = jaxtd.diagnose(td, BOX, degree=1).equilibria
+    assert len(found) and found.isolated.all()
+    assert_allclose(td.gradient(found.theta), 0, atol=1e-12)
