@@ -7,6 +7,7 @@ import scipy.linalg
 from jaxtyping import Float
 from scipy.sparse import csr_array
 from scipy.sparse.linalg import LinearOperator, eigsh
+from threadpoolctl import threadpool_limits
 
 DENSE_SIZE, _DENSE_SKEW_SIZE = 1024, 512  # Up to these sizes LAPACK takes the whole matrix.
 _TOLERANCE = 1e-4  # Lanczos needs about 1/√ of this many steps on the clustered spectrum of a ring.
@@ -18,7 +19,8 @@ def largest_eigenvalue(matrix: np.ndarray | csr_array) -> float:
     if size <= DENSE_SIZE or not unit:
         return float(unit and np.linalg.eigvalsh(csr_array(matrix).toarray())[-1])
     guess = np.random.default_rng(0).normal(size=size)
-    (value,), _ = eigsh(matrix / unit, 1, which="LA", v0=guess, ncv=40, tol=_TOLERANCE)  # pyright: ignore[reportArgumentType]
+    with threadpool_limits(1):  # BLAS threads would wait on each other in every small product.
+        (value,), _ = eigsh(matrix / unit, 1, which="LA", v0=guess, ncv=40, tol=_TOLERANCE)  # pyright: ignore[reportArgumentType]
     return float(unit * (value + _TOLERANCE * abs(value)))
 
 

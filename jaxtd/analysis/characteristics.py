@@ -95,7 +95,7 @@ def characteristic_transform(
     require_memory("The result", 16 * starts.size * len(ts), "Save fewer times or starts.")
     if callable(initial):
         initial = shifts_at(Wrapped(td.checked_transform(cast(Field, initial))), starts)
-    initial = td.checked("initial", np.zeros(size) if initial is None else initial)
+    initial = td.checked("initial", np.zeros(size) if initial is None else cast(ArrayLike, initial))
     if initial.shape not in ((size,), starts.shape):
         raise ValueError(f"initial has shape {initial.shape}, but starts has {starts.shape}.")
 

@@ -1,7 +1,7 @@
 """Sampling a region of θ, and testing whether a point or an affine subspace meets it."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
@@ -90,7 +90,9 @@ def given_points(
         with complaining("region must be a JAX function of one key"):
             sampler = Frozen.lifted(region, key)
         region = _drawn(sampler, key)
-    points = np.asarray(td.checked("region", region)).reshape(-1, td.parameter_count)
+    points = np.asarray(td.checked("region", cast(ArrayLike, region))).reshape(
+        -1, td.parameter_count
+    )
     if not len(points):
         raise ValueError("region is empty: it needs at least one point.")
     return points

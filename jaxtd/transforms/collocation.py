@@ -9,6 +9,7 @@ import scipy.linalg
 from jaxtyping import Float, Int
 from numpy.polynomial import chebyshev
 
+from .._jax.padded import in_blocks
 from .._linalg.monomials import monomials
 from ..analysis.local import batch_size, local
 from ..rules.td import TD
@@ -122,10 +123,13 @@ def fit_polynomials(
 
 def _fields(td: TD, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """𝒮, D𝒮 and 𝒜, from the compiled code that the search for obstructions also uses."""
-    size = batch_size(td)
-    blocks = (local(td, block) for block in np.split(points, range(size, len(points), size)))
-    parts = zip(*((at.gradient, at.hessian, at.skew) for at in blocks), strict=True)
-    gradient, hessian, skew = map(np.concatenate, parts)
+
+    def side_by_side(block: np.ndarray) -> np.ndarray:
+        at = local(td, block)
+        return np.dstack([at.gradient, at.hessian, at.skew])
+
+    fields = in_blocks(side_by_side, points, batch_size(td))
+    gradient, hessian, skew = fields[..., 0], fields[..., 1:-1], fields[..., -1]
     require_finite(points, gradient, hessian, skew)
     return gradient, hessian, float(td.h) * skew
 

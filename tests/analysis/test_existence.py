@@ -32,6 +32,7 @@ def whitened(true_values=(1, 1)):
     return jaxtd.TD(jaxtd.RawProcess([[1, 0.1], [-0.1, 1]], true_values), jaxtd.Tabular(2))
 
 
+@pytest.mark.slow
 def test_the_example_has_its_three_equilibria():
     found = jaxtd.equilibria(problems.example(), BOX, flow="gradient")
     np.testing.assert_allclose(found.theta, [[-1 / 4] * 2, [-1 / 16, -3 / 16], [0, 0]], atol=1e-13)
@@ -44,6 +45,7 @@ def test_the_example_has_its_three_equilibria():
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_tds_equilibria_agree_with_scipy_for_any_key(seed):
     td = problems.example(0.3)
     found = jaxtd.equilibria(td, BOX, key=jax.random.key(seed))
@@ -51,11 +53,13 @@ def test_tds_equilibria_agree_with_scipy_for_any_key(seed):
     np.testing.assert_allclose(found.theta, [[-1 / 4] * 2, saddle, [0, 0]], atol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_vast_box_neither_merges_equilibria_nor_takes_in_distant_ones():
     assert len(jaxtd.equilibria(problems.example(), jaxtd.Box(-1e6, 1e6))) == 3
     assert len(jaxtd.equilibria(whitened(), jaxtd.Box([2, -1e8], [3, 1e8]))) == 0
 
 
+@pytest.mark.slow
 def test_minima_of_a_wide_network_are_samples_of_a_continuum():
     td, theta = problems.network(states=4, inputs=2, width=3)
     found = jaxtd.equilibria(td, theta + 0.1 * np.random.default_rng(0).normal(size=(4, 13)))
@@ -66,6 +70,7 @@ def test_minima_of_a_wide_network_are_samples_of_a_continuum():
     np.testing.assert_allclose(td.energy(found.theta), 0, atol=1e-20)
 
 
+@pytest.mark.slow
 def test_a_multiple_root_is_not_called_isolated_and_decides_nothing():
     td = quadratic([[0, 0, 1, 0, 0], [0, 1, 0, 0, 0], [0] * 5], [1, 2, 1], [0.1, 0, 0])
     report = jaxtd.diagnose(td, SMALL)
@@ -97,6 +102,7 @@ def test_the_bracket_matrix_is_the_bracket():
     assert (bracket_matrix(gradient, 2) @ shift.ravel()).tolist() == expected
 
 
+@pytest.mark.slow
 def test_the_example_resonates_at_its_saddle_but_nothing_is_excited():
     report = jaxtd.diagnose(problems.example(), BOX)
     assert report.verdict == "exists"
@@ -106,12 +112,14 @@ def test_the_example_resonates_at_its_saddle_but_nothing_is_excited():
     assert report.complex_h[[0, 2]] == pytest.approx(5**0.5 / 2)
 
 
+@pytest.mark.slow
 def test_the_pde_stays_solvable_after_the_eigenvalues_turn_complex():
     td = problems.example(2)
     assert np.imag(jaxtd.equilibria(td, SMALL).eigenvalues).any()
     assert jaxtd.diagnose(td, BOX).verdict == "exists"
 
 
+@pytest.mark.slow
 def test_passing_every_local_test_is_not_called_existence():
     value = jaxtd.Formula(lambda theta: theta + 0.4 * jnp.sin(theta[::-1]), 2)
     td = jaxtd.TD(problems.example().process, value)
@@ -122,6 +130,7 @@ def test_passing_every_local_test_is_not_called_existence():
         assert np.imag(spectrum).any() == expected
 
 
+@pytest.mark.slow
 def test_a_model_that_cannot_fit_is_obstructed_at_degree_one():
     td = quadratic(np.eye(3, 5) + np.eye(3, 5, 2), [1, 2.3, 1], [0.1, 0.2, 0.05], [0, 0, -1])
     report = jaxtd.diagnose(td, jaxtd.Box(-1, 1))
@@ -136,6 +145,7 @@ def test_a_model_that_cannot_fit_is_obstructed_at_degree_one():
     assert [term.degree for term in report.excited] == [1]
 
 
+@pytest.mark.slow
 def test_a_higher_resonance_obstructs_only_when_it_is_exact_and_excited():
     # With V = (x, y, x²), 𝒜 holds −0.05x² along y, and the eigenvalues are 1 and S₂₂.
     report = jaxtd.diagnose(quadratic(np.eye(3, 5), [1, 2, 1], [0, 0, 0.05]), SMALL)
@@ -146,6 +156,7 @@ def test_a_higher_resonance_obstructs_only_when_it_is_exact_and_excited():
         assert not jaxtd.diagnose(quadratic(np.eye(3, 5), symmetric, skew), SMALL).excited
 
 
+@pytest.mark.slow
 def test_lower_degrees_can_excite_a_resonance_that_the_skew_field_lacks():
     # 𝒜 is linear and λ = (1, 3). T₁ = K with K₁₂ = −0.05 meets the term 2x³ of 𝒮.
     report = jaxtd.diagnose(quadratic(np.eye(3, 5), [1, 3, 1], [0.1, 0, 0]), SMALL)
@@ -154,6 +165,7 @@ def test_lower_degrees_can_excite_a_resonance_that_the_skew_field_lacks():
     ]
 
 
+@pytest.mark.slow
 def test_a_resonant_term_of_the_gradient_lets_a_free_lower_degree_remove_the_obstruction():
     coefficients = np.eye(3, 5)
     coefficients[1, 2] = 0.5
@@ -161,6 +173,7 @@ def test_a_resonant_term_of_the_gradient_lets_a_free_lower_degree_remove_the_obs
     assert [term.excited for term in report.resonances if term.degree == 2] == [False]
 
 
+@pytest.mark.slow
 def test_an_equilibrium_obstructs_only_the_regions_that_hold_it():
     td = quadratic(np.eye(3, 5), [1, 2, 1], [0, 0, 0.05])
     cloud = 0.1 * np.random.default_rng(0).normal(size=(200, 2))
@@ -179,6 +192,7 @@ def test_linear_values_are_decided_exactly():
     assert report.excited[0].size == pytest.approx(0.1)
 
 
+@pytest.mark.slow
 def test_away_from_its_equilibrium_an_obstructed_linear_problem_has_a_logarithmic_t():
     def logarithmic(theta):
         return -0.1 * jnp.array([theta[1], -theta[0]]) * jnp.log(jnp.linalg.norm(theta))
@@ -189,6 +203,7 @@ def test_away_from_its_equilibrium_an_obstructed_linear_problem_has_a_logarithmi
     assert report.residual < 1e-14
 
 
+@pytest.mark.slow
 def test_only_a_residual_at_rounding_level_is_evidence():
     td, points = problems.example(), np.random.default_rng(0).normal(size=(64, 2))
     assert jaxtd.diagnose(td, points, problems.example_transform()).verdict == "exists"
@@ -196,6 +211,7 @@ def test_only_a_residual_at_rounding_level_is_evidence():
     assert (report.verdict, report.residual) == ("undetermined", pytest.approx(1e-6, rel=1e-3))
 
 
+@pytest.mark.slow
 def test_it_finds_where_the_map_folds():
     points = np.random.default_rng(0).normal(size=(64, 2))
     report = jaxtd.diagnose(problems.example(), points, lambda t: jnp.array([t[0] ** 2, 0]))

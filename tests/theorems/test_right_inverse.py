@@ -5,9 +5,7 @@ import numpy as np
 import pytest
 
 import jaxtd
-
-ANGLES = np.linspace(0, 2 * np.pi, 16, endpoint=False)
-CIRCLE = np.c_[np.cos(ANGLES), np.sin(ANGLES)]
+from tests.theorems.test_nonlinear_bound import CIRCLE
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import pytest
 
 import jaxtd
 from tests import problems
+from tests.theorems.test_nonlinear_bound import CIRCLE, QUADRATICS
 
 
 @pytest.mark.parametrize("seed", range(3))
