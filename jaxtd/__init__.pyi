@@ -48,9 +48,9 @@ from .rules.rule import Rule as Rule
 from .rules.target import TargetTD as TargetTD
 from .rules.td import TD as TD
 from .sampling.log import Transitions as Transitions
-from .sampling.run import SampledRun as SampledRun
 from .sampling.sample import mean_path as mean_path
 from .sampling.sample import sample as sample
+from .sampling.sampled_run import SampledRun as SampledRun
 from .simulation.compare import compare as compare
 from .simulation.comparison import Comparison as Comparison
 from .simulation.run import Run as Run

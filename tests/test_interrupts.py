@@ -11,10 +11,10 @@ import pytest
 
 import jaxtd
 from jaxtd.base import interrupts
-from jaxtd.sampling import pace
+from jaxtd.sampling import chunks as pace
 from jaxtd.transforms import learning
 from jaxtd.transforms.neural import objectives as lessons
-from tests.sampling.test_legs import CHAIN, LINEAR
+from tests.sampling.test_chunks import CHAIN, LINEAR
 from tests.transforms.test_few_parameters import KEY, LAYER, POINTS, own
 
 pytestmark = pytest.mark.usefixtures("ctrl_c")

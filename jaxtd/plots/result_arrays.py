@@ -7,7 +7,7 @@ from typing import Protocol, Self, TypeVar, cast, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..sampling.run import SampledRun
+from ..sampling.sampled_run import SampledRun
 from ..simulation.comparison import Comparison
 from ..simulation.run import Run
 from .marks import escaped

@@ -19,13 +19,13 @@ from ..dynamics.flow import Flow
 from ..rules.rule import Rule
 from ..simulation.blocks import layout
 from ..simulation.inputs import checked_flows, checked_states
+from .driver import run_all
+from .iteration import Job, optimised_arrays
 from .log import Transitions
-from .loop import Job, optimised_arrays
 from .optimiser import Optimiser
-from .run import SampledRun
+from .sampled_run import SampledRun
 from .sampler import Sampler
 from .schedule import Schedule, saved_steps
-from .spread import run_all
 from .updates import MeanUpdates, SampledUpdates
 
 if TYPE_CHECKING:

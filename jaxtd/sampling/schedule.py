@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 from .._jax.frozen import Frozen
 from .._jax.tracing import is_tracing
 from ..base import checks
-from .pace import Pace
+from .chunks import Pace
 
 _MOST_STEPS = 10**15
 _FIRST_SUMS = 2**14

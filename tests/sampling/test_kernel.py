@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import jaxtd
 from jaxtd._jax import kernels
-from jaxtd.sampling import loop
+from jaxtd.sampling import iteration as loop
 
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
 SPARSE = jaxtd.garnet(40, 3, key=KEY)

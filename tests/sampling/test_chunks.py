@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import jaxtd
-from jaxtd.sampling import pace, schedule, spread
+from jaxtd.sampling import chunks as pace
+from jaxtd.sampling import driver as spread
+from jaxtd.sampling import schedule
 
 CHAIN = jaxtd.MRP([[0.2, 0.8, 0], [0, 0.3, 0.7], [0.6, 0, 0.4]], [1, 0, -2], 0.9)
 FEATURES = [[1.0, 0.0], [0.5, 2.0], [-1.0, 1.0]]

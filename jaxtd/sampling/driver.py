@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..simulation.blocks import Layout
-from .loop import Job, Leg, Sampled, Saved, advance, at_start, finished
-from .pace import FIRST_STEPS, Pace
+from .chunks import FIRST_STEPS, Pace
+from .iteration import Job, Leg, Sampled, Saved, advance, at_start, finished
 from .updates import SampledUpdates
 
 _CALL_BYTES = 2**25  # of saved θ from one call
