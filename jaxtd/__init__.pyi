@@ -7,6 +7,8 @@ from .analysis.diagnose import Diagnosis as Diagnosis
 from .analysis.diagnose import diagnose as diagnose
 from .analysis.equilibria import Equilibria as Equilibria
 from .analysis.equilibria import equilibria as equilibria
+from .analysis.stability import Stability as Stability
+from .analysis.stability import stability as stability
 from .dynamics.bracket import bracket as bracket
 from .dynamics.bracket import leading_remainder as leading_remainder
 from .dynamics.bracket import remainder as remainder

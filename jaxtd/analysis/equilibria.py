@@ -14,6 +14,7 @@ from ..dynamics.flow import Flow
 from ..dynamics.gradient_system import GradientSystem
 from ..rules.rule import Rule
 from ..rules.td import TD
+from ..values.linear import Linear, Tabular
 from .extent import Extent, Region, extent_of
 from .linear_td import MAX_SIZE, LinearParts, is_linear, linear_parts
 from .local import batch_size, error_and_field, local
@@ -87,8 +88,8 @@ def equilibria(
         parts = linear_parts(system)
         return linear_equilibria(parts, float(system.h), extent_of(td, region, key), flow)
     n, m = td.output_count, td.size
-    if isinstance(system, Rule) and system.is_affine:
-        return _solved(system, *affine_field(system), extent_of(td, region, key), flow)
+    if isinstance(system, Rule) and (affine := affine_field(system)):
+        return _solved(system, *affine, extent_of(td, region, key), flow)
     if m * m * max(n, m) > _MAX_WORK:
         raise ValueError(
             f"td has m = {m:,} parameters and n = {n:,} states, and equilibria factors whole "
@@ -107,21 +108,35 @@ def require_concrete(td: Flow, kind: type[Flow] = TD) -> None:
         raise TypeError("td is being traced, but this needs its numbers: call it outside jit.")
 
 
-def affine_field(rule: Rule) -> tuple[Float[np.ndarray, "size size"], Float[np.ndarray, " size"]]:
-    """The M and b of a rule whose field is b − Mx."""
+def affine_field(
+    rule: Rule,
+) -> tuple[Float[np.ndarray, "size size"], Float[np.ndarray, " size"]] | None:
+    """The M and b of a rule with linear values whose field is b − Mx, or None for any other."""
+    if not isinstance(rule.value, Linear | Tabular) or (rule._built_in and not rule.is_affine):
+        return None
     if rule.size > MAX_SIZE:
         raise ValueError(
             f"The rule's state has {rule.size:,} entries, and its matrix is factored whole, which "
             f"is limited to {MAX_SIZE:,}. Use fewer features."
         )
-    drive, columns = map(np.asarray, _affine_field(rule.bare()))
-    return -columns.T, drive
+    if isinstance(rule, TD):
+        return linear_parts(rule).flow(float(rule.h))
+    # A user's rule is tried at states of every size. At NaN only a constant Jacobian is finite.
+    sizes = np.geomspace(1e-8, 1e16, 0 if rule._built_in else 64)[:, None]
+    probes = sizes * np.random.default_rng(0).standard_normal((len(sizes), rule.size))
+    drive, columns, fields = map(np.asarray, _affine_field(rule.bare(), probes))
+    terms = np.abs(probes) @ np.abs(columns) + np.abs(drive)
+    residuals = np.abs(probes @ columns + drive - fields)
+    affine = (residuals <= 1e-10 * terms.max(axis=1, keepdims=True)).all()
+    return (-columns.T, drive) if affine else None
 
 
 @jax.jit
-def _affine_field(rule: Rule) -> tuple[Array, Array]:
-    drive, derivative = jax.linearize(rule.prepared(), jnp.zeros(rule.size))
-    return drive, map_rows(derivative, jnp.eye(rule.size), 64)
+def _affine_field(rule: Rule, probes: Float[Array, "probe size"]) -> tuple[Array, Array, Array]:
+    field = rule.prepared()
+    derivative = jax.linearize(field, jnp.full(rule.size, jnp.nan))[1]
+    fields = jax.vmap(lambda x: field(x))(jnp.vstack([jnp.zeros(rule.size), probes]))
+    return fields[0], map_rows(derivative, jnp.eye(rule.size), 64), fields[1:]
 
 
 def linear_equilibria(parts: LinearParts, h: float, extent: Extent, flow: str) -> Equilibria:

@@ -2,6 +2,7 @@ from .canvas import panels as panels
 from .canvas import save as save
 from .learned_transforms import residual as residual
 from .learned_transforms import training as training
+from .learning_curves import errors as errors
 from .multistep import irreversibility as irreversibility
 from .net_currents import currents as currents
 from .portraits import figure_1 as figure_1

@@ -55,15 +55,23 @@ def escaped(text: object) -> str:
 
 
 def band(
-    ax: Axes, x: np.ndarray, rows: np.ndarray, style: Style, label: str, marked: bool = False
+    ax: Axes,
+    x: np.ndarray,
+    rows: np.ndarray,
+    style: Style,
+    label: str,
+    marked: bool = False,
+    quartiles: bool = False,
 ) -> np.ndarray:
-    """Draw and return the median of `rows` [start, x], in a band from the least to the greatest.
+    """Draw and return the median of `rows` [start, x], in a band of their range or `quartiles`.
 
     NaN stands for a start without a value, which the caller counts in the legend.
     """
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "All-NaN|Mean of empty", RuntimeWarning)
         low, middle, high = (f(rows, axis=0) for f in (np.nanmin, np.nanmedian, np.nanmax))
+        if quartiles:
+            low, high = np.nanquantile(rows, [0.25, 0.75], axis=0)
     marks = {"marker": style.marker, "markersize": 5} if marked or len(x) == 1 else {}
     x = _visible(ax.get_xscale(), x)
     ax.plot(x, _visible(ax.get_yscale(), middle), label=label, **style.line(**marks))

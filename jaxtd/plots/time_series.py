@@ -32,7 +32,7 @@ def distance(
     curves = [(first, "distance", marks.TD, r"TD, $\theta$")]
     for i, (name, starts) in enumerate(each.items()):
         curves.append((starts, field, marks.nth(i), f"transformed, $z${name}"))
-    ax = _over_time(ax, first.ts, "distance to the gradient flow" + r", in $\theta$" * in_theta)
+    ax = over_time(ax, first.ts, "distance to the gradient flow" + r", in $\theta$" * in_theta)
     for starts, name, style, label in curves:
         # At time 0 a distance is rounding alone, which would stretch the axis down to 1e-16.
         marks.band(ax, starts.ts, starts.finished(name) * (starts.ts > 0), style, label)
@@ -57,7 +57,7 @@ def energy(result: Result, td: TD, *, problem: int | None = None, ax: Axes | Non
     energies = [_energies(td, starts.raw(name)) for name, _, _ in curves]
     # With a definite S, a negative E is only rounding.
     indefinite = any((rows < 0).any() for rows in energies) and not definite(td).met
-    ax = _over_time(ax, starts.ts, "size of the energy, $|E|$" if indefinite else "energy $E$")
+    ax = over_time(ax, starts.ts, "size of the energy, $|E|$" if indefinite else "energy $E$")
     for (_, style, label), rows in zip(curves, energies, strict=True):
         sizes = np.abs(rows)
         middle = marks.band(ax, starts.ts, finished_only(sizes, starts.ok), style, label)
@@ -77,7 +77,7 @@ def remainder(result: Result, *, problem: int | None = None, ax: Axes | None = N
     """‖R^h‖ against time, beside its two parts: T's defect and the second-order term."""
     starts = ResultArrays(result, problem)
     parts = {"remainder": "whole", "second_order": "second-order part", "defect": "defect of $T$"}
-    ax = _over_time(ax, starts.ts, r"remainder $\|R^h\|$")
+    ax = over_time(ax, starts.ts, r"remainder $\|R^h\|$")
     for i, (name, label) in enumerate(parts.items()):
         sizes = np.linalg.norm(starts.finished(name), axis=-1)
         marks.band(ax, starts.ts, sizes, marks.nth(i), label)
@@ -93,7 +93,8 @@ def _energies(td: TD, paths: np.ndarray) -> np.ndarray:
     return np.where(reached & np.isfinite(energies), energies, np.nan).reshape(paths.shape[:-1])
 
 
-def _over_time(ax: Axes | None, ts: np.ndarray, quantity: str) -> Axes:
+def over_time(ax: Axes | None, ts: np.ndarray, quantity: str) -> Axes:
+    """Axes for a quantity on a log scale against time."""
     ax = prepared(ax, "time $t$", quantity)
     ax.set_yscale("log")
     strides = np.diff(np.log(ts[ts > 0]))

@@ -1,0 +1,151 @@
+"""Learning curves: an error against time or steps, for several rules."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+
+from ..dynamics.flow import Flow
+from ..rules.rule import Rule
+from ..sampling.run import SampledRun
+from ..simulation.run import Run
+from ..solvers.outcome import Outcome
+from . import marks
+from .result_arrays import Result, ResultArrays, finished_only, has
+from .time_series import over_time
+
+Pair = tuple[Rule | Sequence[Rule], Result] | tuple[ArrayLike, ArrayLike]
+
+_ERRORS = {
+    "value": "value error",
+    "bellman": "Bellman error",
+    "projected_bellman": "projected Bellman error",
+}
+_HEADROOM = 1e4  # how far above all other errors the axis follows a start that fails
+
+
+class _Curves(NamedTuple):
+    """One rule's errors [start, x], which starts finished, and the word for those that did not."""
+
+    x: np.ndarray
+    rows: np.ndarray
+    ok: np.ndarray
+    failure: str = "failed"
+
+
+def errors(
+    runs: Mapping[str, Pair] | Pair,
+    error: Literal["value", "bellman", "projected_bellman"] = "value",
+    *,
+    against: Literal["time", "steps"] | None = None,
+    problem: int | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """An error along the runs of several rules: its median over the starts, and its quartiles.
+
+    Starts that fail are left out of those, counted in the legend, and drawn as far as they got.
+
+    Args:
+        runs: by name, a rule and its run from `simulate`, `mean_path` or `sample`. Or times and the
+            errors [start, time] computed at them, with NaN once a start has failed.
+        error: `"value"`, `"bellman"` or `"projected_bellman"`.
+        against: `"time"` or `"steps"`. The default is steps if every run is in discrete steps.
+        problem: which one to draw, of a run of a list of rules.
+    """
+    if error not in _ERRORS:
+        raise ValueError(f'error must be "value", "bellman" or "projected_bellman", not {error!r}.')
+    if against not in (None, "time", "steps"):
+        raise ValueError(f'against must be "time" or "steps", not {against!r}.')
+    pairs = _named(runs)
+    discrete = all(isinstance(run, SampledRun) for _, run in pairs.values())
+    in_steps = against == "steps" or (against is None and discrete)
+    each = {name: _curves(name, pair, error, in_steps, problem) for name, pair in pairs.items()}
+    ax = over_time(ax, next(iter(each.values())).x, _ERRORS[error])
+    if in_steps:
+        ax.set_xlabel("steps")
+    styles = [marks.TD, *map(marks.nth, range(len(each) - 1))]
+    for (name, (x, rows, ok, failure)), style in zip(each.items(), styles, strict=True):
+        label = marks.escaped(name) + f" ({np.sum(~ok):,} of {ok.size:,} {failure})" * (
+            not ok.all()
+        )
+        marks.band(ax, x, finished_only(rows, ok), style, label, quartiles=True)
+        marks.until_failure(ax, x, rows[~ok], style)
+    _cap(ax, list(each.values()), styles)
+    sizes = " and ".join(dict.fromkeys(f"{c.ok.size:,}" for c in each.values() if c.ok.size > 1))
+    notes = [f"median and quartiles over {sizes} starts"] * bool(sizes)
+    if not all(curves.ok.all() for curves in each.values()):
+        notes.append("thin lines: failed starts, with a cross where each was last finite")
+    marks.legend(ax, "\n".join(notes))
+    return ax
+
+
+def _named(runs: Mapping[str, Pair] | Pair) -> Mapping[str, Pair]:
+    if isinstance(runs, tuple) and len(runs) == 2:
+        return {type(runs[0]).__name__ if isinstance(runs[0], Flow) else "error": runs}
+    if not isinstance(runs, Mapping) or not runs:
+        raise TypeError('runs must be a dict that is not empty, such as {"TD": (rule, run)}.')
+    for name, pair in runs.items():
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise TypeError(
+                f"runs[{name!r}] must be a pair, (rule, run) or (times, errors), not "
+                f"{type(pair).__name__}."
+            )
+    return runs
+
+
+def _curves(name: str, pair: Pair, error: str, in_steps: bool, problem: int | None) -> _Curves:
+    rule, run = pair
+    if not has(run, "ok"):
+        return _computed(name, rule, run)
+    starts = ResultArrays(run, problem)  # pyright: ignore[reportArgumentType]
+    if isinstance(rule, list | tuple):
+        rule = rule[problem or 0]
+    if not isinstance(rule, Rule):
+        raise TypeError(
+            f"runs[{name!r}] has a {type(rule).__name__}, which learns no values, and so has no "
+            f"{_ERRORS[error]}. Give a learning rule, such as a TD."
+        )
+    if in_steps and isinstance(run, Run):
+        raise ValueError(f'runs[{name!r}] is a flow, which has no steps. Pass against="time".')
+    rows = np.asarray(getattr(rule, f"{error}_error")(starts.raw("theta")))
+    diverged = has(run, "outcome") and (starts.raw("outcome")[~starts.ok] == Outcome.DIVERGED).all()
+    x = starts.axis("steps") if in_steps else starts.ts
+    return _Curves(x, _finite(rows), starts.ok, "diverged" if diverged else "failed")
+
+
+def _computed(name: str, times: object, values: object) -> _Curves:
+    try:
+        x, rows = np.asarray(times, float), np.atleast_2d(np.asarray(values, float))
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"runs[{name!r}] must be (rule, run) or (times, errors), not "
+            f"({type(times).__name__}, {type(values).__name__})."
+        ) from None
+    if x.ndim != 1 or rows.shape[1:] != x.shape or not rows.size:
+        raise ValueError(
+            f"runs[{name!r}] has times of shape {x.shape} and errors of shape {rows.shape}, but "
+            "they must be [time] and [start, time]."
+        )
+    return _Curves(x, _finite(rows), np.isfinite(rows[:, -1]))
+
+
+def _finite(rows: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(rows), rows, np.nan)
+
+
+def _cap(ax: Axes, each: list[_Curves], styles: list[marks.Style]) -> None:
+    """Keep starts that diverge to 1e100 from flattening the rest. Their crosses go on the edge."""
+    finished = np.concatenate([curves.rows[curves.ok].ravel() for curves in each])
+    finished = finished[finished > 0]
+    if not finished.size:
+        return
+    top = _HEADROOM * np.nanmax(np.concatenate([finished, *(c.rows[:, 0] for c in each)]))
+    if not ax.dataLim.ymax > top:
+        return
+    ax.set_ylim(ax.dataLim.minposy / 2, top)
+    for (x, rows, ok, _), style in zip(each, styles, strict=True):
+        last = len(x) - 1 - np.isfinite(rows[~ok])[:, ::-1].argmax(axis=1)
+        times = x[last][rows[~ok][np.arange(len(last)), last] > top]
+        ax.plot(times, np.full(len(times), top), "X", color=style.color, clip_on=False)
