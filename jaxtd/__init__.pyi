@@ -53,9 +53,9 @@ from .sampling.log import Transitions as Transitions
 from .sampling.sample import mean_path as mean_path
 from .sampling.sample import sample as sample
 from .sampling.sampled_run import SampledRun as SampledRun
+from .simulation.compare import Comparison as Comparison
 from .simulation.compare import compare as compare
-from .simulation.comparison import Comparison as Comparison
-from .simulation.run import Run as Run
+from .simulation.simulate import Run as Run
 from .simulation.simulate import simulate as simulate
 from .simulation.term import ode_term as ode_term
 from .solvers.bdf import LowRankBDF as LowRankBDF

@@ -20,13 +20,12 @@ from ..dynamics.bracket import Field
 from ..dynamics.flow import Flow
 from ..dynamics.gradient_system import GradientSystem
 from ..dynamics.images import shifts_at
-from ..simulation.blocks import layout
+from ..simulation.arguments import checked_starts, checked_times
+from ..simulation.blocks import Layout
 from ..simulation.costs import Costs
-from ..simulation.inputs import checked_starts, checked_times
-from ..simulation.run import tally
+from ..solvers.driver import RUNNING, Loop, Position
 from ..solvers.explicit import UnrolledTsit5
-from ..solvers.loop import RUNNING, Loop, Position
-from ..solvers.outcome import Outcome
+from ..solvers.outcome import Outcome, tally
 
 
 class Characteristics(eqx.Module):
@@ -103,9 +102,13 @@ def characteristic_transform(
     # NumPy compiles nothing, so it serves wherever the numbers are known.
     broadcast = jnp.broadcast_to if checks.is_traced(initial) else np.broadcast_to
     members = starts, broadcast(initial, starts.shape)
-    lanes = Costs.of(td).explicit_lanes
-    cut = layout(is_tracing((shared, members)), len(starts), lanes, 8 * size * (6 * len(ts) + 80))
-    solved = cut.run(functools.partial(cut.apply, _solve, shared), members, "Solving", progress)
+    width = Costs.of(td).explicit_width
+    layout = Layout.of(
+        is_tracing((shared, members)), len(starts), width, 8 * size * (6 * len(ts) + 80)
+    )
+    solved = layout.run(
+        functools.partial(layout.apply, _solve, shared), members, "Solving", progress
+    )
     return Characteristics(*jax.device_put(solved))
 
 

@@ -12,8 +12,7 @@ from ..base import distributed, interrupts
 from ..dynamics.bracket import Field
 from ..dynamics.regions import Box, Trajectories
 from ..rules.td import TD
-from ..simulation.compare import compare
-from ..simulation.comparison import Comparison
+from ..simulation.compare import Comparison, compare
 from ..transforms.affine import affine_transform
 from ..transforms.learning import learn_transform
 from ..transforms.report import Report

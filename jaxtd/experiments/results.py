@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..simulation.run import tally
-from ..solvers.outcome import Outcome
+from ..solvers.outcome import Outcome, tally
 from .experiment import file_name
 from .netcdf import read_dataset
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from ..dynamics.flow import Flow
 from ..rules.rule import Rule
 from ..sampling.run import SampledRun
-from ..simulation.run import Run
+from ..simulation.simulate import Run
 from ..solvers.outcome import Outcome
 from . import marks
 from .result_arrays import Result, ResultArrays, finished_only, has

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..sampling.sampled_run import SampledRun
-from ..simulation.comparison import Comparison
-from ..simulation.run import Run
+from ..simulation.compare import Comparison
+from ..simulation.simulate import Run
 from .marks import escaped
 
 _T = TypeVar("_T")

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int, PyTree, UInt32
 from .._jax.kernels import kernel_loop
 from ..dynamics.flow import Flow
 from ..rules.direction import Sum, stepped
-from ..solvers.loop import HUGE
+from ..solvers.driver import HUGE
 from ..solvers.outcome import Outcome
 from .draws import seeds_of
 from .optimiser import Optimiser

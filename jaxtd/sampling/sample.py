@@ -17,8 +17,8 @@ from ..base.machine import require_memory
 from ..base.randomness import key_words
 from ..dynamics.flow import Flow
 from ..rules.rule import Rule
-from ..simulation.blocks import layout
-from ..simulation.inputs import checked_flows, checked_states
+from ..simulation.arguments import checked_flows, checked_states
+from ..simulation.blocks import Layout
 from .driver import run_all
 from .iteration import Job, optimised_arrays
 from .log import Transitions
@@ -111,14 +111,14 @@ def sample(
     ts = jax.device_put(saves.astype(float)) if schedule is None else schedule.times(saves)
     lanes = min(_LANES, 2 ** max((_CACHE_BYTES // (8 * size * batch)).bit_length() - 1, 0))
     inputs = sources, movers, words, radius, states
-    cut = layout(is_tracing(inputs), count, lanes, 2 * run_bytes + 64 * size * batch)
+    cut = Layout.of(is_tracing(inputs), count, lanes, 2 * run_bytes + 64 * size * batch)
     # A caller's `vmap` or derivative could bring into a kernel what it can't hold.
     whole = not cut.traced and batch == 1 and schedule is not None and _fits_kernel(schedule)
     jobs = []
     for updates, mover in zip(sources, movers, strict=True):
         kernel = False
         if whole and isinstance(updates, SampledUpdates):
-            kernel = updates.flow.suits_kernel(cut.lanes, radius is not None)
+            kernel = updates.flow.suits_kernel(cut.width, radius is not None)
             updates = updates._replaced(in_kernel=kernel)
         jobs.append(Job(updates, mover, words, radius, m, bool(average), kernel))  # pyright: ignore[reportArgumentType]
     (kept, mean), *ends = run_all(cut, jobs, states, saves, progress)

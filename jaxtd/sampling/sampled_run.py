@@ -7,8 +7,7 @@ from jaxtyping import Array, Bool, Float, Int
 from ..base.checks import is_traced
 from ..dynamics.bracket import Field
 from ..dynamics.images import transformed
-from ..simulation.run import tally
-from ..solvers.outcome import Outcome
+from ..solvers.outcome import Outcome, tally
 
 
 class SampledRun(eqx.Module):

@@ -1,11 +1,12 @@
-"""Running one function over a batch: in vector lanes, on every core, across devices."""
+"""Data parallelism: one function over a batch, vectorised, on every core and across devices."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from types import ModuleType
-from typing import Any, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Self, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -25,31 +26,65 @@ _ALIGNMENT = 64  # bytes, which XLA asks of the memory that it shares
 _GROUPS = 8  # run in turn by each CPU device, so that devices seldom wait for each other
 
 Tree = TypeVar("Tree")
+Result = TypeVar("Result")
 Mask = Bool[Array | np.ndarray, " member"]
 
 
-class Batched(NamedTuple):
-    """A function that batches itself: it takes `shared` and all the members in the lanes."""
+@dataclasses.dataclass(frozen=True)
+class Batched(Generic[Result]):
+    """A function that batches itself: it takes `shared` and a whole group of members."""
 
-    function: Callable[[Any, Any], Any]
+    function: Callable[[PyTree, PyTree], Result]
 
-    def __call__(self, shared: PyTree, members: PyTree) -> Any:
+    def __call__(self, shared: PyTree, members: PyTree) -> Result:
         return self.function(shared, members)
 
 
 class Layout(NamedTuple):
-    """How a batch is cut: `lanes` members advance together, and one call takes `block`."""
+    """How a batch is divided among calls, threads and devices.
 
-    lanes: int
+    Attributes:
+        width: the batch width, which is how many members advance together in one `vmap`.
+        block: how many members one compiled call takes.
+        mesh: the devices, if there are several.
+        threads: how many blocks run at once, or 0 under a trace.
+        total: how many members the whole batch has.
+    """
+
+    width: int
     block: int
     mesh: Mesh | None
     threads: int
+    total: int
 
-    def apply(self, function: Callable[[Any, Any], Any], shared: PyTree, members: PyTree) -> Any:
+    @classmethod
+    def of(cls, traced: bool, count: int, cpu_width: int, member_bytes: int) -> Self:
+        """The layout for `count` members, each needing about `member_bytes` while it runs.
+
+        A `traced` batch can't go to threads, so it makes one block. So does an empty batch.
+        """
+        devices = jax.devices()
+        on_cpu = devices[0].platform == "cpu"
+        widest = max(1, _ACCELERATOR_BYTES // member_bytes)
+        widest = min(cpu_width, widest) if on_cpu else widest
+        if count == 0 or traced:
+            return cls(min(widest, count or 1), count, None, 0, count)
+        threads = cores() if on_cpu and len(devices) == 1 else 1
+        share = 2 ** math.ceil(math.log2(math.ceil(count / (threads * len(devices)))))
+        # A narrow batch costs hardly more than one member, so it would not repay a second thread.
+        width = min(widest, max(share, min(widest // 8, 2 ** math.ceil(math.log2(count)))))
+        if len(devices) == 1:
+            return cls(width, width, None, threads, count)
+        groups = min(_GROUPS, math.ceil(share / width)) if on_cpu else 1
+        return cls(width, width * groups * len(devices), Mesh(devices, ("batch",)), threads, count)
+
+    def apply(
+        self, function: Callable[[PyTree, PyTree], Result], shared: PyTree, members: PyTree
+    ) -> Result:
         """`function(shared, member)` for each member of one block. It may be `Batched`."""
         if self.mesh is not None:
             distributed.gather(None, "solving")
-        results = _apply(function, self.lanes, self.mesh, shared, members)
+        results = _apply(function, self.width, self.mesh, shared, members)
         if self.mesh is None or jax.process_count() == 1:
             return results
         # Gathering inside the computation would abort it if one device waited long for another.
@@ -85,28 +120,28 @@ class Layout(NamedTuple):
         """`step` for the chosen members. It may also get others, and must not change them."""
         if self.traced:
 
-            def one_group(group: tuple[Array, Tree]) -> Tree:
+            def one_group(group: tuple[Mask, Tree]) -> Tree:
                 return jax.lax.cond(group[0].any(), step, lambda state: state, group[1])
 
-            return _map_groups(one_group, (chosen, state), self.lanes)
+            return _map_groups(one_group, (chosen, state), self.width)
         if not (index := np.flatnonzero(chosen)).size:
             return state
         if len(index) == len(chosen) == self.block:
             return step(jax.tree.map(np.asarray, state))
         # The chosen members fill blocks of their own, so that they hold up no others.
         state = jax.tree.map(np.array, state)
-        for rows, count in self.cuts(index):
+        for rows, count in self.blocks(index):
             found = step(jax.tree.map(lambda x, rows=rows: x[rows], state))
             for whole, part in zip(*map(jax.tree.leaves, (state, found)), strict=True):
                 whole[rows[:count]] = np.asarray(part)[:count]
         return state
 
-    def narrowed(self, cpu_lanes: int) -> "Layout":
-        """This layout with at most `cpu_lanes` lanes on a CPU, and its blocks cut to match."""
-        lanes = min(self.lanes, cpu_lanes) if jax.default_backend() == "cpu" else self.lanes
-        return self._replace(lanes=lanes, block=self.block // self.lanes * lanes)
+    def narrowed(self, cpu_width: int) -> "Layout":
+        """This layout with a width of at most `cpu_width` on a CPU, and blocks to match."""
+        width = min(self.width, cpu_width) if jax.default_backend() == "cpu" else self.width
+        return self._replace(width=width, block=self.block // self.width * width)
 
-    def cuts(self, index: np.ndarray) -> list[tuple[np.ndarray, int]]:
+    def blocks(self, index: np.ndarray) -> list[tuple[np.ndarray, int]]:
         """`index` in blocks, each with the number of its members that are not padding.
 
         Every block has one shape, so one compilation: the last repeats its last member.
@@ -116,15 +151,15 @@ class Layout(NamedTuple):
         return [(row, min(self.block, count - i * self.block)) for i, row in enumerate(padded)]
 
     def run(
-        self, work: Callable[[Any], Any], members: PyTree, label: str, progress: bool | None
-    ) -> Any:
+        self, work: Callable[[Tree], Result], members: Tree, label: str, progress: bool | None
+    ) -> Result:
         """`work(block)` for each block of `members`, joined along the first axis in NumPy."""
         result = self.run_anywhere(work, members, label, progress)
         return result if self.traced else jax.tree.map(np.asarray, result)
 
     def run_anywhere(
-        self, work: Callable[[Any], Any], members: PyTree, label: str, progress: bool | None
-    ) -> Any:
+        self, work: Callable[[Tree], Result], members: Tree, label: str, progress: bool | None
+    ) -> Result:
         """As `run`, but the result of a lone block on one device stays there."""
         count = len(jax.tree.leaves(members)[0])
         if self.traced:
@@ -134,58 +169,41 @@ class Layout(NamedTuple):
             with one_blas_thread():
                 return jax.block_until_ready(work(members))
 
-        def one(cut: tuple[np.ndarray, int]) -> Any:
+        def one(block: tuple[np.ndarray, int]) -> Result:
             with jax.enable_x64(True):  # The caller's setting may be local to its thread.
-                result = work(jax.tree.map(lambda x: x[cut[0]], members))
-            return jax.tree.map(lambda x: np.asarray(x)[: cut[1]], result)
+                result = work(jax.tree.map(lambda x: x[block[0]], members))
+            return jax.tree.map(lambda x: np.asarray(x)[: block[1]], result)
 
-        cuts, joined = self.cuts(np.arange(count)), None
+        blocks, joined = self.blocks(np.arange(count)), None
         with one_blas_thread():
-            if len(cuts) == 1:
-                return one(cuts[0])
+            if len(blocks) == 1:
+                return one(blocks[0])
             with progress_bar(label, count, progress) as bar, _mapper(self.threads) as each:
-                for (index, size), result in zip(cuts, each(one, cuts), strict=True):
+                for (index, size), result in zip(blocks, each(one, blocks), strict=True):
                     if joined is None:
-                        joined = jax.tree.map(functools.partial(_room, count), result)
+                        joined = jax.tree.map(functools.partial(_aligned, count), result)
                     for whole, part in zip(*map(jax.tree.leaves, (joined, result)), strict=True):
                         whole[index[0] : index[0] + size] = part
                     bar.update(size)
-        return joined
+        return cast(Result, joined)
 
 
-def layout(traced: bool, count: int, cpu_lanes: int, member_bytes: int) -> Layout:
-    """The layout for `count` members, each needing about `member_bytes` while it runs.
-
-    A `traced` batch can't go to threads, so it makes one block. So does an empty batch.
-    """
-    devices = jax.devices()
-    on_cpu = devices[0].platform == "cpu"
-    widest = max(1, _ACCELERATOR_BYTES // member_bytes)
-    widest = min(cpu_lanes, widest) if on_cpu else widest
-    if count == 0 or traced:
-        return Layout(min(widest, count or 1), count, None, threads=0)
-    threads = cores() if on_cpu and len(devices) == 1 else 1
-    share = 2 ** math.ceil(math.log2(math.ceil(count / (threads * len(devices)))))
-    # A few lanes cost hardly more than one, so splitting them would not repay a second thread.
-    lanes = min(widest, max(share, min(widest // 8, 2 ** math.ceil(math.log2(count)))))
-    if len(devices) == 1:
-        return Layout(lanes, lanes, None, threads)
-    groups = min(_GROUPS, math.ceil(share / lanes)) if on_cpu else 1
-    return Layout(lanes, lanes * groups * len(devices), Mesh(devices, ("batch",)), threads)
-
-
-def one_blas_thread() -> AbstractContextManager[Any]:
+def one_blas_thread() -> AbstractContextManager[object]:
     """Threaded BLAS inside a step would fight other threads and processes for the cores."""
     return _thread_pools().limit(limits=1)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _apply(
-    function: Callable[[Any, Any], Any], lanes: int, mesh: Mesh | None, shared: Any, members: Any
-) -> Any:
-    def on_one_device(shared: PyTree, members: PyTree) -> Any:
+    function: Callable[[PyTree, PyTree], Result],
+    width: int,
+    mesh: Mesh | None,
+    shared: PyTree,
+    members: PyTree,
+) -> Result:
+    def on_one_device(shared: PyTree, members: PyTree) -> Result:
         mapped = _map_groups if isinstance(function, Batched) else map_rows
-        return mapped(functools.partial(function, shared), members, lanes)
+        return mapped(functools.partial(function, shared), members, width)
 
     if mesh is None:
         return on_one_device(shared, members)
@@ -195,17 +213,17 @@ def _apply(
     )(shared, members)
 
 
-def _map_groups(function: Callable[[Any], Any], members: PyTree, lanes: int) -> Any:
-    """`function` of `lanes` members at a time. The last group repeats its last member."""
+def _map_groups(function: Callable[[Tree], Result], members: Tree, width: int) -> Result:
+    """`function` of `width` members at a time. The last group repeats its last member."""
     count = len(jax.tree.leaves(members)[0])
-    if count <= lanes:
+    if count <= width:
         return function(members)
-    index = np.minimum(np.arange(count + -count % lanes), count - 1).reshape(-1, lanes)
+    index = np.minimum(np.arange(count + -count % width), count - 1).reshape(-1, width)
     results = jax.lax.map(function, jax.tree.map(lambda x: x[index], members))
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], results)
 
 
-def _room(count: int, block: np.ndarray) -> np.ndarray:
+def _aligned(count: int, block: np.ndarray) -> np.ndarray:
     """An array for `count` members, aligned so that a CPU's `device_put` needs no copy."""
     size = count * block[:1].nbytes
     raw = np.empty(size + _ALIGNMENT, np.uint8)
@@ -214,12 +232,12 @@ def _room(count: int, block: np.ndarray) -> np.ndarray:
 
 
 @functools.cache
-def _gather(whole: NamedSharding) -> Callable[[Any], Any]:
+def _gather(whole: NamedSharding) -> Callable[[PyTree], PyTree]:
     return jax.jit(lambda tree: tree, out_shardings=whole)
 
 
 @contextmanager
-def _mapper(threads: int) -> Iterator[Callable[..., Iterator[Any]]]:
+def _mapper(threads: int) -> Iterator[Callable[..., Iterator[PyTree]]]:
     """A `map` on that many threads, which drops its queue if the caller is interrupted."""
     with interrupts.threads(threads) as pool:
         yield pool.map if threads > 1 else map

@@ -1,13 +1,16 @@
-"""`compare`: does z = θ + T(θ) follow the gradient flow more closely than θ does?"""
+"""The distance of θ, and of z = θ + T(θ), from the gradient flow: `compare` and its result."""
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from types import ModuleType
+from typing import NamedTuple, TypedDict, Unpack, cast
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int, PyTree
+from numpy.typing import ArrayLike
 
 from .._jax.lapack import map_rows
 from .._jax.tracing import is_tracing
@@ -21,28 +24,104 @@ from ..dynamics.flow import Flow
 from ..dynamics.gradient_system import GradientSystem
 from ..dynamics.images import shifts_at
 from ..solvers.outcome import Outcome
-from .blocks import layout
-from .comparison import Comparison
-from .inputs import checked_flows, checked_starts, checked_times
-from .run import Run
-from .simulate import simulate
+from .arguments import Starts, checked_flows, checked_starts, checked_times
+from .blocks import Layout
+from .simulate import Run, described, simulate
 
 # A distance gives no gain within this many tolerances of 0, or this many estimated errors.
 _TOLERANCES, _ERRORS = 100, 10
 _TIGHTER = 30  # times, for the tolerances of a start that is solved again
 _PROBES = 4
 
+# The arrays of a `Comparison` by name, with each start's `margin` and whether it was `stepped`.
+_Fields = dict[str, PyTree[Array]]
+
+
+class Comparison(eqx.Module):
+    """TD and its image z = θ + T(θ) beside the gradient flow g.
+
+    With a list of problems, a problem axis comes before `start`.
+
+    Attributes:
+        ts: the saved times.
+        td, transformed: θ(t), and z(t).
+        gradient, gradient_from_z: g from θ₀, and g from z₀.
+        distance: ‖θ − g(θ₀)‖.
+        transformed_distance: ‖z − g(z₀)‖.
+        distance_in_theta: ‖(I + DT)⁻¹(z − g(z₀))‖, which a T that shrinks space can't reduce.
+        gain, gain_in_theta: the largest `distance` over the largest of each of those two. They
+            are NaN for a start that failed, and where a distance is near the solver's error.
+        remainder: the exact R^h along the trajectory, the sum of the next two.
+        defect: −(L(T) − 𝒜)/h², the part due to T not solving the PDE.
+        second_order: the rest, which would remain for an exact T.
+        why_no_remainder: why those three are None, if they are.
+        outcome: the `Outcome` of the first of a start's three solves that failed, if one did.
+        error: as in `Run`, for a flow with kinks.
+    """
+
+    ts: Float[Array, " time"]
+    td: Float[Array, "*problem start time m"]
+    transformed: Float[Array, "*problem start time m"]
+    gradient: Float[Array, "*problem start time m"]
+    gradient_from_z: Float[Array, "*problem start time m"]
+    distance: Float[Array, "*problem start time"]
+    transformed_distance: Float[Array, "*problem start time"]
+    distance_in_theta: Float[Array, "*problem start time"]
+    gain: Float[Array, "*problem start"]
+    gain_in_theta: Float[Array, "*problem start"]
+    remainder: Float[Array, "*problem start time m"] | None
+    defect: Float[Array, "*problem start time m"] | None
+    second_order: Float[Array, "*problem start time m"] | None
+    outcome: Int[Array, "*problem start"]
+    error: Float[Array, "*problem start"] | None
+    why_no_remainder: str | None = eqx.field(static=True)
+
+    @property
+    def ok(self) -> Bool[Array, "*problem start"]:
+        """Whether all three solves from each start reached the last time."""
+        return self.outcome == Outcome.FINISHED
+
+    def __repr__(self) -> str:
+        if is_traced(self):
+            return eqx.tree_pformat(self)
+        details = [f"gain: {_spread(self.gain)}", f"gain in θ: {_spread(self.gain_in_theta)}"]
+        if count := np.sum(np.asarray(self.ok) & np.isnan(np.asarray(self.gain_in_theta))):
+            details.append(
+                f"on {count:,} of the starts a distance is too near the solver's error to give a "
+                "gain: a smaller rtol resolves it, unless it is 0"
+            )
+        if self.why_no_remainder:
+            details.append(f"no remainder: {self.why_no_remainder}")
+        return described("Comparison", self.ts, self.outcome, self.error, *details)
+
+
+class SolverOptions(TypedDict, total=False):
+    """The options of `simulate` that `compare` passes on."""
+
+    method: str
+    max_steps: int
+    progress: bool | None
+
+
+class _Shared(NamedTuple):
+    """What the measurements of one system's starts have in common."""
+
+    system: GradientSystem
+    transform: Wrapped
+    rtol: Float[Array, ""]
+    atol: Float[Array, ""]
+
 
 def compare(
     td: Flow | Sequence[Flow],
     transform: Field | Sequence[Field],
-    starts: Any,
-    ts: Any,
-    rtol: Any = 1e-8,
-    atol: Any = 1e-10,
+    starts: ArrayLike,
+    ts: ArrayLike,
+    rtol: ArrayLike = 1e-8,
+    atol: ArrayLike = 1e-10,
     *,
     remainder: bool = True,
-    **options: Any,
+    **options: Unpack[SolverOptions],
 ) -> Comparison:
     """Solve TD from each θ₀, and the gradient flow from θ₀ and from z₀ = θ₀ + T(θ₀).
 
@@ -56,75 +135,83 @@ def compare(
         options: `method`, `max_steps` and `progress`, as in `simulate`.
     """
     flows, axes = checked_flows(td)
-    problems = [flow.gradient_system() for flow in flows]
-    transforms = _checked_transforms(problems, transform)
-    starts, ts = checked_starts(problems[0], axes, starts), checked_times(ts)
-    if unknown := options.keys() - {"method", "max_steps", "progress"}:
+    systems = [flow.gradient_system() for flow in flows]
+    transforms = _checked_transforms(systems, transform)
+    starts, ts = checked_starts(systems[0], axes, starts), checked_times(ts)
+    if unknown := options.keys() - SolverOptions.__optional_keys__:
         raise TypeError(f"compare got an unexpected argument {unknown.pop()!r}.")
     require_memory("The comparison", 7 * 8 * starts.size * len(ts), "Save fewer times or starts.")
-    reasons = [problem.why_no_remainder() for problem in problems]
+    reasons = [system.why_no_remainder() for system in systems]
     reason = (reasons[0] if all(reasons) else None) if remainder else "it was not asked for."
 
-    def measured(chosen: slice, starts: Any, rtol: Any, atol: Any) -> dict[str, Any]:
-        solver = options | {"ts": ts, "rtol": rtol, "atol": atol}
-        return _measured(problems[chosen], transforms[chosen], starts, not reason, solver)
+    traced = is_tracing((systems, transforms, starts, ts, rtol, atol))
+    numpy = jnp if traced else np
+
+    def measured(chosen: slice, starts: Starts, rtol: ArrayLike, atol: ArrayLike) -> _Fields:
+        solve = functools.partial(simulate, systems[chosen], ts=ts, rtol=rtol, atol=atol, **options)
+        runs = _three_runs(solve, transforms[chosen], starts, numpy)
+        pairs = list(zip(systems[chosen], transforms[chosen], strict=True))
+        return _measured(pairs, runs, not reason, traced, options.get("progress"))
 
     fields = measured(slice(None), starts, rtol, atol)
-    if not is_traced(fields) and rtol >= _TIGHTER * 1e-14:
-        tighter = functools.partial(measured, rtol=rtol / _TIGHTER, atol=atol / _TIGHTER)
+    if not traced and (tight := np.divide(rtol, _TIGHTER)) >= 1e-14:
+        tighter = functools.partial(measured, rtol=tight, atol=np.divide(atol, _TIGHTER))
         fields = _resolved(fields, starts, tighter)
     del fields["margin"], fields["stepped"]
-    numpy: Any = jnp if is_traced(fields) else np
     fields = jax.device_put(jax.tree.map(lambda x: x if axes else numpy.asarray(x)[0], fields))
     return Comparison(ts=ts, why_no_remainder=reason, **fields)
 
 
-def _measured(
-    problems: list[GradientSystem],
-    transforms: list[Wrapped],
-    starts: Any,
-    remainder: bool,
-    solver: dict[str, Any],
-) -> dict[str, Any]:
-    """The arrays of a `Comparison`, each start's `margin`, and whether it was `stepped`."""
-    solve = functools.partial(simulate, problems, **solver)
+def _three_runs(
+    solve: Callable[..., Run], transforms: list[Wrapped], starts: Starts, numpy: ModuleType
+) -> list[Run]:
+    """The system's own flow from θ₀, and the gradient flow from θ₀ and from z₀."""
     runs = [solve(starts, flow=flow) for flow in ("td", "gradient")]
     shifts = [shifts_at(each, own) for each, own in zip(transforms, starts, strict=True)]
-    numpy: Any = jnp if is_traced(shifts) else np
     moved = starts + numpy.stack(shifts)
     # A start where T is not finite is an outcome, so it must get past the check of the input.
-    runs.append(solve(numpy.where(numpy.isfinite(moved), moved, starts), flow="gradient"))
-    numpy = jnp if is_traced(runs) else np
+    return [*runs, solve(numpy.where(numpy.isfinite(moved), moved, starts), flow="gradient")]
+
+
+def _measured(
+    pairs: list[tuple[GradientSystem, Wrapped]],
+    runs: list[Run],
+    remainder: bool,
+    traced: bool,
+    progress: bool | None,
+) -> _Fields:
+    """The distances, gains and remainders along the three runs of each system and its T."""
+    numpy: ModuleType = jnp if traced else np
     measure = _measure_with_remainder if remainder else _measure
-    parts, times = [], len(runs[0].ts)
-    for i, (each, wrapped) in enumerate(zip(problems, transforms, strict=True)):
-        members = _members(runs, i, numpy)
-        shared = (each.bare(), wrapped, runs[0].rtol, runs[0].atol)
-        count, m = starts.shape[1:]
-        cut = layout(
-            is_tracing((shared, members)), count, max(1, 256 // times), 2**12 * times * (m + 256)
-        )
-        work = functools.partial(cut.apply, measure, shared)
-        parts.append(cut.run(work, members, "Comparing", solver.get("progress")))
+    parts, (count, times, m) = [], runs[0].theta.shape[1:]
+    layout = Layout.of(traced, count, max(1, 256 // times), 2**12 * times * (m + 256))
+    for i, (system, transform) in enumerate(pairs):
+        shared = _Shared(system.bare(), transform, runs[0].rtol, runs[0].atol)
+        work = functools.partial(layout.apply, measure, shared)
+        parts.append(layout.run(work, _members(runs, i, numpy), "Comparing", progress))
     fields = jax.tree.map(lambda *xs: numpy.stack(xs), *parts)
     names = ("td", "gradient", "gradient_from_z")
     fields |= {name: run.theta for name, run in zip(names, runs, strict=True)}
-    errors = None if runs[0].error is None else numpy.stack([run.error for run in runs]).max(0)
+    errors = (
+        None
+        if runs[0].error is None
+        else numpy.stack([cast(Array, run.error) for run in runs]).max(0)
+    )
     return fields | {"error": errors, "stepped": numpy.asarray(runs[0].steps) > 0}
 
 
 def _resolved(
-    fields: dict[str, Any], starts: np.ndarray, tighter: Callable[..., dict[str, Any]]
-) -> dict[str, Any]:
-    """`fields`, with a tighter solve for each start whose gain is in doubt and could be settled."""
+    fields: _Fields, starts: Starts, tighter: Callable[[slice, Starts], _Fields]
+) -> _Fields:
+    """`fields`, with a tighter solve for each start whose distances are near their noise."""
     margin, kinked = fields["margin"], fields["error"] is not None
     # Without kinks the noise is only assumed, and a flow that magnifies errors can have more.
     least, most = (1.2 / _TIGHTER**0.5, 1) if kinked else (1.2 / _TIGHTER, 10)
-    doubtful = fields["stepped"] & (least < margin) & (margin <= most)
-    if doubtful.any():
+    marginal = fields["stepped"] & (least < margin) & (margin <= most)
+    if marginal.any():
         fields = jax.tree.map(np.array, fields)
-    for i in np.flatnonzero(doubtful.any(axis=1)):
-        rows = np.flatnonzero(doubtful[i])
+    for i in np.flatnonzero(marginal.any(axis=1)):
+        rows = np.flatnonzero(marginal[i])
         again = tighter(slice(i, i + 1), starts[None, i, rows])
         finished = again["outcome"][0] == Outcome.FINISHED
         for whole, part in zip(*map(jax.tree.leaves, (fields, again)), strict=True):
@@ -132,28 +219,26 @@ def _resolved(
     return fields
 
 
-def _checked_transforms(problems: list[GradientSystem], transform: Any) -> list[Wrapped]:
+def _checked_transforms(
+    systems: list[GradientSystem], transform: Field | Sequence[Field]
+) -> list[Wrapped]:
     several = isinstance(transform, list | tuple)
-    if several and len(transform) != len(problems):
-        raise ValueError(
-            f"There are {len(transform)} transformations for {len(problems)} problems."
-        )
-    each = transform if several else [transform]
-    held = [Wrapped(problems[0].checked_transform(one)) for one in each]
-    return held if several else held * len(problems)
+    each = cast(Sequence[Field], transform if several else [transform])
+    if several and len(each) != len(systems):
+        raise ValueError(f"There are {len(each)} transformations for {len(systems)} problems.")
+    held = [Wrapped(systems[0].checked_transform(one)) for one in each]
+    return held if several else held * len(systems)
 
 
-def _members(runs: Sequence[Run], problem: int, numpy: Any) -> tuple[Any, ...]:
-    outcomes = numpy.stack([numpy.asarray(run.outcome)[problem] for run in runs], axis=-1)
+def _members(runs: Sequence[Run], index: int, numpy: ModuleType) -> tuple[Array, ...]:
+    outcomes = numpy.stack([numpy.asarray(run.outcome)[index] for run in runs], axis=-1)
     errors = numpy.zeros(outcomes.shape)
     if runs[0].error is not None:
-        errors = numpy.stack([numpy.asarray(run.error)[problem] for run in runs], axis=-1)
-    return *(numpy.asarray(run.theta)[problem] for run in runs), outcomes, errors
+        errors = numpy.stack([numpy.asarray(run.error)[index] for run in runs], axis=-1)
+    return *(numpy.asarray(run.theta)[index] for run in runs), outcomes, errors
 
 
-def _measure(
-    shared: tuple[GradientSystem, Wrapped, Any, Any], member: tuple[Array, ...]
-) -> dict[str, Any]:
+def _measure(shared: _Shared, member: tuple[Array, ...]) -> _Fields:
     """One start's distances and gains. `margin` is the least ratio of a distance to its noise."""
     _, wrapped, rtol, atol = shared
     theta, gradient, gradient_from_z, outcomes, errors = member
@@ -167,14 +252,16 @@ def _measure(
     probes /= np.linalg.norm(probes, axis=-1, keepdims=True)
 
     points = jnp.concatenate([theta, probed, probed + noise * probes])
-    z, still, nudged = jnp.split(points + map_rows(transform, points), [times, times + _PROBES])
+    z, unperturbed, perturbed = jnp.split(
+        points + map_rows(transform, points), [times, times + _PROBES]
+    )
     gaps = jnp.concatenate([z - gradient_from_z, from_z_noise * probes])
     pulled = map_rows(lambda row: pull_back(transform, *row), (points[: len(gaps)], gaps))
     before, after = _length(theta - gradient), _length(gaps[:times])
     in_theta, pulled_noise = jnp.split(_length(pulled), [times])
     margin = jnp.minimum(
         before.max() / jnp.maximum(noise, gradient_noise),
-        after.max() / jnp.nanmax(_length(nudged - still), initial=from_z_noise),
+        after.max() / jnp.nanmax(_length(perturbed - unperturbed), initial=from_z_noise),
     )
     # Where T collapses space the distance in θ is infinite, whatever the noise.
     own_margin = in_theta.max() / jnp.maximum(noise, pulled_noise.max())
@@ -198,7 +285,9 @@ def _measure(
     } | dict.fromkeys(("remainder", "defect", "second_order"))
 
 
-def _noise(path: Float[Array, "time m"], error: Array, rtol: Any, atol: Any) -> Float[Array, ""]:
+def _noise(
+    path: Float[Array, "time m"], error: Array, rtol: Array, atol: Array
+) -> Float[Array, ""]:
     """The distance from a solve below which its error could falsify a gain."""
     path = jax.lax.stop_gradient(path)
     size = jnp.linalg.norm(path, axis=-1).max()
@@ -212,18 +301,25 @@ def _length(gaps: Float[Array, "time m"]) -> Float[Array, " time"]:
     return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
 
 
-def _measure_with_remainder(
-    shared: tuple[GradientSystem, Wrapped, Any, Any], member: tuple[Array, ...]
-) -> dict[str, Any]:
-    problem, transform = shared[0], shared[1].unwrap()
-    gradient, skew = problem.gradient_at, problem.skew_at
+def _measure_with_remainder(shared: _Shared, member: tuple[Array, ...]) -> _Fields:
+    system, transform = shared.system, shared.transform.unwrap()
+    gradient, skew = system.gradient_at, system.skew_at
 
     def at(theta: Array) -> Array:
         defect = skew(theta) - bracket(gradient, transform, theta)
         return jnp.stack([exact_remainder(gradient, skew, transform, theta), defect])
 
     # A list can hold h = 0 among other values. R^h is undefined there.
-    scale = jnp.where(problem.h, problem.h, jnp.nan) ** 2
+    scale = jnp.where(system.h, system.h, jnp.nan) ** 2
     whole, defect = map_rows(at, member[0]).swapaxes(0, 1) / scale
     parts = {"remainder": whole, "defect": defect, "second_order": whole - defect}
     return _measure(shared, member) | parts
+
+
+def _spread(gains: Array) -> str:
+    every = np.asarray(gains).ravel()
+    known = every[~np.isnan(every)]
+    if known.size == 0:
+        return "none, since no start finished with distances above the solver's error"
+    missing = f" ({every.size - known.size} starts give none)" if known.size < every.size else ""
+    return f"median {np.median(known):.3g}, from {known.min():.3g} to {known.max():.3g}{missing}"

@@ -1,4 +1,4 @@
-"""A rough model of what a step costs, which picks the solver and the width of the vector lanes."""
+"""A cost model of one step, which picks the solver and the batch width."""
 
 import math
 from typing import NamedTuple, Self
@@ -7,37 +7,37 @@ import jax
 import numpy as np
 
 from ..dynamics.flow import Flow
-from .blocks import Layout
 from .term import has_exact_jacobian
 
 _OPERATIONS = 8e9  # in one compiled call
 # Arrays whose length is a power of two would compete for the same lines of the CPU's cache.
-_COMPONENT_LANES = 520
+_COMPONENT_WIDTH = 520
+_COMPONENT_STARTS = 1024  # above which the faster steps repay the longer compilation
 
 
 class Costs(NamedTuple):
-    """They depend on the problem's size alone, so no start's steps depend on its batch.
+    """They depend on the flow's size alone, so no start's steps depend on its batch.
 
     Attributes:
-        explicit_lanes, implicit_lanes: how many starts a CPU advances together in Tsit5 and BDF.
+        explicit_width, implicit_width: how many starts a CPU advances together in Tsit5 and BDF.
         implicit_step: how many steps of Tsit5 cost as much as one of BDF.
         explicit_budget: how many steps of Tsit5 take a few tenths of a second.
     """
 
-    explicit_lanes: int
-    implicit_lanes: int
+    explicit_width: int
+    implicit_width: int
     implicit_step: float
     explicit_budget: int
 
     @classmethod
     def of(cls, flow: Flow) -> Self:
-        """Small problems share vector lanes. Larger ones fill the vectors by themselves."""
+        """Small flows are vectorised across starts. Larger ones fill the vector unit alone."""
         n, m, exact = flow.output_count, flow.size, has_exact_jacobian(flow)
         if n * (n + m) <= 64:
-            return cls(_COMPONENT_LANES if has_few_components(flow) else 256, 32, 3.0, 4096)
+            return cls(_COMPONENT_WIDTH if has_few_components(flow) else 256, 32, 3.0, 4096)
         if n * (n + m) <= 4096:
-            lanes = _COMPONENT_LANES if has_few_components(flow) else 32
-            return cls(lanes, 16, 1.4 + (m if exact else n) ** 2 / 1000, 1024)
+            width = _COMPONENT_WIDTH if has_few_components(flow) else 32
+            return cls(width, 16, 1.4 + (m if exact else n) ** 2 / 1000, 1024)
         field = 6 * n * m + 50_000
         implicit_step = (3 * field + exact * m**3) / (6 * field)
         return cls(1, 1, implicit_step, math.ceil(_OPERATIONS / (6 * field)))
@@ -58,10 +58,10 @@ def has_few_components(flow: Flow) -> bool:
     return flow.size <= 4 and flow.output_count <= 20
 
 
-def components_pay(flow: Flow, layout: Layout) -> bool:
-    """Whether the batch is also large enough to repay the longer compilation of that form."""
-    large = layout.lanes == _COMPONENT_LANES or layout.block * layout.threads > 1024
-    return large and has_few_components(flow) and jax.default_backend() == "cpu"
+def components_pay(flow: Flow, starts: int) -> bool:
+    """Whether a batch of that many starts is solved with an array for each entry of θ."""
+    suited = has_few_components(flow) and flow.smoothness > 0 and jax.default_backend() == "cpu"
+    return suited and starts > _COMPONENT_STARTS
 
 
 def member_bytes(flow: Flow, times: int) -> int:

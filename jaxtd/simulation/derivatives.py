@@ -1,4 +1,4 @@
-"""Derivatives of a solve, in forward and reverse mode.
+"""Sensitivity analysis: derivatives of a solve, in forward and reverse mode.
 
 A stiff start takes its first derivatives from `sensitivities`. Other starts, and all higher
 derivatives, come from a second solve with Tsit5 in diffrax's differentiable loops.
@@ -6,27 +6,31 @@ derivatives, come from a second solve with Tsit5 in diffrax's differentiable loo
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, PyTree
 
 from .._jax.lapack import map_rows
 from .._jax.paired import paired
+from .._jax.wrapped import Structure
 from ..dynamics.flow import Flow
 from ..solvers.explicit import UnrolledTsit5
 from ..solvers.outcome import Outcome
+from ..solvers.stepper import Scalar, Tree
 from .costs import is_rolled
 from .sensitivities import Solve, pulled_back, pushed_forward
 from .stepping import Job, Member, Solved
 
 _MAX_STEPS, _CHECKPOINTS = 2**20, 128
 _MAX_STIFF_STEPS = 8192  # A solve that took more was mostly Tsit5's, or is too long to keep.
-_ACCELERATOR_LANES = 256  # Each keeps a segment of its trajectory.
+_ACCELERATOR_WIDTH = 256  # Each keeps a segment of its trajectory.
+
+_Cotangents = tuple[Array, ...]  # of the starts, and then of each moving leaf
 
 
 class _Batch(NamedTuple):
@@ -39,7 +43,7 @@ class _Batch(NamedTuple):
 
 
 def differentiable(solve: Callable[[Job, Member], Solved], job: Job, members: Member) -> Solved:
-    """`solve(job, members)`, with derivatives of θ in the starts, the problems and the times."""
+    """`solve(job, members)`, with derivatives of θ in the starts, the flows and the times."""
     solved = solve(*jax.lax.stop_gradient((job, members)))
     finished = solved.outcome == Outcome.FINISHED
     stiff = finished & solved.stiff & (solved.steps <= _MAX_STIFF_STEPS)
@@ -53,9 +57,9 @@ def _with_derivative(theta: Array, batch: _Batch) -> Array:
 
 
 @_with_derivative.def_jvp
-def _jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _jvp(primals: tuple[Array, _Batch], tangents: PyTree) -> tuple[Array, Array]:
     batch, changes = primals[1], tangents[1]
-    if batch.job.problems.shared.smoothness == 0:
+    if batch.job.flows.shared.smoothness == 0:
         raise ValueError(
             "simulate can't be differentiated for a flow with kinks, such as ReLU's or a "
             "max: derivatives would miss the jumps there. Use a smooth activation, or mean_path."
@@ -63,13 +67,13 @@ def _jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     # Using the decorated function's value keeps higher derivatives right.
     theta = _with_derivative(*primals)
     fixed, structure = jax.tree.flatten(batch)
-    problems = structure.children()[0].children()[0].flatten_up_to(changes.job.problems)
-    moving = tuple(i for i, change in enumerate(problems) if change is not None)
+    flows = structure.children()[0].children()[0].flatten_up_to(changes.job.flows)
+    moving = tuple(i for i, change in enumerate(flows) if change is not None)
     starts = changes.members.start
     vectors = [jnp.zeros_like(batch.members.start) if starts is None else starts]
     maps = _Maps(structure, moving)
     (change,) = paired(
-        maps.forward, maps.backward, fixed, vectors + [problems[i] for i in moving], [theta]
+        maps.forward, maps.backward, fixed, vectors + [flows[i] for i in moving], [theta]
     )
     if changes.job.ts is not None:
         slopes = map_rows(
@@ -80,17 +84,17 @@ def _jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 class _Maps(NamedTuple):
-    """From changes of the starts and of the problems' `moving` leaves to those of θ, and back.
+    """From changes of the starts and of the flows' `moving` leaves to those of θ, and back.
 
-    The batch comes as the leaves `fixed`, of which the problems' are the first. `again` says that
+    The batch comes as the leaves `fixed`, of which the flows' are the first. `again` says that
     the map is itself being differentiated, which only diffrax's slow `DirectAdjoint` allows.
     """
 
-    structure: Any
+    structure: Structure
     moving: tuple[int, ...]
 
     def forward(self, again: bool, fixed: Sequence[Array], vectors: Sequence[Array]) -> list[Array]:
-        def by_tsit5(members: Array, loop: Any) -> Array:
+        def by_tsit5(members: Array, loop: diffrax.AbstractAdjoint) -> Array:
             solve = functools.partial(self._solve_again, fixed, members, loop)
             return jax.jvp(solve, self._point(fixed), tuple(vectors))[1]
 
@@ -103,12 +107,14 @@ class _Maps(NamedTuple):
         mild = _if_any(batch.finished & ~batch.stiff, by_tsit5, diffrax.ForwardMode())
         return [mild + _if_any(batch.stiff, self._each_stiff, fixed, one, vectors[0])]
 
-    def backward(self, again: bool, fixed: Sequence[Array], vectors: Sequence[Array]) -> Any:
-        def by_tsit5(members: Array, loop: Any) -> Any:
+    def backward(
+        self, again: bool, fixed: Sequence[Array], vectors: Sequence[Array]
+    ) -> _Cotangents:
+        def by_tsit5(members: Array, loop: diffrax.AbstractAdjoint) -> _Cotangents:
             solve = functools.partial(self._solve_again, fixed, members, loop)
             return jax.vjp(solve, *self._point(fixed))[1](*vectors)
 
-        def by_adjoint(members: Array) -> Any:
+        def by_adjoint(members: Array) -> _Cotangents:
             starts, parameters = self._each_stiff(members, fixed, pulled_back, vectors[0])
             return starts, *(each.sum(axis=0) for each in parameters)
 
@@ -127,20 +133,31 @@ class _Maps(NamedTuple):
         return self.structure.unflatten(given.get(i, x) for i, x in enumerate(fixed))
 
     def _solve_again(
-        self, fixed: Sequence[Array], chosen: Array, loop: Any, starts: Array, *parameters: Array
+        self,
+        fixed: Sequence[Array],
+        chosen: Array,
+        loop: diffrax.AbstractAdjoint,
+        starts: Array,
+        *parameters: Array,
     ) -> Float[Array, "member time m"]:
         job, members, *_ = self._batch(fixed, parameters)
         rows = members._replace(start=starts), chosen
         return map_rows(lambda row: _by_tsit5(job, loop, *row), rows)
 
-    def _each_stiff(self, chosen: Array, fixed: Any, function: Any, vectors: Array) -> Any:
+    def _each_stiff(
+        self,
+        chosen: Array,
+        fixed: Sequence[Array],
+        function: Callable[[Solve, Array], Tree],
+        vectors: Array,
+    ) -> Tree:
         """`function(solve, vector)` for each chosen member, and 0 for the others."""
         job, members, *_ = self.structure.unflatten(fixed)
 
-        def one(row: tuple[Member, Array, Array]) -> Any:
+        def one(row: tuple[Member, Array, Array]) -> Tree:
             member, chosen, vector = row
             solve = Solve(
-                lambda parameters: self._batch(fixed, parameters).job.problems[member.problem],
+                lambda parameters: self._batch(fixed, parameters).job.flows[member.flow],
                 list(self._point(fixed)[1:]),
                 member.start,
                 jnp.where(chosen, job.ts, 0),
@@ -149,11 +166,13 @@ class _Maps(NamedTuple):
             )
             return jax.tree.map(lambda x: jnp.where(chosen, x, 0), function(solve, vector))
 
-        lanes = 1 if jax.default_backend() == "cpu" else _ACCELERATOR_LANES
-        return map_rows(one, (members, chosen, vectors), lanes)
+        width = 1 if jax.default_backend() == "cpu" else _ACCELERATOR_WIDTH
+        return map_rows(one, (members, chosen, vectors), width)
 
 
-def _if_any(chosen: Bool[Array, " member"], function: Callable[..., Any], *arguments: Any) -> Any:
+def _if_any(
+    chosen: Bool[Array, " member"], function: Callable[..., Tree], *arguments: object
+) -> Tree:
     """`function(chosen, *arguments)`, or zeros without the work if no member is chosen."""
     call = jax.jit(lambda: function(chosen, *arguments))  # So that it is traced once.
     zeros = jax.tree.map(jnp.zeros_like, call.eval_shape())
@@ -162,26 +181,28 @@ def _if_any(chosen: Bool[Array, " member"], function: Callable[..., Any], *argum
 
 def _slopes(job: Job, row: tuple[Member, Array, Array]) -> Float[Array, "time m"]:
     member, finished, theta = row
-    slopes = map_rows(job.problems[member.problem].prepared(), jnp.where(finished, theta, 0))
+    slopes = map_rows(job.flows[member.flow].prepared(), jnp.where(finished, theta, 0))
     return jnp.where(finished, slopes, 0)
 
 
-def _by_tsit5(job: Job, adjoint: Any, member: Member, chosen: Array) -> Float[Array, "time m"]:
+def _by_tsit5(
+    job: Job, adjoint: diffrax.AbstractAdjoint, member: Member, chosen: Array
+) -> Float[Array, "time m"]:
     """A start that is not chosen stays at one harmless point, so its derivatives are 0."""
-    problem = jax.tree.map(
-        lambda x: jnp.where(chosen, x, jax.lax.stop_gradient(x)), job.problems[member.problem]
+    flow = jax.tree.map(
+        lambda x: jnp.where(chosen, x, jax.lax.stop_gradient(x)), job.flows[member.flow]
     )
     start = jnp.where(chosen, member.start, 0)
     ts = jnp.where(chosen, job.ts, 0)
-    atol = job.atol * problem.tolerance_scale(start, ts[-1])
+    atol = job.atol * flow.tolerance_scale(start, ts[-1])
     solution = diffrax.diffeqsolve(
         diffrax.ODETerm(_with_probe),
-        UnrolledTsit5(is_rolled(problem)),
+        UnrolledTsit5(is_rolled(flow)),
         0.0,
         ts[-1],
         None,
         jnp.stack([start, np.random.default_rng(0).normal(size=start.shape)]),
-        problem.prepared(),
+        flow.prepared(),
         saveat=diffrax.SaveAt(ts=ts),
         stepsize_controller=diffrax.PIDController(*jax.lax.stop_gradient((job.rtol, atol))),
         adjoint=adjoint,
@@ -192,8 +213,7 @@ def _by_tsit5(job: Job, adjoint: Any, member: Member, chosen: Array) -> Float[Ar
     return solution.ys[:, 0] * jnp.where(solution.result == diffrax.RESULTS.successful, 1, jnp.nan)
 
 
-def _with_probe(t: Any, state: Any, flow: Any) -> Float[Array, "2 m"]:
+def _with_probe(t: Scalar, state: Array, flow: Flow) -> Float[Array, "2 m"]:
     """θ and a small change of it. Alone, θ at rest would allow steps too long for a derivative."""
-    assert isinstance(flow, Flow)
     fixed, (theta, probe) = jax.lax.stop_gradient((flow, state))
     return jnp.stack([flow(state[0]), jax.jvp(fixed, (theta,), (probe,))[1]])

@@ -1,11 +1,9 @@
-"""Solving where the flow has kinks, as with ReLU or a max, with an error estimate."""
-
-from typing import Any
+"""Global error estimation for a flow with kinks, such as ReLU's or a max, and its solver."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from ..solvers.outcome import Outcome
 from .blocks import Layout
@@ -37,8 +35,10 @@ def kinked_block(layout: Layout, method: str, job: Job, members: Member) -> Solv
     return jax.tree.map(either, quick, refined_block(layout, job, members, good))
 
 
-def _checked(layout: Layout, job: Job, members: Member, *factors: float) -> tuple[Solved, Any]:
-    """A solve checked against others at `factors` times its tolerances, and if all finished."""
+def _checked(
+    layout: Layout, job: Job, members: Member, *factors: float
+) -> tuple[Solved, Bool[Array, " member"]]:
+    """A solve checked against others at `factors` times its tolerances, and whether all ended."""
     numpy = layout.numpy
     jobs = (
         job._replace(rtol=numpy.maximum(x * job.rtol, 1e-14), atol=x * job.atol) for x in factors

@@ -1,4 +1,4 @@
-"""Recognising a solve that crawls because θ is too large for float64 to resolve its field."""
+"""Catastrophic cancellation: recognising a θ too large for float64 to resolve its field."""
 
 import jax
 import jax.numpy as jnp
@@ -6,17 +6,17 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from ..dynamics.flow import Flow
-from ..solvers.loop import Position
+from ..solvers.driver import Position
 from ..solvers.newton import at_most_once
 
-_PATIENCE, _INTERVAL = 400, 64  # steps before the first look, and between looks
-_STIFFNESS = 1e5  # step × radius, below which looking would only slow sound solves
-_HOPELESS = 1e12  # steps to the end, above which it looks whatever the stiffness
+_PATIENCE, _INTERVAL = 400, 64  # steps before the first test, and between tests
+_STIFFNESS = 1e5  # step × radius, below which the test would only slow sound solves
+_HOPELESS = 1e12  # steps to the end, above which it is tested whatever the stiffness
 _STALLING = 1e-14  # of the time so far. The loop gives up at a tenth of this step.
-_NUDGE = 1e-8  # half of float64's digits
+_PERTURBATION = 1e-8  # half of float64's digits
 
 
-def swamped(
+def lost_in_rounding(
     flow: Flow, start: Position, at: Position, end: Array, radius: Array
 ) -> Bool[Array, ""]:
     """Whether a long solve is far from its end, in a field that θ's last digits decide.
@@ -33,11 +33,11 @@ def swamped(
 
 
 def _unresolved(flow: Flow, theta: Float[Array, " m"]) -> Bool[Array, ""]:
-    """Whether a nudge changes the field by more than its size, and not in proportion.
+    """Whether a tiny change of θ changes the field by more than its size, and not linearly.
 
     Stiffness, or an equilibrium, does only the first.
     """
-    nudge = _NUDGE * np.cos(2.4 * np.arange(theta.size)) * theta
-    here, near, far = jax.lax.map(lambda times: flow(theta + times * nudge), np.arange(3.0))
-    size, change, bend = (jnp.abs(x).max() for x in (here, far - here, far - 2 * near + here))
-    return (change > size) & (bend > 1e-2 * change)
+    offset = _PERTURBATION * np.cos(2.4 * np.arange(theta.size)) * theta
+    here, near, far = jax.lax.map(lambda times: flow(theta + times * offset), np.arange(3.0))
+    size, change, curvature = (jnp.abs(x).max() for x in (here, far - here, far - 2 * near + here))
+    return (change > size) & (curvature > 1e-2 * change)

@@ -1,11 +1,11 @@
-"""First derivatives of a stiff solve, by the forward sensitivity and adjoint equations.
+"""The forward sensitivity and adjoint equations, which give a stiff solve's first derivatives.
 
 Both are linear equations along θ(t), as stiff as the flow, and BDF solves them with their own error
 control. θ(t) is solved again and kept for one segment of a few hundred steps at a time.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +14,11 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from ..dynamics.flow import Flow
+from ..solvers.driver import RUNNING, Loop, Position, Progress
 from ..solvers.history import MAX_ORDER, History, lagrange
-from ..solvers.loop import RUNNING, Loop, Position, Progress
+from ..solvers.low_rank import LowRankTerm
 from ..solvers.outcome import Outcome
-from ..solvers.stepper import choose
+from ..solvers.stepper import Scalar, choose
 from .stepping import bdf_loop
 from .term import flow_term, variational_term
 
@@ -27,21 +28,21 @@ _MAX_STEPS = np.int32(2**16)  # of a linear equation in one segment
 # The derivative in a parameter sums step × eigenvalue × the adjoint's error in stiff directions.
 _STRICTNESS = 30.0
 
-Carry = TypeVar("Carry")
+_Integral = tuple[Float[Array, " parameter"], History]  # its value so far, and its last increments
 
 
 class Solve(NamedTuple):
-    """One start's solve. `problem` makes the problem from the arrays `parameters`."""
+    """One start's solve. `flow` makes the flow from the arrays `parameters`."""
 
-    problem: Callable[[PyTree], Flow]
+    flow: Callable[[PyTree], Flow]
     parameters: PyTree
     start: Float[Array, " m"]
     ts: Float[Array, " time"]
-    rtol: Float[Array, ""]
-    atol: Float[Array, ""]
+    rtol: Scalar
+    atol: Scalar
 
     def field(self, theta: Array, parameters: PyTree) -> Array:
-        return self.problem(parameters)(theta)
+        return self.flow(parameters)(theta)
 
 
 class _Segment(NamedTuple):
@@ -67,8 +68,8 @@ class _Segment(NamedTuple):
 
 def pushed_forward(solve: Solve, start: Array, parameters: PyTree) -> Float[Array, "time m"]:
     """The change of θ at each saved time, for these changes of the start and the parameters."""
-    unit, (start, parameters) = _normalised((start, parameters))
-    flow, forced = solve.problem(solve.parameters).prepared(), _largest(parameters)
+    scale, (start, parameters) = _normalised((start, parameters))
+    flow, forced = solve.flow(solve.parameters).prepared(), _largest(parameters)
 
     def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
         t, theta, change, saved, count = state
@@ -88,19 +89,19 @@ def pushed_forward(solve: Solve, start: Array, parameters: PyTree) -> Float[Arra
     def going(state: tuple[Array, ...]) -> Bool[Array, ""]:
         return (state[0] < solve.ts[-1]) & (state[-1] < _SEGMENTS)
 
-    first: Any = jnp.zeros(()), solve.start, start, jnp.tile(start, (len(solve.ts), 1)), 0
+    first = jnp.zeros(()), solve.start, start, jnp.tile(start, (len(solve.ts), 1)), jnp.int32(0)
     t, _, _, saved, _ = jax.lax.while_loop(going, advance, first)
-    return jnp.where(t >= solve.ts[-1], unit * saved, jnp.nan)
+    return jnp.where(t >= solve.ts[-1], scale * saved, jnp.nan)
 
 
 def pulled_back(solve: Solve, cotangents: Float[Array, "time m"]) -> tuple[Array, PyTree]:
     """The derivatives of Σ cotangents·θ in the start and the parameters."""
     flat, unravel = ravel_pytree(solve.parameters)
-    unit, cotangents = _normalised(cotangents)
+    scale, cotangents = _normalised(cotangents)
     jumps = jnp.where((cotangents != 0).any(axis=1), solve.ts, 0)
 
     # The starts of the segments that lie before `t` are kept on a stack.
-    def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
+    def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
         times, thetas, top, t, *sums = state
         segment, reached = _recorded(solve, times[top], thetas[top], t)
         whole = reached >= t
@@ -123,28 +124,28 @@ def pulled_back(solve: Solve, cotangents: Float[Array, "time m"]) -> tuple[Array
     end = jax.lax.while_loop(lambda s: (s[3] > 0) & (s[2] < _SEGMENTS), advance, first)
     adjoint, integral = (jnp.where(end[3] > 0, jnp.nan, x) for x in end[4:])
     adjoint += jnp.where(solve.ts == 0, 1.0, 0) @ cotangents
-    return unit * adjoint, unravel((unit * integral).astype(flat.dtype))
+    return scale * adjoint, unravel((scale * integral).astype(flat.dtype))
 
 
 def _recorded(solve: Solve, t: Array, theta: Array, end: Array) -> tuple[_Segment, Array]:
     """The segment from (t, θ) towards `end`, and the time that it reaches, NaN if it fails."""
-    problem = solve.problem(solve.parameters)
-    atol = solve.atol * problem.tolerance_scale(solve.start, solve.ts[-1])
-    loop = bdf_loop(flow_term(problem.prepared()), solve.rtol, atol, (end - t)[None], _MAX_STEPS)
+    flow = solve.flow(solve.parameters)
+    atol = solve.atol * flow.tolerance_scale(solve.start, solve.ts[-1])
+    loop = bdf_loop(flow_term(flow.prepared()), solve.rtol, atol, (end - t)[None], _MAX_STEPS)
     first = loop.begin(_origin(theta))
 
-    def record(segment: _Segment, _: Progress, after: Progress) -> _Segment:
-        row = segment.steps + 1
+    def record(before: Progress, segment: _Segment) -> tuple[Progress, _Segment]:
+        after, row = loop.step(before), segment.steps + 1
         count = jnp.where(after.at.t > segment.times[segment.steps], row, segment.steps)
         times = segment.times.at[count].set(after.at.t)
-        return _Segment(times, segment.thetas.at[count].set(after.at.y), count)
+        return after, _Segment(times, segment.thetas.at[count].set(after.at.y), count)
 
-    def has_room(segment: _Segment) -> Bool[Array, ""]:
+    def has_room(_: Progress, segment: _Segment) -> Bool[Array, ""]:
         return (segment.steps < _STEPS) & (segment.times[segment.steps] < _RANGE * first.at.dt)
 
     times = jnp.full(_STEPS + 1, jnp.inf).at[0].set(0)
     empty = _Segment(times, jnp.tile(theta, (_STEPS + 1, 1)), jnp.int32(0))
-    last, segment = _stepped(loop, first, record, empty, has_room)
+    (last, *_), segment = loop.fold(record, first, empty, has_room)
     reached = jnp.where(last.outcome == RUNNING, t + last.t, jnp.nan)
     return segment, jnp.where(last.outcome == Outcome.FINISHED, end, reached)
 
@@ -153,7 +154,7 @@ def _adjoint(
     solve: Solve, segment: _Segment, t: Array, span: Array, adjoint: Array
 ) -> tuple[Array, Array]:
     """The adjoint a at `span` before time t of the segment, and ∫aᵀ∂f/∂parameters on the way."""
-    flow = solve.problem(solve.parameters).prepared()
+    flow = solve.flow(solve.parameters).prepared()
     term = variational_term(flow, lambda s: segment.at(t - s), _no_forcing, transposed=True)
 
     def integrand(at: Position) -> Array:
@@ -161,16 +162,15 @@ def _adjoint(
         return _flat(jax.grad(lambda x: at.y @ solve.field(theta, x))(solve.parameters))
 
     # BDF's own formula gives the integral, since between steps a is less accurate in Ja.
-    def integrate(sums: tuple[Array, History], before: Progress, after: Progress) -> Any:
-        total, history = sums
+    def integrate(before: Progress, sums: _Integral) -> tuple[Progress, _Integral]:
+        at, (total, history) = before.at, sums
+        if integrates:  # The integrand changes as fast as θ, even where a does not.
+            at = at._replace(dt=jnp.minimum(at.dt, segment.step_before(t - at.t)))
+        after = loop.step(before._replace(at=at))
         base, weight = history.formula(after.at.t, before.solver.order)
         increment = base + weight * integrand(after.at)
         more = total + increment, history.extended(after.at.t, increment)
-        return choose(after.at.t > before.at.t, more, sums)
-
-    # The integrand changes as fast as θ, even where a does not.
-    def longest(at: Position) -> Any:
-        return segment.step_before(t - at.t) if integrates else jnp.inf
+        return after, choose(after.at.t > at.t, more, sums)
 
     integrates = bool(jax.tree.leaves(solve.parameters))
     strictness = _STRICTNESS if integrates else 1.0
@@ -179,35 +179,13 @@ def _adjoint(
     slope = integrand(first.at)
     history = History.along(first.at.t, first.at.dt, slope, first.solver.history.origin)
     sums = jnp.zeros_like(slope), history
-    last, (total, _) = _stepped(loop, first, integrate, sums, longest=longest)
+    (last, *_), (total, _) = loop.fold(integrate, first, sums)
     return jnp.where(last.outcome == Outcome.FINISHED, last.y, jnp.nan), total
 
 
-def _stepped(
-    loop: Loop,
-    first: Progress,
-    visit: Callable[[Carry, Progress, Progress], Carry],
-    carry: Carry,
-    going: Callable[[Carry], Any] = lambda _: True,
-    longest: Callable[[Position], Any] = lambda _: jnp.inf,
-) -> tuple[Position, Carry]:
-    """Run the loop without saving, and show `visit` the states before and after each attempt."""
-
-    def step(pair: tuple[Progress, Carry]) -> tuple[Progress, Carry]:
-        before, carry = pair
-        fresh = loop.solver.renewed(loop.term, before.at.t, before.at.y, None, before.solver)
-        at = before.at._replace(dt=jnp.minimum(before.at.dt, longest(before.at)))
-        after = loop.step(before._replace(at=at, solver=fresh))
-        return after, visit(carry, before, after)
-
-    def unfinished(pair: tuple[Progress, Carry]) -> Bool[Array, ""]:
-        return (pair[0].at.outcome == RUNNING) & going(pair[1])
-
-    last, carry = jax.lax.while_loop(unfinished, step, (first, carry))
-    return last.at, carry
-
-
-def _linear_loop(solve: Solve, term: Any, size: Array, ts: Array, strictness: float = 1.0) -> Loop:
+def _linear_loop(
+    solve: Solve, term: LowRankTerm, size: Array, ts: Array, strictness: float = 1.0
+) -> Loop:
     """A linear equation has no scale of its own, so its atol is a share of `size`."""
     atol = solve.atol * jnp.where(size > 0, size, 1)
     return bdf_loop(term, solve.rtol, atol, ts, _MAX_STEPS, strictness)
@@ -219,8 +197,8 @@ def _origin(y: Array) -> Position:
 
 def _normalised(tree: PyTree) -> tuple[Float[Array, ""], PyTree]:
     """A size, and the tree divided by it, which keeps BDF's float32 products in range."""
-    unit = jnp.where((largest := _largest(tree)) > 0, largest, 1)
-    return unit, jax.tree.map(lambda x: (x / unit).astype(x.dtype), tree)
+    scale = jnp.where((largest := _largest(tree)) > 0, largest, 1)
+    return scale, jax.tree.map(lambda x: (x / scale).astype(x.dtype), tree)
 
 
 def _flat(tree: PyTree) -> Float[Array, " entry"]:

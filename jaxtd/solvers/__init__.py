@@ -1,1 +1,1 @@
-"""ODE solvers that know nothing of chains: Tsit5, BDF for low-rank stiffness, and one for jumps."""
+"""ODE solvers that know nothing of chains: Tsit5, BDF, and a midpoint rule for jumps."""

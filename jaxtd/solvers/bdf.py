@@ -1,20 +1,20 @@
-"""Backward differentiation formulas of variable order and step, for low-rank stiffness."""
+"""Backward differentiation formulas (BDF) of variable order and step, for low-rank stiffness."""
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import diffrax
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax.lax import optimization_barrier
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from . import newton
 from .history import MAX_ORDER, History, Interpolation, lagrange
 from .low_rank import LowRankTerm
-from .stepper import Stepper, Time, Vector, choose
+from .stepper import Flag, Scalar, Stepper, Terms, Time, Vector, choose
 
 _NEIGHBOURS = np.array([-1, 0, 1])
 _FIRST_AGE = 100  # the solution's age at time 0, in first steps
@@ -44,6 +44,7 @@ class LowRankBDF(diffrax.AbstractImplicitSolver, diffrax.AbstractAdaptiveSolver,
         max_order: the highest order used, from 1 to 5.
     """
 
+    # diffrax reads `rtol`, `atol` and `norm` from it, which its declared type lacks.
     root_finder: Any = eqx.field(
         default_factory=diffrax.with_stepsize_controller_tols(diffrax.VeryChord)
     )
@@ -59,21 +60,29 @@ class LowRankBDF(diffrax.AbstractImplicitSolver, diffrax.AbstractAdaptiveSolver,
         if self.max_order not in range(1, MAX_ORDER + 1):
             raise ValueError(f"max_order must be from 1 to {MAX_ORDER}, not {self.max_order!r}.")
 
-    def order(self, terms: Any) -> int:
+    def order(self, terms: Terms) -> int:
         return self.max_order
 
-    def error_order(self, terms: Any) -> int:
+    def error_order(self, terms: Terms) -> int:
         return self.max_order + 1
 
-    def func(self, terms: Any, t0: Any, y0: Array, args: Any) -> Array:
+    def func(self, terms: Terms, t0: Scalar, y0: Array, args: PyTree) -> Array:
         return terms.vf(t0, y0, args)
 
-    def init(self, terms: Any, t0: Any, t1: Any, y0: Array, args: Any) -> BDFState:
-        return _first_state(terms, t0, t1 - t0, y0, args, None)
+    def init(self, terms: Terms, t0: Scalar, t1: Scalar, y0: Array, args: PyTree) -> BDFState:
+        return _first_state(terms, cast(Time, t0), cast(Time, t1 - t0), y0, args, None)
 
     def step(
-        self, terms: Any, t0: Any, t1: Any, y0: Array, args: Any, solver_state: Any, made_jump: Any
-    ) -> tuple[Array, Array, dict[str, Any], BDFState, Any]:
+        self,
+        terms: Terms,
+        t0: Scalar,
+        t1: Scalar,
+        y0: Array,
+        args: PyTree,
+        solver_state: BDFState,
+        made_jump: Flag,
+    ) -> tuple[Array, Array, dict[str, Array], BDFState, diffrax.RESULTS]:
+        t0, t1 = cast(Time, t0), cast(Time, t1)
         if made_jump is not False:
             solver_state = choose(made_jump, self.init(terms, t0, t1, y0, args), solver_state)
         state = self.renewed(terms, t0, y0, args, solver_state)
@@ -81,17 +90,17 @@ class LowRankBDF(diffrax.AbstractImplicitSolver, diffrax.AbstractAdaptiveSolver,
         tolerance = self.root_finder.atol + self.root_finder.rtol * jnp.maximum(abs(y0), abs(y1))
         y_error = error * tolerance / self.root_finder.norm(jnp.ones_like(y0))
         # `diffeqsolve` reports this only if the step is kept, as a fixed step is.
-        results: Any = diffrax.RESULTS
+        results: Any = diffrax.RESULTS  # Its members are declared as an Enum's, which they are not.
         result = results.where(error < jnp.inf, results.successful, results.nonlinear_divergence)
         return y1, y_error, _dense_info(y1, state), state, result
 
-    def begin(self, term: Any, t: Time, dt: Time, y: Vector) -> BDFState:
+    def begin(self, term: Terms, t: Time, dt: Time, y: Vector) -> BDFState:
         return _first_state(term, t, dt, y, None, origin=-_FIRST_AGE * dt)
 
     def stale(self, state: BDFState) -> Bool[Array, ""]:
         return ~(state.corrector.credit > 0)
 
-    def renewed(self, term: Any, t: Time, y: Vector, args: Any, state: BDFState) -> BDFState:
+    def renewed(self, term: Terms, t: Time, y: Vector, args: PyTree, state: BDFState) -> BDFState:
         term, direction = _unwrapped(term)
         corrector = newton.at_most_once(
             self.stale(state),
@@ -101,7 +110,7 @@ class LowRankBDF(diffrax.AbstractImplicitSolver, diffrax.AbstractAdaptiveSolver,
         return dataclasses.replace(state, corrector=corrector)
 
     def attempt(
-        self, term: Any, t0: Time, t1: Time, y0: Vector, args: Any, state: BDFState
+        self, term: Terms, t0: Time, t1: Time, y0: Vector, args: PyTree, state: BDFState
     ) -> tuple[Vector, Float[Array, ""], BDFState]:
         (term, direction), past, m = _unwrapped(term), state.history, y0.size
         gaps, orders = past.gaps(t1), jnp.clip(state.order + _NEIGHBOURS, 0, MAX_ORDER)
@@ -157,7 +166,9 @@ class LowRankBDF(diffrax.AbstractImplicitSolver, diffrax.AbstractAdaptiveSolver,
         return jnp.int32(state.order - 1 + jnp.argmin(jnp.where(allowed, shrinkage, jnp.inf)))
 
 
-def _first_state(terms: Any, t: Time, dt: Time, y: Vector, args: Any, origin: Any) -> BDFState:
+def _first_state(
+    terms: Terms, t: Time, dt: Time, y: Vector, args: PyTree, origin: Time | None
+) -> BDFState:
     term, direction = _unwrapped(terms)
     corrector, slope, others = term.begin(direction * t, y, args)
     slope = jnp.concatenate([direction * slope, jnp.zeros_like(others)])
@@ -165,12 +176,12 @@ def _first_state(terms: Any, t: Time, dt: Time, y: Vector, args: Any, origin: An
     return BDFState(history, others, jnp.int32(1), jnp.int32(0), corrector, known)
 
 
-def _dense_info(y1: Vector, state: BDFState) -> dict[str, Any]:
+def _dense_info(y1: Vector, state: BDFState) -> dict[str, Array]:
     times, increments, newest = state.history.times, state.history.increments, state.history.newest
     counts = {"order": jnp.float64(state.order), "newest": jnp.float64(newest)}
     return {"y1": y1, "times": times, "increments": increments[:, : y1.size]} | counts
 
 
-def _unwrapped(terms: Any) -> tuple[LowRankTerm, Any]:
+def _unwrapped(terms: Terms) -> tuple[LowRankTerm, Array | int]:
     """`diffeqsolve` wraps the term, with a sign that makes time run forwards."""
     return (terms, 1) if isinstance(terms, LowRankTerm) else (terms.term, terms.direction)

@@ -1,25 +1,27 @@
-"""Tsit5 with its stages written out, and a test for stiffness."""
+"""Tsitouras's explicit Runge-Kutta method of order 5 (Tsit5), and a test for stiffness."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, PyTree
 
-from .stepper import Stepper, Time, Vector, choose
+from .stepper import Flag, Scalar, Stepper, Terms, Time, Vector, choose
 
 STABILITY_LIMIT = 3.5
 _TABLEAU = diffrax.Tsit5.tableau
 
-Field = Callable[[Any, Vector], Vector]  # of the fraction of the step, and y
+Field = Callable[[Scalar, Vector], Vector]  # of the fraction of the step, and y
 _Staged = tuple[Vector, Vector, list[Vector]]  # y and the slope at the step's end, and the stages
 
 
-def _interpolation(*, t0: Any, t1: Any, y0: Array, k: Sequence[Array]) -> Any:
+def _interpolation(
+    *, t0: Scalar, t1: Scalar, y0: Array, k: Sequence[Array]
+) -> diffrax.AbstractLocalInterpolation:
     return diffrax.Tsit5.interpolation_cls(t0=t0, t1=t1, y0=y0, y1=None, k=jnp.stack(k))
 
 
@@ -35,29 +37,38 @@ class UnrolledTsit5(diffrax.AbstractAdaptiveSolver, Stepper[Stages]):
     """diffrax's Tsit5 tableau and interpolation, for an ODE on one array, without jumps.
 
     diffrax loops over the stages through a buffer. Written out, they fuse with the vector field.
-    A field too large to gain by that can be `rolled`, and is then compiled once, not six times.
+    A large field gains nothing by that, so `rolled` keeps the loop, and compiles the field once.
     """
 
     rolled: bool = eqx.field(default=False, static=True)
 
     term_structure: ClassVar = diffrax.AbstractTerm
-    interpolation_cls: ClassVar[Callable[..., Any]] = staticmethod(_interpolation)
+    interpolation_cls: ClassVar[Callable[..., diffrax.AbstractLocalInterpolation]] = staticmethod(
+        _interpolation
+    )
 
-    def order(self, terms: Any) -> int:
+    def order(self, terms: Terms) -> int:
         return 5
 
-    def error_order(self, terms: Any) -> int:
+    def error_order(self, terms: Terms) -> int:
         return 5
 
-    def func(self, terms: Any, t0: Any, y0: Array, args: Any) -> Array:
+    def func(self, terms: Terms, t0: Scalar, y0: Array, args: PyTree) -> Array:
         return terms.vf(t0, y0, args)
 
-    def init(self, terms: Any, t0: Any, t1: Any, y0: Array, args: Any) -> Array:
+    def init(self, terms: Terms, t0: Scalar, t1: Scalar, y0: Array, args: PyTree) -> Array:
         return terms.vf(t0, y0, args)
 
     def step(
-        self, terms: Any, t0: Any, t1: Any, y0: Array, args: Any, solver_state: Any, made_jump: Any
-    ) -> tuple[Array, Array, dict[str, Any], Array, Any]:
+        self,
+        terms: Terms,
+        t0: Scalar,
+        t1: Scalar,
+        y0: Array,
+        args: PyTree,
+        solver_state: Vector,
+        made_jump: Flag,
+    ) -> tuple[Array, Array, dict[str, PyTree[Array]], Array, diffrax.RESULTS]:
         dt = terms.contr(t0, t1)
         stages = _rolled_stages if self.rolled else _unrolled_stages
         y1, slope, k = stages(
@@ -67,11 +78,11 @@ class UnrolledTsit5(diffrax.AbstractAdaptiveSolver, Stepper[Stages]):
         error = _combination(_TABLEAU.b_error, k)
         return y1, error, {"y0": y0, "k": k}, slope, diffrax.RESULTS.successful
 
-    def begin(self, term: Any, t: Time, dt: Time, y: Vector) -> Stages:
+    def begin(self, term: Terms, t: Time, dt: Time, y: Vector) -> Stages:
         return Stages(term.vf(t, y, None), y, [jnp.zeros_like(y)] * len(_TABLEAU.b_error))
 
     def attempt(
-        self, term: Any, t0: Time, t1: Time, y0: Vector, args: Any, state: Stages
+        self, term: Terms, t0: Time, t1: Time, y0: Vector, args: PyTree, state: Stages
     ) -> tuple[Vector, Vector, Stages]:
         y1, error, dense, slope, _ = self.step(term, t0, t1, y0, args, state.slope, False)
         return y1, error, Stages(slope, **dense)
@@ -96,7 +107,9 @@ def _rolled_stages(field: Field, dt: Time, y0: Vector, slope: Vector) -> _Staged
     count = len(_TABLEAU.c)
     rows = np.array([np.pad(row, (0, count - len(row))) for row in _TABLEAU.a_lower])
 
-    def stage(state: tuple[Vector, Vector, Array], row: Any) -> tuple[Any, None]:
+    def stage(
+        state: tuple[Array, ...], row: tuple[Array | np.ndarray, ...]
+    ) -> tuple[tuple[Array, ...], None]:
         (weights, fraction, index), k = row, state[2]
         y1 = y0 + sum(weight * k[i] for i, weight in enumerate(weights))
         slope = field(fraction, y1)
@@ -117,5 +130,6 @@ def stiffness(k: Sequence[Array]) -> Float[Array, ""]:
     return jnp.sqrt(jnp.sum(change**2) / jnp.sum(apart**2))
 
 
-def _combination(weights: Any, vectors: Sequence[Array]) -> Any:
-    return sum(float(weight) * vector for weight, vector in zip(weights, vectors, strict=True))
+def _combination(weights: Sequence[float] | np.ndarray, vectors: Sequence[Array]) -> Array:
+    terms = [float(weight) * vector for weight, vector in zip(weights, vectors, strict=True)]
+    return sum(terms[1:], terms[0])

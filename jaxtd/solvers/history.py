@@ -1,17 +1,19 @@
-"""The past steps of a multistep method, and the polynomials through them.
+"""Lagrange interpolation through the past steps of a multistep method.
 
 A learning curve slows down as it ages, so it is much nearer a polynomial in a root of time than in
 time itself. Given the solution's age, the polynomials here are in its fourth root, which saves a
 fifth of the steps. Without one they are in time.
 """
 
-from typing import Any, Self
+from typing import Self
 
 import diffrax
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
+
+from .stepper import Scalar, Time
 
 MAX_ORDER = 5
 _SLOTS = MAX_ORDER + 1  # One is spare, so that a rejected step overwrites nothing that is needed.
@@ -31,7 +33,7 @@ class History(eqx.Module):
     origin: Float[Array, ""] | None
 
     @classmethod
-    def along(cls, t: Any, dt: Any, slope: Float[Array, " size"], origin: Any) -> Self:
+    def along(cls, t: Time, dt: Scalar, slope: Float[Array, " size"], origin: Time | None) -> Self:
         """A straight line that reaches time t in steps of dt."""
         times = t - dt * np.arange(_SLOTS, dtype=float)
         return cls(times, jnp.tile(dt * slope, (_SLOTS, 1)), jnp.int32(0), origin)
@@ -93,16 +95,18 @@ class Interpolation(diffrax.AbstractLocalInterpolation):
     diffrax fills its buffers with infinity, which no integer holds, so all fields are floats.
     """
 
-    t0: Any
-    t1: Any
+    t0: Scalar  # pyright: ignore[reportIncompatibleVariableOverride]
+    t1: Scalar  # pyright: ignore[reportIncompatibleVariableOverride]
     y1: Float[Array, " m"]
     order: Float[Array, ""]
     times: Float[Array, " point"]
     increments: Float[Array, "slot size"]
     newest: Float[Array, ""]
 
-    def evaluate(self, t0: Any, t1: Any = None, left: bool = True) -> Float[Array, " m"]:
+    def evaluate(
+        self, t0: Scalar, t1: Scalar | None = None, left: bool = True
+    ) -> Float[Array, " m"]:
         if t1 is not None:
             return self.evaluate(t1) - self.evaluate(t0)
         history = History(self.times, self.increments, jnp.int32(self.newest), None)
-        return self.y1 + history.change_until(t0, self.order)
+        return self.y1 + history.change_until(jnp.asarray(t0), self.order)

@@ -1,16 +1,17 @@
-"""The chord method, for ODE terms that offer an approximate Jacobian of low rank."""
+"""The chord method (Newton's method with a reused Jacobian), for Jacobians of low rank."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
 from .._jax.lapack import in_small_batches
 from .newton import Corrector, Equation, Update, spectral_radius
+from .stepper import Time
 
 
 class LowRank(eqx.Module):
@@ -32,9 +33,11 @@ class LowRankTerm(diffrax.ODETerm):
     Any other diffrax solver takes this as an ordinary `ODETerm`.
     """
 
-    jacobian: Callable[[Any, Array, Any], LowRank]
+    jacobian: Callable[[Time, Array, PyTree], LowRank]
 
-    def begin(self, t: Any, y: Array, args: Any) -> tuple[Corrector, Array, Float[Array, " other"]]:
+    def begin(
+        self, t: Time, y: Array, args: PyTree
+    ) -> tuple[Corrector, Array, Float[Array, " other"]]:
         """A corrector that is yet to be renewed, dy/dt, and the corrector's own unknowns."""
         shapes = jax.eval_shape(lambda: self.jacobian(t, y, args))
         basis, core, zero = jnp.zeros_like(shapes.basis), jnp.zeros_like(shapes.core), jnp.zeros(())
@@ -54,7 +57,7 @@ class Chord(Corrector):
     radius: Float[Array, ""]
     credit: Float[Array, ""]
 
-    def renewed(self, term: LowRankTerm, t: Any, y: Array, args: Any) -> Self:
+    def renewed(self, term: LowRankTerm, t: Time, y: Array, args: PyTree) -> Self:
         jacobian = term.jacobian(t, y, args)
         basis, core = jacobian.basis, jacobian.core
         core_gram = core @ (basis @ basis.T)

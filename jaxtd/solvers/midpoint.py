@@ -1,26 +1,27 @@
-"""The midpoint rule with one evaluation a step, for a field that jumps.
+"""The explicit midpoint rule with one evaluation a step, for a field that jumps.
 
 Where a solution crosses a jump or slides along it, any method's error is of order step × jump, so
 evaluations are best spent on short steps. This one is Euler's method with the field taken half a
 step ahead, along a moving average of the recent slopes. That makes it second order where the field
-is smooth. With the last slope in place of the average it would be the two-step Adams-Bashforth
+is smooth. With the last slope in position of the average it would be the two-step Adams-Bashforth
 method, which is less stable and doubles the chatter.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, PyTree
 
-from .stepper import Stepper, Time, Vector, choose
+from .stepper import Scalar, Stepper, Terms, Time, Vector, choose
 
 SUBSTEPS = 16  # in one step. A jump is met only now and then, so each decision looks at several.
 BINS = 32  # equal intervals of time, in which a solve records the length of its steps
-_RENEWAL = 0.25  # of the average, at each substep. Stability needs substep × eigenvalue < 2 − this.
+# The newest slope's weight in the average. Stability needs substep × eigenvalue < 2 − this.
+_SMOOTHING = 0.25
 _SAFETY, _LEAST_FACTOR, _MOST_FACTOR = 0.7, 0.25, 1.5
 
 
@@ -32,19 +33,22 @@ class Substeps(NamedTuple):
 
 
 class AveragedMidpoint(Stepper[Substeps]):
-    """A step is `SUBSTEPS` equal substeps. Its error is the furthest that one of them swerves."""
+    """A step is `SUBSTEPS` equal substeps.
 
-    def error_order(self, terms: Any) -> int:
+    Its error estimate is the largest deviation of a substep from the line of the moving average.
+    """
+
+    def error_order(self, terms: Terms) -> int:
         return 2
 
-    def func(self, terms: Any, t0: Any, y0: Vector, args: Any) -> Vector:
+    def func(self, terms: Terms, t0: Scalar, y0: Vector, args: PyTree) -> Vector:
         return terms.vf(t0, y0, args)
 
-    def begin(self, term: Any, t: Time, dt: Time, y: Vector) -> Substeps:
+    def begin(self, term: Terms, t: Time, dt: Time, y: Vector) -> Substeps:
         return Substeps(term.vf(t, y, None), jnp.broadcast_to(y, (SUBSTEPS, y.size)))
 
     def attempt(
-        self, term: Any, t0: Time, t1: Time, y0: Vector, args: Any, state: Substeps
+        self, term: Terms, t0: Time, t1: Time, y0: Vector, args: PyTree, state: Substeps
     ) -> tuple[Vector, Vector, Substeps]:
         dt = (t1 - t0) / SUBSTEPS
 
@@ -53,7 +57,7 @@ class AveragedMidpoint(Stepper[Substeps]):
             slope = term.vf(t0 + (index + 0.5) * dt, y + dt / 2 * velocity, args)
             change = slope - velocity
             worst = jnp.maximum(worst, jnp.sum((dt * change) ** 2))
-            return (y + dt * slope, velocity + _RENEWAL * change, worst), y
+            return (y + dt * slope, velocity + _SMOOTHING * change, worst), y
 
         first = y0, state.velocity, jnp.zeros(())
         (y1, velocity, worst), points = jax.lax.scan(substep, first, jnp.arange(SUBSTEPS))
@@ -63,13 +67,13 @@ class AveragedMidpoint(Stepper[Substeps]):
         return new._replace(velocity=choose(keep, new.velocity, old.velocity))
 
     def interpolated(self, state: Substeps, t0: Time, t1: Time, y1: Vector, t: Time) -> Vector:
-        place = SUBSTEPS * (t - t0) / (t1 - t0)
-        weights = jnp.maximum(1 - jnp.abs(place - np.arange(SUBSTEPS + 1)), 0)
+        position = SUBSTEPS * (t - t0) / (t1 - t0)
+        weights = jnp.maximum(1 - jnp.abs(position - np.arange(SUBSTEPS + 1)), 0)
         return weights[:-1] @ state.points + weights[-1] * y1
 
 
-class SwerveController(NamedTuple):
-    """Keeps each swerve below `tolerance` × max(‖y‖, `scale`), and each step below `longest`.
+class DeviationController(NamedTuple):
+    """Keeps each deviation below `tolerance` × max(‖y‖, `scale`), and each step below `longest`.
 
     Unlike diffrax's controller it also shortens the step after one that it keeps, which saves
     rejections in chatter. Its state is the mean step over time in each of `BINS` intervals up to
@@ -83,13 +87,13 @@ class SwerveController(NamedTuple):
 
     def init(
         self,
-        term: Any,
+        term: Terms,
         t0: Time,
         t1: Time,
         y: Vector,
         dt: Time,
-        args: Any,
-        func: Callable,
+        args: PyTree,
+        func: Callable[..., Vector],
         order: int,
     ) -> tuple[Time, Float[Array, " bin"]]:
         return t0 + dt, jnp.zeros(BINS)
@@ -100,11 +104,11 @@ class SwerveController(NamedTuple):
         t1: Time,
         y0: Vector,
         y1: Vector,
-        args: Any,
+        args: PyTree,
         error: Array,
         order: int,
         means: Float[Array, " bin"],
-    ) -> tuple[Array, Time, Time, bool, Float[Array, " bin"], Any]:
+    ) -> tuple[Array, Time, Time, bool, Float[Array, " bin"], diffrax.RESULTS]:
         """As in diffrax: whether to keep the step, the ends of the next, and the new state."""
         excess = error.max() / (self.tolerance * jnp.maximum(jnp.linalg.norm(y0), self.scale))
         keep = excess <= 1

@@ -1,16 +1,22 @@
-"""Newton's method for the equation of an implicit step, y = base + weight·f(y)."""
+"""Newton's method for the equation of an implicit step, y = base + weight·f(y).
+
+optimistix's `Chord` and `Newton` make their Jacobian anew in each call. A stiff solver gains its
+speed by keeping one, with its rate of convergence, over many steps, so the iteration is here.
+"""
 
 import abc
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
+
+from .stepper import Terms, Time, Tree
 
 ITERATIONS = 8
-_FAILURE = 8  # fields that an iteration which fails is taken to have wasted
+_FAILURE = 8  # evaluations of the field that a failed iteration is taken to have wasted
 TOLERANCE = 0.3  # of the error that a step is allowed
 _TRUSTED_STEPS = 8  # after which the rate of convergence is measured again
 
@@ -22,18 +28,18 @@ class Equation(NamedTuple):
     `size` measures a change of y against the tolerance.
     """
 
-    term: Any
+    term: Terms
     t: Float[Array, ""]
     y0: Float[Array, " m"]
     others: Float[Array, " other"]
-    args: Any
+    args: PyTree
     base: Float[Array, " m"]
     weight: Float[Array, ""]
     size: Callable[[Float[Array, " m"]], Float[Array, ""]]
 
 
-# From the unknowns to their change, the fields that a fresh Jacobian would have saved, and whether
-# the linear equations for that change were solved.
+# From the unknowns to their change, the evaluations that a fresh Jacobian would have saved, and
+# whether the linear equations for that change were solved.
 Update = Callable[[Array], tuple[Float[Array, " size"], Float[Array, ""], Bool[Array, ""]]]
 
 
@@ -44,14 +50,15 @@ class Corrector(eqx.Module):
 
     Attributes:
         radius: a little above the size of the Jacobian's largest eigenvalue.
-        credit: how many more fields it may waste. By then they would have paid for a new one.
+        credit: how many more evaluations of the field its age may cost before it is renewed.
+            It starts at the cost of a new Jacobian.
     """
 
     radius: eqx.AbstractVar[Float[Array, ""]]
     credit: eqx.AbstractVar[Float[Array, ""]]
 
     @abc.abstractmethod
-    def renewed(self, term: Any, t: Any, y: Float[Array, " m"], args: Any) -> Self:
+    def renewed(self, term: Terms, t: Time, y: Float[Array, " m"], args: PyTree) -> Self:
         """With the Jacobian at (t, y), and full credit."""
 
     @abc.abstractmethod
@@ -60,7 +67,7 @@ class Corrector(eqx.Module):
 
     @abc.abstractmethod
     def waste(self, iterations: Int[Array, ""]) -> Float[Array, ""]:
-        """The fields that a fresh Jacobian would have saved, judged by the number of updates."""
+        """The evaluations that a fresh Jacobian would have saved, judged by the updates made."""
 
 
 class Convergence(NamedTuple):
@@ -147,7 +154,7 @@ def spectral_radius(matrix: Float[Array, "rank rank"]) -> Float[Array, ""]:
     return unit * jnp.abs(jnp.sum(squared * squared.T)) ** 0.25
 
 
-def at_most_once(due: Bool[Array, ""], change: Callable[[Any], Any], state: Any) -> Any:
+def at_most_once(due: Bool[Array, ""], change: Callable[[Tree], Tree], state: Tree) -> Tree:
     """`change(state)` if it is due, and else `state`.
 
     A loop works in place where `cond` would copy, and `vmap` skips it unless some member is due.

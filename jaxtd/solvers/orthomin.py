@@ -1,4 +1,9 @@
-"""Orthomin(1), a Krylov method with short recurrences, for the equations of `gauss_newton`."""
+"""Orthomin(1), a Krylov method with short recurrences, for the equations of `gauss_newton`.
+
+lineax's solvers for matrices that are not symmetric, `GMRES` and `BiCGStab`, judge the residual in
+u, where the tolerance is on y. They also stop only once two iterates agree, where most solves here
+end after one or two products, and they would need one more product to form Δy.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple

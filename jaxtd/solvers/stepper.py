@@ -1,36 +1,43 @@
-"""What a `Loop` asks of a solver, beyond what diffrax does."""
+"""An adaptive solver with dense output: what a `Loop` asks of one, beyond what diffrax does."""
 
 import abc
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
+import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 
 State = TypeVar("State")
+Tree = TypeVar("Tree")
 Time = Float[Array, ""]
 Vector = Float[Array, " m"]
+# The types of the arguments in diffrax's interface, whose own names for them are private.
+Scalar = float | Array | np.ndarray
+Flag = bool | Array | np.ndarray
+Terms = PyTree[diffrax.AbstractTerm]
 
 
 class Stepper(eqx.Module, Generic[State]):
     """A solver whose state holds its last step's interpolant, and outlives a rejected step."""
 
     @abc.abstractmethod
-    def error_order(self, terms: Any) -> int:
+    def error_order(self, terms: Terms) -> int:
         """The power of the step to which its error estimate is proportional."""
 
     @abc.abstractmethod
-    def func(self, terms: Any, t0: Any, y0: Vector, args: Any) -> Vector:
+    def func(self, terms: Terms, t0: Scalar, y0: Vector, args: PyTree) -> Vector:
         """The vector field."""
 
     @abc.abstractmethod
-    def begin(self, term: Any, t: Time, dt: Time, y: Vector) -> State:
+    def begin(self, term: Terms, t: Time, dt: Time, y: Vector) -> State:
         """The state before a first step of length dt."""
 
     @abc.abstractmethod
     def attempt(
-        self, term: Any, t0: Time, t1: Time, y0: Vector, args: Any, state: State
+        self, term: Terms, t0: Time, t1: Time, y0: Vector, args: PyTree, state: State
     ) -> tuple[Vector, Array, State]:
         """y at t1, its estimated error, and the new state.
 
@@ -48,11 +55,11 @@ class Stepper(eqx.Module, Generic[State]):
     def stale(self, state: State) -> Bool[Array, ""] | None:
         """Whether it wants `renewed` before its next step. None if it never does."""
 
-    def renewed(self, term: Any, t: Time, y: Vector, args: Any, state: State) -> State:
+    def renewed(self, term: Terms, t: Time, y: Vector, args: PyTree, state: State) -> State:
         """The state with whatever was stale made anew."""
         return state
 
 
-def choose(condition: Bool[Array, ""], new: PyTree, old: PyTree) -> Any:
+def choose(condition: Flag, new: Tree, old: Tree) -> Tree:
     """`new` if the condition holds, or else `old`."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), new, old)

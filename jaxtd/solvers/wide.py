@@ -1,31 +1,34 @@
-"""A `Loop` for a wide batch of tiny systems, in which no member waits at the saved times.
+"""Explicit time stepping for a wide batch of small systems.
 
-Under `vmap` every member waits for the slowest at each saved time. Here each steps on to the end,
-and saves y whenever it passes one of them.
+Under `vmap` of `Loop.run` every member waits for the slowest at each saved time. Here each
+steps on to the end, and saves y whenever it passes one of them.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Float, PyTree
 
 from .._jax.components import by_components, joined, split
-from .loop import RUNNING, Loop, Progress
+from .driver import RUNNING, Budget, Loop, Progress
 from .stepper import choose
 
+# The saved y, and the index and the time of the next save.
+_Saved = tuple[Array, Array, Array]
 
-def run_wide(
-    loop_of: Callable[[Any], Loop],
+
+def run_by_components(
+    loop_of: Callable[[PyTree], Loop],
     members: PyTree,
     states: Progress,
     ts: Float[Array, " time"],
-    budget: Int[Array, ""] | None,
+    budget: Budget,
 ) -> tuple[Float[Array, "member time m"], Progress]:
     """`loop_of(member).run(state, budget)` for each member, up to `Loop.ended`.
 
-    The solver must be explicit. Of the states returned, only `at` and `slope` have a meaning.
+    Each entry of y is an array over the batch, which suits a CPU's vector instructions. Of the
+    states returned, only `at` and `slope` have a meaning.
     """
     members, rows = split(members), jnp.arange(len(states.at.t))
     upcoming = jnp.append(ts, jnp.inf)
@@ -34,15 +37,15 @@ def run_wide(
         after = loop_of(member).step(state)
         return after._replace(at=choose(state.at.outcome == RUNNING, after.at, state.at))
 
-    def going(carry: tuple[Array, Progress, Any]) -> Array:
+    def going(carry: tuple[Array, Progress, _Saved]) -> Array:
         taken, states, _ = carry
         return (states.at.outcome == RUNNING).any() & (True if budget is None else taken < budget)
 
-    def advance(carry: tuple[Array, Progress, Any]) -> tuple[Array, Progress, Any]:
+    def advance(carry: tuple[Array, Progress, _Saved]) -> tuple[Array, Progress, _Saved]:
         taken, states, saved = carry
         states = by_components(step, members, states)
 
-        def save(saved: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        def save(saved: _Saved) -> _Saved:
             ys, index, t = saved
             y = by_components(lambda x, *rest: loop_of(x).saved(*rest), members, states, t)
             ys = ys.at[rows, index].set(joined(y), mode="drop", unique_indices=True)

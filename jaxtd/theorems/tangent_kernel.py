@@ -12,7 +12,7 @@ from ..analysis.definiteness import definite
 from ..analysis.equilibria import require_concrete
 from ..analysis.linear_td import is_linear
 from ..rules.td import TD
-from ..simulation.blocks import layout
+from ..simulation.blocks import Layout
 from ..values.linear import Linear
 from .assumptions import no_weight_decay
 from .comparison_functions import ClassK
@@ -90,8 +90,8 @@ def along_points(td: TD, theta: np.ndarray, states: np.ndarray | None) -> tuple[
             f"limited to {_MAX_ENTRIES:.1e} and nm·min(n, m) to {_MAX_WORK:.1e}."
         )
     points, shared = theta.reshape(-1, m).astype(float), (td.flow("gradient"), rows)
-    cut = layout(False, len(points), 32 if entries <= 4096 else 1, 32 * entries)
-    spectrum, *rest = cut.run(lambda x: cut.apply(_one, shared, x), points, "Kernels", None)
+    layout = Layout.of(False, len(points), 32 if entries <= 4096 else 1, 32 * entries)
+    spectrum, *rest = layout.run(lambda x: layout.apply(_one, shared, x), points, "Kernels", None)
     if is_linear(td) and states is not None:
         constant = np.ones(len(states))
         if isinstance(td.value, Linear):

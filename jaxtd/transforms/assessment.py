@@ -19,8 +19,7 @@ from ..dynamics.bracket import Field
 from ..dynamics.regions import Trajectories
 from ..rules.td import TD
 from ..simulation.blocks import one_blas_thread
-from ..simulation.compare import compare
-from ..simulation.comparison import Comparison
+from ..simulation.compare import Comparison, compare
 from .paths import KINKED_TOLERANCE, TOLERANCE, solved_paths, step_limit
 from .starts import Starts
 

@@ -11,7 +11,7 @@ from jaxtyping import PRNGKeyArray
 from ..base import checks, distributed, interrupts
 from ..dynamics.regions import Trajectories
 from ..rules.td import TD
-from ..simulation.inputs import Stack, checked_flows
+from ..simulation.arguments import Stack, checked_flows
 from .assessment import assess
 from .collocation import DEGREES
 from .methods import Found, Task, solved_directly, trained

@@ -69,11 +69,13 @@ def test_no_starts_give_an_empty_run():
     assert "0 starts" in repr(run)
 
 
-def test_a_traced_batch_that_does_not_fill_its_lanes_keeps_its_order():
+def test_a_traced_batch_that_does_not_fill_its_width_keeps_its_order():
     @jax.jit
     def doubled():
-        cut = blocks.layout(False, 7, 4, 8)
-        return cut.run(lambda block: cut.apply(jnp.multiply, 2, block), np.arange(7), "", False)
+        layout = blocks.Layout.of(False, 7, 4, 8)
+        return layout.run(
+            lambda block: layout.apply(jnp.multiply, 2, block), np.arange(7), "", False
+        )
 
     assert_array_equal(doubled(), 2 * np.arange(7))
 
