@@ -64,6 +64,10 @@ class Embedding(eqx.Module):
         return self.rest(self.table(state))
 
 
+def action_values(inputs, width, actions):
+    return lambda key: eqx.nn.MLP(inputs, actions, width, 2, jnp.tanh, key=key)
+
+
 ACTIVATIONS = {"tanh": jnp.tanh, "gelu": jax.nn.gelu, "silu": jax.nn.silu, "elu": jax.nn.elu}
 ARCHITECTURES = {
     "mlp": lambda n, width, depth, f, key: eqx.nn.MLP(n, "scalar", width, depth, f, key=key),

@@ -12,6 +12,7 @@ import simulation_cases
 import simulation_environments
 import simulation_gradient
 import simulation_kinks
+import simulation_rules
 import simulation_scale
 import simulation_small
 
@@ -19,6 +20,7 @@ from jaxtd.base.machine import cores
 
 CPU_CASES = (
     simulation_environments.CASES
+    | simulation_rules.CASES
     | simulation_cases.CPU_CASES
     | simulation_kinks.CASES
     | simulation_small.CASES

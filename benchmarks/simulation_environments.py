@@ -7,14 +7,11 @@ from typing import NamedTuple
 import jax
 import networks
 import numpy as np
-import simulation_peers as peers
-import workloads
-from simulation_race import Curve, Row, ours
+from simulation_race import Row, against_cvode
+from simulation_rules import RULES
 
 import jaxtd
-from jaxtd.base.machine import cores
 
-ERROR = 1e-5
 ENVIRONMENTS = {
     "Four Rooms": jaxtd.problems.four_rooms,
     "Taxi": jaxtd.problems.taxi,
@@ -33,9 +30,10 @@ class Draw(NamedTuple):
     horizon: float = 1e4
     features: str = "own"
     options: tuple = ()
+    rule: str = "TD"
 
     def problem(self, seed, count=2):
-        """TD, and independent initialisations."""
+        """The rule, and independent initialisations."""
         built = ENVIRONMENTS[self.environment](**dict(self.options))
         features, random = np.asarray(built.features), np.random.default_rng(seed)
         if self.features == "Fourier":
@@ -50,16 +48,18 @@ class Draw(NamedTuple):
         make = functools.partial(networks.ARCHITECTURES[self.architecture], *sizes)
         first, rest = jax.random.split(jax.random.key(seed))
         value = jaxtd.Network(make(first), features)
-        return jaxtd.TD(built.process, value), jaxtd.fresh_starts(value, make, count, key=rest)
+        return RULES[self.rule](built.process, value), jaxtd.fresh_starts(
+            value, make, count, key=rest
+        )
 
     def __str__(self):
         options = "".join(f", {name} {value:g}" for name, value in self.options)
         network = f"{self.architecture}, {self.activation}, {self.depth}×{self.width}"
         features = f", {self.features} features" if self.features != "own" else ""
-        return f"{self.environment}{options}{features}, {network}, to {self.horizon:g}"
+        return f"{self.rule}, {self.environment}{options}{features}, {network}, to {self.horizon:g}"
 
 
-def drawn(seed):
+def drawn(seed, rules):
     random = np.random.default_rng([12, seed])
 
     def one(*choices):
@@ -70,33 +70,24 @@ def drawn(seed):
     options += (("bins", one(20, 30)),) if environment == "Mountain Car" else ()
     architecture = one("mlp", "layer-norm", "skip", *networks.ARCHITECTURES)
     network = architecture, one("tanh", "gelu", "silu"), one(16, 32, 64, 96), one(1, 2, 2, 3)
-    return Draw(environment, *network, one(1e3, 1e4, 3e4), one("own", "Fourier", "random"), options)
+    horizon, features = one(1e3, 1e4, 3e4), one("own", "Fourier", "random")
+    return Draw(environment, *network, horizon, features, options, one(*RULES) if rules else "TD")
 
 
-def against_cvode(draw, seed, options):
-    """Both sides at the loosest tolerance that reaches the error. jaxtd at 1e-10 is the truth."""
-    td, starts = draw.problem(seed)
-    problem = td, np.asarray(starts), workloads.saved_times(1 if options.tiny else draw.horizon)
-    solve = ours(*problem)
-    truth = np.asarray(solve(1e-10))
-    (own, rtol), (theirs, their_rtol) = (
-        curve.reaching(ERROR)
-        for curve in (Curve(solve, truth), Curve(peers.cvode(*problem), truth, cores()))
-    )
-    notes = f"{draw}; m = {td.value.size}; rtol {rtol:.1e}, the peer's {their_rtol:.1e}"
-    return Row(own, f"CVODE, time ÷ {cores()} cores", theirs, notes)
+def raced(draw, seed, options):
+    return against_cvode(*draw.problem(seed), 1 if options.tiny else draw.horizon, draw)
 
 
 def fixed(draws, name, options):
     for draw in draws[: 1 if options.tiny else None]:
-        yield against_cvode(draw, options.seed, options)
+        yield raced(draw, options.seed, options)
 
 
 def family(name, options):
     """`--draws` problems from `--seed` on. jaxtd was tuned on seeds below 100 only."""
     rows = []
     for seed in range(options.seed, options.seed + (1 if options.tiny else options.draws)):
-        rows.append(against_cvode(drawn(seed), seed, options))
+        rows.append(raced(drawn(seed, name == "family-of-rules"), seed, options))
         yield rows[-1]
     ratios = [row.theirs / row.ours for row in rows]
     summary = f"median {statistics.median(ratios):.3g}×, worst {min(ratios):.3g}×"
@@ -121,4 +112,5 @@ CASES = {
         ],
     ),
     "family": family,
+    "family-of-rules": family,
 }

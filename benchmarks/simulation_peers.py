@@ -6,6 +6,8 @@ import numpy as np
 import scipy.sparse
 from measuring import timed
 
+from jaxtd.processes.operator import Dense, Sparse
+
 
 def tsit5(flow, start, end, rtol, saveat, **options):
     return diffrax.diffeqsolve(
@@ -33,27 +35,29 @@ def vmapped_tsit5(td, starts, ts):
     return lambda rtol: solve(starts, ts, rtol)
 
 
-def fastest_field(td, theta):
-    """TD's jitted field with a sparse A, or with a dense one if that is faster."""
-    matrix, target = scipy.sparse.coo_array(td.process.matrix), td.process.true_values
+def fastest_field(rule, state):
+    """The rule's jitted field with its matrix sparse, or dense if that is faster."""
 
-    def sparse(theta):
-        values, pull_back = jax.vjp(td.value, theta)
-        terms = matrix.data * (target - values)[matrix.col]
-        return pull_back(jax.ops.segment_sum(terms, matrix.row, len(target)))[0]
+    def thinned(matrix):
+        if not isinstance(matrix, Dense):
+            return matrix
+        found = scipy.sparse.coo_array(matrix.matrix())
+        return Sparse(*map(jax.device_put, (found.data, found.row, found.col)), found.shape[0])
 
     def seconds(field):
-        field(theta)
-        return timed(lambda: field(theta), 0.1)[0]
+        field(state)
+        return timed(lambda: field(state), 0.1)[0]
 
-    flow = td.flow()
-    return min(jax.jit(sparse), jax.jit(lambda theta: flow(theta)), key=seconds)
+    flow = rule.flow()
+    sparse = jax.tree.map(thinned, flow, is_leaf=lambda node: isinstance(node, Dense))
+    return min(jax.jit(lambda x: sparse(x)), jax.jit(lambda x: flow(x)), key=seconds)
 
 
 def cvode(td, starts, ts):
     from sksundae.cvode import CVODE
 
-    field = fastest_field(td, np.asarray(starts[0]))
+    states = td.joined(np.asarray(starts), None)
+    field = fastest_field(td, states[0])
 
     def right_side(t, theta, slope):
         slope[:] = field(theta)
@@ -61,10 +65,10 @@ def cvode(td, starts, ts):
     def solve(rtol):
         options = {"linsolver": "gmres", "krylov_dim": 30, "max_num_steps": 10**6}
         theta = np.full((len(starts), len(ts), td.value.size), np.nan)
-        for trajectory, start in zip(theta, np.asarray(starts), strict=True):
+        for trajectory, start in zip(theta, states, strict=True):
             reached = CVODE(right_side, rtol=rtol, atol=rtol / 100, **options).solve(ts, start)
             if reached.success:
-                trajectory[:] = reached.y
+                trajectory[:] = td.split(reached.y)[0]
         return theta
 
     return solve

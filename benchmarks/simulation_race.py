@@ -3,11 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
+import simulation_peers
+import workloads
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 from measuring import timed
 
 import jaxtd
+from jaxtd.base.machine import cores
 
 
 class Row(NamedTuple):
@@ -62,6 +65,19 @@ class Curve:
             if (k := k + 1) > 54:
                 return np.inf, np.nan
         return self.at(k)[0], 10 ** (-k / 4)
+
+
+def against_cvode(rule, starts, horizon, label, target=1e-5):
+    """Both sides at the loosest tolerance that reaches the error. jaxtd at 1e-10 is the truth."""
+    problem = rule, np.asarray(starts), workloads.saved_times(horizon)
+    solve = ours(*problem)
+    truth = np.asarray(solve(1e-10))
+    (own, rtol), (theirs, their_rtol) = (
+        curve.reaching(target)
+        for curve in (Curve(solve, truth), Curve(simulation_peers.cvode(*problem), truth, cores()))
+    )
+    notes = f"{label}; m = {rule.value.size}; rtol {rtol:.1e}, the peer's {their_rtol:.1e}"
+    return Row(own, f"CVODE, time ÷ {cores()} cores", theirs, notes)
 
 
 def race(name, options, solve, peers, targets):
