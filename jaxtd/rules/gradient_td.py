@@ -20,7 +20,7 @@ from ..dynamics.flow import Points, State
 from ..dynamics.stiff_part import Coupling, Product
 from ..processes.experience import Transition
 from ..processes.process import Process
-from ..values.linearisation import Linearisation, linearise
+from ..values.linearisation import Linearisation, linearise_with_derivative
 from ..values.value import Value
 from .direction import Direction
 from .pointwise import Pointwise
@@ -70,25 +70,27 @@ class GradientTD(Rule):
 
     def _outputs(self, state: State) -> tuple[Array, Product]:
         """V and u. Pulling a signal back through u gives both ẇ and the Hessian term."""
-        theta, w = jnp.split(state, 2)
-        outputs, pull_back = jax.vjp(lambda x, y: jax.jvp(self.value, (x,), (y,)), theta, w)
 
-        def velocity(signal: Array) -> Array:
-            for_theta, for_w = jnp.split(signal, 2)
-            of_theta, of_w = pull_back((for_theta, -for_w / self.ratio))
-            return jnp.concatenate([of_theta, -self.ratio * of_w])
+        def outputs(state: State) -> Array:
+            theta, w = jnp.split(state, 2)
+            return jnp.concatenate(jax.jvp(self.value, (theta,), (w,)))
 
-        return jnp.concatenate(outputs), velocity
-
-    def _blocks(self, state: State) -> list[Linearisation]:
-        return [linearise(self.value, self.split(state)[0])] * 2
+        both, pull_back = jax.vjp(outputs, state)
+        return both, self._ascending(lambda signal: pull_back(signal)[0])
 
     def _linearised(self, state: State, transposed: bool) -> Linearisation:
-        outputs, velocity = self._outputs(state)
+        here = linearise_with_derivative(self.value, *jnp.split(state, 2))
         if transposed:
-            pull_back = jax.vjp(lambda x: self._outputs(x)[0], state)[1]
-            velocity = lambda signal: pull_back(signal)[0]  # noqa: E731
-        return super()._linearised(state, transposed)._replace(values=outputs, gradient=velocity)
+            return here._replace(
+                push=lambda x: _scaled(here.push(_scaled(x, -self.ratio)), -1 / self.ratio)
+            )
+        return here._replace(
+            gradient=self._ascending(here.gradient), pull=self._ascending(here.pull)
+        )
+
+    def _ascending(self, pull_back: Product) -> Product:
+        """w's signal enters θ̇, as the Hessian term, with the other sign and without `ratio`."""
+        return lambda signal: _scaled(pull_back(_scaled(signal, -1 / self.ratio)), -self.ratio)
 
     def _why_no_energy(self) -> str:
         return (
@@ -149,3 +151,9 @@ class TDC(GradientTD):
 
     def coupling(self) -> Coupling:
         return super().coupling() | {(1, 1): -self.ratio * self.regularization}
+
+
+def _scaled(both: Array, factor: Array) -> Array:
+    """`both` with its second half multiplied by `factor`."""
+    first, second = jnp.split(both, 2)
+    return jnp.concatenate([first, factor * second])

@@ -93,11 +93,8 @@ class ValueFlow(Flow):
 
     def _linearised(self, state: State, transposed: bool) -> Linearisation:
         counts = self.vectors, self.optimised_vectors
-        return block_diagonal(self._blocks(state), *(counts[::-1] if transposed else counts))
-
-    def _blocks(self, state: State) -> list[Linearisation]:
-        """∇V for each row of outputs."""
-        return [linearise(self.value, part) for part in self.split(state) if part is not None]
+        blocks = [linearise(self.value, part) for part in self.split(state) if part is not None]
+        return block_diagonal(blocks, *(counts[::-1] if transposed else counts))
 
     def _way(self, start: State, horizon: Float[Array, ""]) -> Float[Array, ""]:
         """It is taken to be longer where V and V* nearly cancel, since the field is then noisy."""

@@ -8,7 +8,7 @@ a sum of elementwise products of small Gram matrices (Novak, Sohl-Dickstein and 
 
 import functools
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 import jax
 import jax.numpy as jnp
@@ -31,8 +31,46 @@ _TABLE_ROWS = 192
 def linearise(value: Value, theta: Float[Array, " m"]) -> Linearisation:
     """By the factors of each state's gradient if those are small, and else by autodiff."""
     if isinstance(value, Network) and (factored := _factored(value)):
-        return _by_factors(factored, value, theta)
+        return _by_factors(factored, *_factors(factored, value, theta))
     return _by_autodiff(value, theta)
+
+
+def linearise_with_derivative(
+    value: Value, theta: Float[Array, " m"], direction: Float[Array, " m"]
+) -> Linearisation:
+    """The same for the two blocks V(θ) and ∇V(θ)·w, as functions of θ and w. The kernel is V's.
+
+    Their Jacobian is [[J, 0], [J′, J]], where J′ is the derivative of J along w. So each product
+    with it is a product with J, and that product's derivative.
+    """
+    if not (isinstance(value, Network) and (factored := _factored(value))):
+
+        def both(state: Array) -> Array:
+            theta, direction = jnp.split(state, 2)
+            return jnp.concatenate(jax.jvp(value, (theta,), (direction,)))
+
+        whole = _by_autodiff(both, jnp.concatenate([theta, direction]))
+        return whole._replace(kernel=_by_autodiff(value, theta).kernel)
+    factors = functools.partial(_factors, factored, value)
+    (values, jacobian), (derivatives, change) = jax.jvp(factors, (theta,), (direction,))
+
+    def push(jacobian: FactoredJacobian, change: FactoredJacobian, vector: Array) -> Array:
+        of_theta, of_w = jnp.split(vector, 2)
+        return jnp.concatenate(jax.jvp(FactoredJacobian.push, (jacobian, of_theta), (change, of_w)))
+
+    def pull(jacobian: FactoredJacobian, change: FactoredJacobian, vector: Array) -> Array:
+        first, second = jnp.split(vector, 2)
+        return jnp.concatenate(
+            jax.jvp(FactoredJacobian.pull, (jacobian, second), (change, first))[::-1]
+        )
+
+    return _by_factors(factored, values, jacobian)._replace(
+        values=jnp.concatenate([values, derivatives]),
+        gradient=functools.partial(pull, jacobian, change),
+        push=_in_float32(push, jacobian, change),
+        pull=_in_float32(pull, jacobian, change),
+        rows=None,
+    )
 
 
 def column_cost(value: Value) -> float:
@@ -41,7 +79,7 @@ def column_cost(value: Value) -> float:
     return factored.numbers / (3 * value.size) if factored else 1.3
 
 
-def _by_autodiff(value: Value, theta: Float[Array, " m"]) -> Linearisation:
+def _by_autodiff(value: Product, theta: Float[Array, " m"]) -> Linearisation:
     values, push = jax.linearize(value, theta)
     transpose = jax.linear_transpose(push, theta)
 
@@ -55,24 +93,31 @@ def _by_autodiff(value: Value, theta: Float[Array, " m"]) -> Linearisation:
     return Linearisation(values, pull, push, pull, kernel)
 
 
-def _by_factors(factored: FactoredGradient, network: Network, theta: Array) -> Linearisation:
+def _factors(
+    factored: FactoredGradient, network: Network, theta: Array
+) -> tuple[Array, FactoredJacobian]:
     found = jax.vmap(factored, (None, None, 0))(theta, network, network.features)
     values, pieces = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), found)
-    jacobian = FactoredJacobian.of(pieces)
-    here = Linearisation(values, jacobian.pull, *_in_float32(jacobian), jacobian.kernel)
+    return values, FactoredJacobian.of(pieces)
+
+
+def _by_factors(
+    factored: FactoredGradient, values: Array, jacobian: FactoredJacobian
+) -> Linearisation:
+    def rounded(rows: FactoredJacobian) -> tuple[Product, Product]:
+        return _in_float32(FactoredJacobian.push, rows), _in_float32(FactoredJacobian.pull, rows)
+
+    here = Linearisation(values, jacobian.pull, *rounded(jacobian), jacobian.kernel)
     if factored.table_rows > _TABLE_ROWS:
         return here
     return here._replace(
-        diagonal=jacobian.diagonal(), rows=lambda states: _in_float32(jacobian.rows(states))
+        diagonal=jacobian.diagonal(), rows=lambda states: rounded(jacobian.rows(states))
     )
 
 
-def _in_float32(jacobian: FactoredJacobian) -> tuple[Product, Product]:
-    rounded = jax.tree.map(lambda x: jnp.float32(x) if x.dtype == float else x, jacobian)
-    return (
-        lambda change: jnp.float64(rounded.push(jnp.float32(change))),
-        lambda weights: jnp.float64(rounded.pull(jnp.float32(weights))),
-    )
+def _in_float32(product: Callable[..., Array], *factors: FactoredJacobian) -> Product:
+    rounded = jax.tree.map(lambda x: jnp.float32(x) if x.dtype == float else x, factors)
+    return lambda vector: jnp.float64(product(*rounded, jnp.float32(vector)))
 
 
 def _factored(network: Network) -> FactoredGradient | None:
