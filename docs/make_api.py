@@ -16,6 +16,7 @@ SECTIONS = {
     "processes": "Processes",
     "readers": "Reading files",
     "values": "Value functions",
+    "rules": "Learning rules",
     "dynamics": "Dynamics",
     "transforms": "Transformations",
     "simulation": "Simulation",
@@ -26,6 +27,20 @@ SECTIONS = {
     "experiments": "Experiments",
     "problems": "Classic problems",
     "plots": "Plots",
+}
+# The other members of these classes and their subclasses are hooks for simulation and sampling.
+MEMBERS = {
+    jaxtd.Flow: "field auxiliary_field flow weights value_error bellman_error "
+    "projected_bellman_error with_h gradient skew energy residual remainder leading_remainder "
+    "why_no_remainder checked_transform",
+    jaxtd.Pointwise: "td_error gradient",
+    jaxtd.Direction: "",
+}
+# These also show what a subclass gives or uses, or what only they do.
+OWN_MEMBERS = {
+    jaxtd.Flow: "__call__ parameter_count initial_auxiliary smoothness",
+    jaxtd.Rule: "mean_signal sampled_update td_errors predecessors expected",
+    jaxtd.TD: "require_accuracy",
 }
 
 
@@ -62,9 +77,23 @@ def _entry(name: str, thing: Any) -> Iterator[str]:
     for base in reversed(getattr(thing, "__mro__", ())):
         if base.__module__.startswith("jaxtd."):
             members |= {key: getattr(base, key) for key in vars(base) if _documented(base, key)}
+    shown = _shown(thing)
+    if shown is not None:
+        members = {key: members[key] for key in shown if key in members}
+    if shown is not None and thing is not jaxtd.Rule and issubclass(thing, jaxtd.Rule):
+        members = members if thing is jaxtd.TD else {}
+        yield "See [`Rule`](#jaxtdrule) for the members that every rule has."
     for key, member in members.items():
         call = "" if isinstance(member, property) else _signature(member)
         yield f"**`{name}.{key}{call}`**: {_markdown(member.__doc__)}"
+
+
+def _shown(thing: object) -> list[str] | None:
+    """The members to list, or None for all that have a docstring."""
+    for base, names in MEMBERS.items():
+        if isinstance(thing, type) and issubclass(thing, base):
+            return f"{OWN_MEMBERS.get(thing, '')} {names}".split()
+    return None
 
 
 def _documented(owner: type, key: str) -> bool:

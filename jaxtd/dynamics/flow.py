@@ -43,8 +43,8 @@ class LinearForm(NamedTuple):
 class Flow(Jittable):
     """A vector field, for `simulate`, `mean_path` and `equilibria`.
 
-    A subclass gives `size` and `__call__`, and may give `stiff_part`. The state x is θ, followed
-    by any further state, such as a target network's weights.
+    A subclass gives `size` and `__call__`. The state x is θ, followed by any further state of θ's
+    length, such as a target network's weights. With further state, it also gives `parameter_count`.
 
     Attributes:
         size: the length of x.
@@ -75,6 +75,11 @@ class Flow(Jittable):
     def smoothness(self) -> int:
         """0 if the field has kinks or jumps, and 3 if it has two continuous derivatives."""
         return 3
+
+    @property
+    def has_energy(self) -> bool:
+        """Whether the flow is known to be the gradient flow of an energy, plus a skew part."""
+        return False
 
     def field(
         self, theta: ArrayLike, auxiliary: ArrayLike | None = None
@@ -110,13 +115,14 @@ class Flow(Jittable):
         """The flow as `jit` should see it, so that others of its shape share its compiled code."""
         if self._built_in:
             return self._without_extras()
-        for path, leaf in jax.tree.leaves_with_path(self):
-            if not eqx.is_array_like(leaf):
-                raise TypeError(
-                    f"{type(self).__name__}{jax.tree_util.keystr(path)} is a "
-                    f"{type(leaf).__name__}, not a number or an array: give it field(static=True)."
-                )
-        return self._replaced(_recording=Recording.of(_velocity, self, np.zeros(self.size)))
+        self._check_fields()
+        recording = Recording.of(_velocity, self, np.zeros(self.size))
+        if (shape := getattr(recording.shapes, "shape", None)) != (self.size,):
+            raise ValueError(
+                f"{type(self).__name__} must return a vector of its size, {self.size}, not "
+                f"{recording.shapes if shape is None else f'shape {shape}'}."
+            )
+        return self._replaced(_recording=recording)
 
     def prepared(self) -> Self:
         """With what does not depend on the state computed now, and not in each step of a loop."""
@@ -161,7 +167,10 @@ class Flow(Jittable):
         return self.fitting(name, real_array(name, self.in_order(name, theta)))
 
     def initial_auxiliary(self, theta: Points) -> Points | None:
-        """Where the further state starts, or None if there is none."""
+        """Where the further state starts, which is 0 by default, or None if there is none."""
+        if self.size == self.parameter_count:
+            return None
+        return theta.__array_namespace__().zeros_like(theta)
 
     def joined(self, theta: Points, auxiliary: Points | None) -> Points:
         """The states made of θ and the further state, which by default is at its start."""
@@ -211,6 +220,22 @@ class Flow(Jittable):
     @property
     def _built_in(self) -> bool:
         return type(self).__module__.startswith("jaxtd.")
+
+    def _check_fields(self) -> None:
+        """Fail unless a user's flow can pass through `jit`."""
+        name = type(self).__name__
+        for path, leaf in jax.tree.leaves_with_path(self):
+            where = jax.tree_util.keystr(path)
+            if where in (".size", ".parameter_count") or not eqx.is_array_like(leaf):
+                raise TypeError(
+                    f"{name}{where} can't be traced as an array, so declare it with "
+                    "eqx.field(static=True)."
+                )
+        if self.size not in (m := self.parameter_count, 2 * m):
+            raise ValueError(
+                f"{name} has size {self.size} and parameter_count {m}, but further state must have "
+                "θ's length. For any other state, leave parameter_count out."
+            )
 
     def _owner(self) -> str:
         return f"this {type(self).__name__}"

@@ -60,6 +60,10 @@ class GradientSystem(Flow):
         fields = self.gradient_at, self.skew_at
         return bracket.leading_remainder(*fields, transform, theta) / self.h**2
 
+    @property
+    def has_energy(self) -> bool:
+        return True
+
     def gradient_system(self) -> Self:
         return self
 

@@ -9,8 +9,8 @@ from matplotlib.ticker import MaxNLocator
 
 from ..base.checks import count
 from ..dynamics.bracket import Field
+from ..dynamics.flow import Flow
 from ..dynamics.regions import Box
-from ..rules.td import TD
 from ..transforms.report import History, Report
 from ..transforms.shifts import Chebyshev
 from ..transforms.transform import Transform
@@ -58,25 +58,24 @@ def _x_label(transform: Learned) -> str:
 
 
 def residual(
-    td: TD, transform: Field, box: Box, *, points: int = 101, ax: Axes | None = None
+    td: Flow, transform: Field, box: Box, *, points: int = 101, ax: Axes | None = None
 ) -> Axes:
     """The residual ‖L(T) − 𝒜‖ of the homological equation, over a box of two parameters.
 
     L(T) is the Lie bracket of T with the gradient part of the field, and 𝒜 is the skew part. The
     residual is divided by the root mean square of ‖𝒜‖ on the box.
     """
-    if td.value.size != 2:
-        raise ValueError(
-            f"This map needs 2 parameters, but td's value function has {td.value.size}."
-        )
+    system = td.gradient_system()
+    if system.size != 2:
+        raise ValueError(f"This map needs 2 parameters, but td has {system.size}.")
     if not isinstance(box, Box):
         raise TypeError(f"box must be a jaxtd.Box(low, high), not {type(box).__name__}.")
     sides = np.linspace(*box.bounds(2), count("points", points, 2)).T
     grid = np.stack(np.meshgrid(*sides), axis=-1)
-    scale = np.sqrt(2 * np.nanmean(np.square(np.asarray(td.skew(grid)))))
+    scale = np.sqrt(2 * np.nanmean(np.square(np.asarray(system.skew(grid)))))
     if not scale > 0:
         raise ValueError("𝒜 vanishes on the box, as it does for h = 0: there is no PDE to solve.")
-    sizes = np.linalg.norm(td.residual(transform, grid), axis=-1) / scale
+    sizes = np.linalg.norm(system.residual(transform, grid), axis=-1) / scale
     sizes = np.ma.masked_invalid(np.maximum(sizes, np.finfo(float).eps))
     ax = prepared(ax, r"$\theta_1$", r"$\theta_2$")
     top = sizes.max() if sizes.count() else 1

@@ -4,10 +4,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from ..rules.td import TD
+from ..dynamics.flow import Flow
 from . import marks
 from .canvas import prepared
-from .result_arrays import Result, ResultArrays, chosen_starts, has
+from .result_arrays import Result, ResultArrays, chosen_starts, has, theta_label
 
 Paths = dict[str, np.ndarray]
 
@@ -19,7 +19,7 @@ _STYLES = {
     "transformed": marks.TRANSFORMED.line(
         label=r"transformed, $z = \theta + T(\theta)$", color=marks.PALE, linewidth=3.2
     ),
-    "td": marks.TD.line(label=r"TD, $\theta$"),
+    "td": marks.TD.line(),
     "gradient": marks.GRADIENT.line(label=r"gradient flow from $\theta_0$", linewidth=1.3),
     "gradient_from_z": marks.GRADIENT_FROM_Z.line(label="gradient flow from $z_0$", linewidth=0.9),
     "theta": marks.TRANSFORMED.line(label=r"$\theta$", linewidth=1.2),
@@ -28,7 +28,7 @@ _STYLES = {
 
 def phase_portrait(
     result: Result,
-    td: TD | None = None,
+    td: Flow | None = None,
     *,
     parameters: tuple[int, int] = (0, 1),
     starts: ArrayLike | None = None,
@@ -38,17 +38,18 @@ def phase_portrait(
     """The flows of a comparison, or a run, in the plane of two parameters.
 
     `starts` holds the indices to draw, by default the first 8. If there are just two parameters,
-    `td` adds the level curves of E. A start that failed is marked with a cross.
+    `td` adds the level curves of its energy E, if it has one. A start that failed is marked with a
+    cross.
     """
     paths, ok, note = _chosen(result, problem, starts, 8)
     size = next(iter(paths.values())).shape[-1]
     if len(parameters) != 2 or not all(index in range(size) for index in parameters):
         raise ValueError(f"parameters must be two indices below m = {size}, not {parameters!r}.")
     ax = prepared(ax, *(rf"$\theta_{{{index + 1}}}$" for index in parameters))
-    _draw(ax, {name: path[..., list(parameters)] for name, path in paths.items()}, ok)
-    if td is not None and size == 2:
+    _draw(ax, result, {name: path[..., list(parameters)] for name, path in paths.items()}, ok)
+    if td is not None and size == 2 and td.has_energy:
         grid = np.stack(np.meshgrid(*(np.linspace(*ends, 160) for ends in _view(ax))), axis=-1)
-        heights = np.asarray(td.energy(grid[..., np.argsort(parameters)]))
+        heights = np.asarray(td.gradient_system().energy(grid[..., np.argsort(parameters)]))
         levels = np.unique(np.nanquantile(heights, np.linspace(0.08, 0.97, 12) ** 2))
         ax.contour(
             *grid.transpose(2, 0, 1), heights, levels, colors="0.85", linewidths=0.6, zorder=0
@@ -80,17 +81,17 @@ def projection(
     ax = prepared(
         ax, *(f"principal axis {i + 1} ({s:.1%} of variance)" for i, s in enumerate(shares))
     )
-    _draw(ax, {name: (path - centre) @ directions for name, path in paths.items()}, ok)
+    _draw(ax, result, {name: (path - centre) @ directions for name, path in paths.items()}, ok)
     marks.legend(ax, note, below=True)
     return ax
 
 
 def figure_1(
-    result: Result, td: TD | None = None, *, problem: int | None = None, ax: Axes | None = None
+    result: Result, td: Flow | None = None, *, problem: int | None = None, ax: Axes | None = None
 ) -> Axes:
     """The paper's Figure 1: the first start's flows, with two insets at one scale.
 
-    The insets show θ and z, each beside its gradient flow, at the time when TD is furthest from the
+    The insets show θ and z, each beside its gradient flow, at the time when θ is furthest from the
     gradient flow.
     """
     ax = phase_portrait(result, td, starts=[0], problem=problem, ax=ax)
@@ -139,9 +140,10 @@ def _chosen(
     return {name: every.raw(name)[chosen] for name in names}, every.ok[chosen], note
 
 
-def _draw(ax: Axes, paths: Paths, ok: np.ndarray) -> None:
+def _draw(ax: Axes, result: Result, paths: Paths, ok: np.ndarray) -> None:
     for name, path in paths.items():
-        marks.bundle(ax, path[ok, :, 0], path[ok, :, 1], _STYLES[name])
+        keywords = {"label": theta_label(result)} | _STYLES[name]
+        marks.bundle(ax, path[ok, :, 0], path[ok, :, 1], keywords)
     first = paths["theta" if "theta" in paths else "td"][:, 0]
     ax.plot(*first[ok].T, "o", color="k", markerfacecolor="w", markersize=5, label=r"$\theta_0$")
     if "transformed" in paths:

@@ -48,6 +48,12 @@ def field(result: object, name: str) -> np.ndarray:
     return np.asarray(getattr(result, name))
 
 
+def theta_label(result: object) -> str:
+    """The legend entry of a comparison's θ, or of that of the first in a list."""
+    first = result[0] if isinstance(result, list | tuple) else result
+    return escaped(getattr(first, "flow_name", "TD")) + r", $\theta$"
+
+
 def by_legend_suffix(results: _T | Mapping[str, _T]) -> dict[str, _T]:
     """Each result, keyed by the suffix of its legend entries: ", NAME" in a dict, and else none."""
     if not isinstance(results, Mapping) or isinstance(results, Dataset):

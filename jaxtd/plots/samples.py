@@ -1,4 +1,4 @@
-"""Plots for the ODE method of stochastic approximation: sampled TD beside its mean flow."""
+"""Plots for the ODE method of stochastic approximation: a sampled rule beside its mean flow."""
 
 from collections.abc import Sequence
 
@@ -24,7 +24,7 @@ def sampled_paths(
     problem: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """One parameter of sampled TD and of the ODE, against time, the sum of the step sizes.
+    """One parameter of a sampled rule and of its ODE, against time, the sum of the step sizes.
 
     `run` comes from `sample`, and `flow` from `simulate`. With `transform`, `flow` comes from
     `compare`, and z = θ + T(θ) is drawn beside the ODE's z and the gradient flow from z₀.
@@ -39,7 +39,7 @@ def sampled_paths(
         )
     if mean.ok.size not in (1, sampled.ok.size):
         raise ValueError(f"flow has {mean.ok.size} starts: give it 1, or run's {sampled.ok.size}.")
-    curves = {"theta" if has(flow, "theta") else "td": marks.TD.line(label="TD's mean flow")}
+    curves = {"theta" if has(flow, "theta") else "td": marks.TD.line(label="mean flow")}
     if transform is not None:
         paths = np.asarray(transformed(transform, paths))
         curves = {
@@ -89,6 +89,6 @@ def gap_against_step(
     ax.set(xscale="log", yscale="log")
     marks.plain_ticks(ax.xaxis, ax.yaxis)
     order = np.argsort(alphas)
-    marks.power_law(ax, alphas[order], np.array(gaps)[order].T, marks.TRANSFORMED, "sampled TD")
+    marks.power_law(ax, alphas[order], np.array(gaps)[order].T, marks.TRANSFORMED, "sampled")
     marks.legend(ax, starts_note({"": np.array(oks)}))
     return ax

@@ -19,6 +19,7 @@ from .result_arrays import (
     finished_only,
     has,
     starts_note,
+    theta_label,
 )
 
 OverH = Result | Sequence[Result]  # a result whose first axis runs over h, or one result for each h
@@ -35,7 +36,8 @@ def distance_against_h(
     runs over `hs`, a list of comparisons, or a dict of either by name. A dataset brings its own h.
     """
     each = {name: _Sweep(one, hs) for name, one in by_legend_suffix(result).items()}
-    curves = [(next(iter(each.values())), "distance", marks.TD, r"TD, $\theta$")]
+    label = theta_label(next(iter(by_legend_suffix(result).values())))
+    curves = [(next(iter(each.values())), "distance", marks.TD, label)]
     for i, (name, sweep) in enumerate(each.items()):
         curves.append((sweep, "transformed_distance", marks.nth(i), f"transformed, $z${name}"))
     ax = _against_h(ax, "largest distance to the gradient flow")

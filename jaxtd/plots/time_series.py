@@ -8,10 +8,20 @@ from matplotlib.axes import Axes
 from .._jax.padded import in_blocks
 from ..analysis.definiteness import definite
 from ..base.checks import finite
+from ..dynamics.flow import Flow
+from ..dynamics.gradient_system import GradientSystem
 from ..rules.td import TD
 from . import marks
 from .canvas import prepared
-from .result_arrays import Result, ResultArrays, by_legend_suffix, finished_only, has, starts_note
+from .result_arrays import (
+    Result,
+    ResultArrays,
+    by_legend_suffix,
+    finished_only,
+    has,
+    starts_note,
+    theta_label,
+)
 
 
 def distance(
@@ -29,7 +39,7 @@ def distance(
     each = {name: ResultArrays(one, problem) for name, one in by_legend_suffix(result).items()}
     first = next(iter(each.values()))
     field = "distance_in_theta" if in_theta else "transformed_distance"
-    curves = [(first, "distance", marks.TD, r"TD, $\theta$")]
+    curves = [(first, "distance", marks.TD, theta_label(first.result))]
     for i, (name, starts) in enumerate(each.items()):
         curves.append((starts, field, marks.nth(i), f"transformed, $z${name}"))
     ax = over_time(ax, first.ts, "distance to the gradient flow" + r", in $\theta$" * in_theta)
@@ -39,24 +49,26 @@ def distance(
     return _finish(ax, {name: starts.ok for name, starts in each.items()})
 
 
-def energy(result: Result, td: TD, *, problem: int | None = None, ax: Axes | None = None) -> Axes:
-    """The energy E = ½‖V − V*‖²_S against time, along a run or the three flows of a comparison.
+def energy(result: Result, td: Flow, *, problem: int | None = None, ax: Axes | None = None) -> Axes:
+    """The energy E against time, along a run or the three flows of a comparison.
 
-    E is a Lyapunov function of the gradient flow.
+    E is a Lyapunov function of the gradient flow. For TD it is ½‖V − V*‖²_S. A rule that has no
+    energy is refused.
 
     Off-policy S can be indefinite, and E then falls without limit as θ diverges. So if E is ever
     negative, |E| is drawn, with circles where E < 0. A failed start is drawn as far as it got.
     """
-    starts = ResultArrays(result, problem)
+    starts, system = ResultArrays(result, problem), _with_energy(td)
     curves = [
-        ("td", marks.TD, r"TD, $\theta$"),
+        ("td", marks.TD, theta_label(result)),
         ("transformed", marks.TRANSFORMED, "transformed, $z$"),
         ("gradient", marks.GRADIENT, "gradient flow"),
     ]
     curves = [("theta", marks.TD, r"$\theta$")] if has(result, "theta") else curves
-    energies = [_energies(td, starts.raw(name)) for name, _, _ in curves]
+    energies = [_energies(system, starts.raw(name)) for name, _, _ in curves]
     # With a definite S, a negative E is only rounding.
-    indefinite = any((rows < 0).any() for rows in energies) and not definite(td).met
+    indefinite = any((rows < 0).any() for rows in energies)
+    indefinite = indefinite and not (isinstance(system, TD) and definite(system).met)
     ax = over_time(ax, starts.ts, "size of the energy, $|E|$" if indefinite else "energy $E$")
     for (_, style, label), rows in zip(curves, energies, strict=True):
         sizes = np.abs(rows)
@@ -68,7 +80,8 @@ def energy(result: Result, td: TD, *, problem: int | None = None, ax: Axes | Non
             ax.plot(starts.ts[below], middle[below], "o", color=style.color, **keywords)
     notes = [starts_note({"": starts.ok})]
     notes += ["thin lines follow those to their last finite value"] * (not starts.ok.all())
-    notes += ["$S$ is not positive definite; circles: $E < 0$"] * indefinite
+    cause = "$S$ is not positive definite; " * isinstance(system, TD)
+    notes += [f"{cause}circles: $E < 0$"] * indefinite
     marks.legend(ax, "\n".join(notes).strip())
     return ax
 
@@ -84,10 +97,20 @@ def remainder(result: Result, *, problem: int | None = None, ax: Axes | None = N
     return _finish(ax, {"": starts.ok})
 
 
-def _energies(td: TD, paths: np.ndarray) -> np.ndarray:
+def _with_energy(td: Flow) -> GradientSystem:
+    if not isinstance(td, Flow):
+        raise TypeError(f"td must be a TD or a PerturbedGradient, not {type(td).__name__}.")
+    if not td.has_energy:
+        raise TypeError(
+            f"This {type(td).__name__} has no energy E. plots.errors draws the errors of any rule."
+        )
+    return td.gradient_system()
+
+
+def _energies(td: GradientSystem, paths: np.ndarray) -> np.ndarray:
     """E on `paths`, in blocks of one shape, since each point needs the values of all states."""
     points = paths.reshape(-1, paths.shape[-1])
-    size = min(len(points), 2**16 // td.value.state_count + 1)
+    size = min(len(points), 2**16 // td.output_count + 1)
     reached = finite(points)
     energies = in_blocks(td.energy, np.where(reached[:, None], points, 0), size)
     return np.where(reached & np.isfinite(energies), energies, np.nan).reshape(paths.shape[:-1])

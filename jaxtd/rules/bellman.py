@@ -36,4 +36,6 @@ class Bellman(eqx.Module):
             order = jnp.argsort(moves.source)
             where = (jnp.asarray(x, np.int32)[order] for x in (moves.source, moves.target))
             discounted = Sparse(entries[order], *where, size=moves.size)
-        return cls(jnp.asarray(experience.shares), chain.rewards, discounted)
+        # What would be refused if tracing did not hide it gives NaN.
+        valid = True if experience.valid is None else experience.valid
+        return cls(jnp.where(valid, experience.shares, np.nan), chain.rewards, discounted)

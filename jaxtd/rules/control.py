@@ -215,9 +215,13 @@ class ExpectedSARSA(Control):
     def suits_kernel(self, runs: int, projected: bool) -> bool:
         return not isinstance(self.policy, Formula) and super().suits_kernel(runs, projected)
 
+    @property
+    def has_energy(self) -> bool:
+        return self._built_in and not (self.target or isinstance(self.policy, Formula))
+
     def gradient_system(self) -> TD:
         """The same flow, as TD on the chain of pairs."""
-        if self.target or isinstance(self.policy, Formula):
+        if not self.has_energy:
             super().gradient_system()
         pairs = self.process.pairs(self.policy)
         on_policy = not self._given_weights and np.array_equal(
@@ -227,7 +231,7 @@ class ExpectedSARSA(Control):
         return TD(pairs, self.value, weights=weights, weight_decay=self.weight_decay)
 
     def _why_no_energy(self) -> str:
-        if self.target:
+        if not isinstance(self.policy, Formula):
             return super()._why_no_energy()
         return "its policy changes with θ, and so does its matrix A. Give a fixed [s, a] policy."
 

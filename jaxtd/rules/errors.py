@@ -14,9 +14,10 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
-from .._jax.lapack import map_points
+from .._jax.lapack import map_points, map_rows
 from ..base.checks import is_traced, real_numpy
 from ..values.linear import Linear, Tabular
+from ..values.network import Network
 from ..values.value import Value
 
 _MAX_ENTRIES = 2**27  # of one ∇V
@@ -78,7 +79,7 @@ def projected_error(value: Value, td_errors: TDErrors, weights: Weights, theta: 
 @jax.jit
 def _projected_error(value: Value, td_errors: TDErrors, weights: Weights, theta: Points) -> Array:
     def basis_at(theta: Array) -> Array:
-        return _basis(jnp.sqrt(weights)[:, None] * value.jacobian(theta))
+        return _basis(jnp.sqrt(weights)[:, None] * _jacobian(value, theta))
 
     def error(basis: Callable[[Array], Array], theta: Array) -> Array:
         return _norm(_weighted(weights, td_errors(value(theta))) @ basis(theta))
@@ -90,6 +91,15 @@ def _projected_error(value: Value, td_errors: TDErrors, weights: Weights, theta:
     units = jnp.abs(columns).max(axis=0)
     basis = _basis(columns / jnp.where(units > 0, units, 1))
     return map_points(functools.partial(error, lambda _: basis), theta)
+
+
+def _jacobian(value: Value, theta: Float[Array, " m"]) -> Float[Array, "n m"]:
+    """∇V, by rows if it is wide, since `jacfwd` would start from an m × m identity."""
+    n = value.state_count
+    if isinstance(value, Network) or value.size <= n:
+        return value.jacobian(theta)
+    pull_back = jax.vjp(value, theta)[1]
+    return map_rows(lambda s: pull_back(jax.nn.one_hot(s, n, dtype=float))[0], jnp.arange(n), 64)
 
 
 def _basis(matrix: Float[Array, "n m"]) -> Float[Array, "n rank"]:

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 from numpy.typing import ArrayLike
 
-from ..dynamics.flow import Points, State
+from ..dynamics.flow import State
 from ..dynamics.stiff_part import Coupling, Product
 from ..processes.experience import Transition
 from ..processes.process import Process
@@ -42,19 +42,17 @@ class GradientTD(Rule):
         return jnp.stack([for_theta, self.ratio * (errors - estimates)])
 
     def sampled_update(self, v: Pointwise, transition: Transition, w: PyTree = None) -> Direction:
-        return self._sampled(v, transition, w)[0]
-
-    def update(self, v: Pointwise, further: PyTree, transition: Transition, memory: None) -> Update:
-        directions = self._sampled(v, transition, further)
-        return tuple(transition.importance * each for each in directions), memory
-
-    def _sampled(self, v: Pointwise, transition: Transition, w: PyTree) -> tuple[Direction, ...]:
-        state, here = transition.state, v.gradient(transition.state)
+        state = transition.state
         error, estimate = v.td_error(transition), v.derivative(state, w)
         onward = transition.discount * estimate * v.gradient(transition.next_state)
         hessian = (error - estimate) * v.curvature(state, w)
-        for_theta = self.leading(error, estimate) * here - onward - hessian
-        return for_theta, self.ratio * (error - estimate) * here
+        return self.leading(error, estimate) * v.gradient(state) - onward - hessian
+
+    def update(self, v: Pointwise, further: PyTree, transition: Transition, memory: None) -> Update:
+        residual = v.td_error(transition) - v.derivative(transition.state, further)
+        for_w = self.ratio * residual * v.gradient(transition.state)
+        for_theta = self.sampled_update(v, transition, further)
+        return (transition.importance * for_theta, transition.importance * for_w), memory
 
     @property
     def vectors(self) -> int:
@@ -64,9 +62,6 @@ class GradientTD(Rule):
     def smoothness(self) -> int:
         """The field holds V's second derivatives, which jump if only the first are continuous."""
         return self.value.smoothness if self.value.smoothness > 1 else 0
-
-    def initial_auxiliary(self, theta: Points) -> Points:
-        return theta.__array_namespace__().zeros_like(theta)
 
     def _outputs(self, state: State) -> tuple[Array, Product]:
         """V and u. Pulling a signal back through u gives both ẇ and the Hessian term."""

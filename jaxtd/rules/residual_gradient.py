@@ -35,8 +35,5 @@ class ResidualGradient(Rule):
         onward = other.ratio * other.discount * v.gradient(other.next_state)
         return v.td_error(transition) * (v.gradient(transition.state) - onward)
 
-    def why_no_log(self) -> str:
-        return "ResidualGradient needs two independent successors of a state, and a log holds one."
-
     def _why_no_energy(self) -> str:
         return "it is the gradient flow of the Bellman error itself, with no skew part to remove."

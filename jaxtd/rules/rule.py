@@ -65,6 +65,10 @@ class Rule(ValueFlow):
         self._bellman = Bellman.of(self._experience)
 
     @abc.abstractmethod
+    def mean_signal(self, values: Float[Array, " n"]) -> Float[Array, " n"]:
+        """The u in θ̇ = ∇Vᵀu, from the values of all states. For TD it is d·δ."""
+
+    @abc.abstractmethod
     def sampled_update(self, v: Pointwise, transition: Transition) -> Direction:
         """The update of θ on one transition, before the step size and any importance ratio."""
 
@@ -81,7 +85,7 @@ class Rule(ValueFlow):
 
     @property
     def is_affine(self) -> bool:
-        """Whether the field is known to be a matrix times the state, plus a constant."""
+        """Whether it is one of jaxtd's own rules, whose field is a matrix times x plus a vector."""
         return self._built_in and isinstance(self.value, Linear | Tabular)
 
     def td_errors(
@@ -156,6 +160,9 @@ class Rule(ValueFlow):
 
     def why_no_log(self) -> str | None:
         """The reason that a log of states and rewards can't stand in for the chain, if any."""
+        if self.successors > 1:
+            name = type(self).__name__
+            return f"{name} needs two independent successors of a state, and a log holds one."
         if self.experience().on_policy:
             return None
         return (
@@ -284,4 +291,9 @@ def _one_update(rule: Rule, theta: Array, transition: Transition) -> PyTree:
     v = rule.pointwise(theta, False)
     memory = rule.initial_memory(v) if rule.has_memory else None
     directions, memory = rule.update(v, v.parameters, transition, memory)
+    if not all(isinstance(each, Direction) for each in directions):
+        raise TypeError(
+            f"{type(rule).__name__}.sampled_update must return a sum of multiples of "
+            "v.gradient(state), such as v.td_error(transition) * v.gradient(transition.state)."
+        )
     return [v.added(v.parameters, each) for each in directions], memory

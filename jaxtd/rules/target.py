@@ -134,6 +134,8 @@ class Bootstrapping(Rule):
         return outputs, lambda signal: jnp.concatenate([velocity(signal), jnp.zeros_like(frozen)])
 
     def _why_no_energy(self) -> str:
+        if self.target is None:
+            return super()._why_no_energy()
         return (
             "with a target network the state is (θ, θ̄), whose flow is no gradient flow even on a "
             "reversible chain."

@@ -76,6 +76,14 @@ class TD(Rule, GradientSystem):  # pyright: ignore[reportIncompatibleVariableOve
         self.symmetric, self.rotation, self.h = process.split()
         self._matrix = self._trace = None
 
+    def __check_init__(self) -> None:
+        for name in ("__call__", "mean_signal", "sampled_update"):
+            if getattr(type(self), name) is not getattr(TD, name):
+                raise TypeError(
+                    f"{type(self).__name__} replaces TD's {name}, but TD's closed form, energy and "
+                    "theorems would still be those of plain TD. Subclass Rule instead."
+                )
+
     def mean_signal(self, values: Float[Array, " n"]) -> Float[Array, " n"]:
         return self.operator @ (self.true_values - values)
 

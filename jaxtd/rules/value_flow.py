@@ -89,7 +89,13 @@ class ValueFlow(Flow):
 
     def _signal(self, outputs: Array) -> Array:
         rows = outputs if self.vectors == 1 else outputs.reshape(self.vectors, -1)
-        return self.mean_signal(rows).ravel()
+        signal = self.mean_signal(rows)
+        if jnp.size(signal) != (needed := self.optimised_vectors * self.output_count):
+            raise ValueError(
+                f"{type(self).__name__}.mean_signal returns shape {jnp.shape(signal)}, but must "
+                f"return {needed} numbers: one for each state."
+            )
+        return signal.ravel()
 
     def _linearised(self, state: State, transposed: bool) -> Linearisation:
         counts = self.vectors, self.optimised_vectors

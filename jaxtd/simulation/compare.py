@@ -57,6 +57,7 @@ class Comparison(eqx.Module):
         why_no_remainder: why those three are None, if they are.
         outcome: the `Outcome` of the first of a start's three solves that failed, if one did.
         error: as in `Run`, for a flow with kinks.
+        flow_name: the class of the flow that θ follows, for the plots' legends.
     """
 
     ts: Float[Array, " time"]
@@ -75,6 +76,7 @@ class Comparison(eqx.Module):
     outcome: Int[Array, "*problem start"]
     error: Float[Array, "*problem start"] | None
     why_no_remainder: str | None = eqx.field(static=True)
+    flow_name: str = eqx.field(static=True, default="TD")
 
     @property
     def ok(self) -> Bool[Array, "*problem start"]:
@@ -159,7 +161,7 @@ def compare(
         fields = _resolved(fields, starts, tighter)
     del fields["margin"], fields["stepped"]
     fields = jax.device_put(jax.tree.map(lambda x: x if axes else numpy.asarray(x)[0], fields))
-    return Comparison(ts=ts, why_no_remainder=reason, **fields)
+    return Comparison(ts=ts, why_no_remainder=reason, flow_name=type(flows[0]).__name__, **fields)
 
 
 def _three_runs(

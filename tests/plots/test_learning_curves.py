@@ -47,3 +47,15 @@ def test_bad_arguments_are_named():
         plots.errors(([0, 1, 2], np.ones((3, 2))))
     with pytest.raises(TypeError, match="must be a pair"):
         plots.errors({"a": np.ones(3)})
+
+
+@pytest.mark.slow
+def test_a_rule_without_an_energy_gets_no_level_curves_and_is_not_called_td():
+    rule = jaxtd.GTD2(jaxtd.ring(3), jaxtd.Linear([[1, 0], [0, 1], [1, 1]]))
+    run = jaxtd.mean_path(rule, [1, 2], 10, 0.1)
+    portrait = plots.phase_portrait(run, rule)
+    assert not portrait.collections
+    for ax in (portrait, plots.projection(run), plots.sampled_paths(run, run)):
+        assert "TD" not in "".join(ax.get_legend_handles_labels()[1])
+    with pytest.raises(TypeError, match="This GTD2 has no energy"):
+        plots.energy(run, rule)

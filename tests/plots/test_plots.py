@@ -195,7 +195,7 @@ def test_sampled_paths_share_the_time_of_the_flow(comparison):
     for line in ax.lines[:2]:
         np.testing.assert_allclose(line.get_xydata()[:-1].T, [TS, comparison.transformed[0, :, 1]])
     ax = plots.gap_against_step([run(theta + h**0.5) for h in HS], [run(theta)] * 3, HS)
-    assert "sampled TD: slope 0.50" in curves(ax)
+    assert "sampled: slope 0.50" in curves(ax)
 
 
 def test_training_drops_the_padding_and_marks_the_best_step():
