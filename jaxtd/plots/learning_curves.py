@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ..dynamics.flow import Flow
 from ..rules.rule import Rule
-from ..sampling.run import SampledRun
+from ..sampling.sampled_run import SampledRun
 from ..simulation.simulate import Run
 from ..solvers.outcome import Outcome
 from . import marks
