@@ -30,9 +30,13 @@ _TABLE_ROWS = 192
 
 def linearise(value: Value, theta: Float[Array, " m"]) -> Linearisation:
     """By the factors of each state's gradient if those are small, and else by autodiff."""
-    if isinstance(value, Network) and (factored := _factored(value)):
-        return _by_factors(factored, *_factors(factored, value, theta))
-    return _by_autodiff(value, theta)
+    if not (isinstance(value, Network) and (factored := _factored(value))):
+        return _by_autodiff(value, theta)
+    here = _by_factors(factored, *_factors(factored, value, theta))
+    if math.prod(value._outputs) == 1:
+        return here
+    # Factors take a backward pass for each action, which only the kernel needs.
+    return _by_autodiff(value, theta)._replace(kernel=here.kernel, diagonal=here.diagonal)
 
 
 def linearise_with_derivative(
