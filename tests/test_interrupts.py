@@ -11,7 +11,7 @@ import pytest
 
 import jaxtd
 from jaxtd.base import interrupts
-from jaxtd.sampling import chunks as pace
+from jaxtd.sampling import chunks
 from jaxtd.transforms import learning
 from jaxtd.transforms.neural import objectives as lessons
 from tests.sampling.test_chunks import CHAIN, LINEAR
@@ -37,7 +37,7 @@ def press_at(monkeypatch, owner, name, call):
     [("markov", 1, 0.01), ("mean", 300, 0.01), ("markov", 1, lambda k: 1 / (k + 9))],
 )
 def test_ctrl_c_stops_sampling_and_its_threads(monkeypatch, sampling, count, step_size):
-    press_at(monkeypatch, pace.Pace, "timing", 5)
+    press_at(monkeypatch, chunks.ChunkLength, "timing", 5)
     td, starts, before = jaxtd.TD(CHAIN, LINEAR), np.ones((count, 2)), set(threading.enumerate())
     with pytest.raises(KeyboardInterrupt):
         jaxtd.sample(td, starts, 10**14, step_size, key=KEY, sampling=sampling)

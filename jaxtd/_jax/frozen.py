@@ -105,7 +105,7 @@ class Frozen(eqx.Module):
         traced, shapes = jaxprs.trace(function, like)
         traced, numbers = jaxprs.lifted(traced)
         # Callbacks and custom derivatives print alike, so they are told apart by their identity.
-        parameters = tuple(tuple(equation.params.values()) for equation in traced.eqns)
+        parameters = tuple(map(jaxprs.plain_parameters, jaxprs.equations(traced)))
         return cls(numbers, Recording(traced, shapes, parameters))
 
     @property

@@ -68,6 +68,12 @@ def inner_jaxprs(equation: Equation) -> Iterator[Traced]:
                 yield _closed(each)
 
 
+def plain_parameters(equation: Equation) -> tuple[object, ...]:
+    """An equation's parameters, less its jaxprs."""
+    groups = (x if isinstance(x, tuple) else [x] for x in equation.params.values())
+    return tuple(x for group in groups for x in group if not isinstance(x, Jaxpr | ClosedJaxpr))
+
+
 def equations(traced: Traced, outside: str | None = None) -> Iterator[Equation]:
     """The equations at any depth, less those of the primitive `outside` and all within them."""
     for equation in traced.eqns:

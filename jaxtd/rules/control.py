@@ -9,7 +9,7 @@ With a target network, v is that of Q(θ̄). Q-learning is then the expected upd
 import abc
 import functools
 from collections.abc import Callable
-from typing import Self
+from typing import Self, cast
 
 import equinox as eqx
 import jax
@@ -25,7 +25,9 @@ from ..base.labelled import Labels
 from ..processes.experience import Experience, Transition
 from ..processes.inputs import distribution, require_concrete
 from ..processes.mdp import MDP
+from ..processes.mrp import MRP
 from ..processes.operator import operator_of
+from ..processes.pair_chain import PairChain
 from ..values.formula import Formula
 from ..values.pairs import over_pairs
 from ..values.value import Value
@@ -56,14 +58,18 @@ class Control(Bootstrapping):
 
     def experience(self) -> Experience:
         require_concrete("A rule on an MDP that is sampled", self._behaviour)
-        pairs = self.process.pairs(self._behaviour)
+        visits = None if self._given_weights else np.asarray(self.weights)
+        pairs = cast(MRP, PairChain(self.process, self._behaviour, visits))  # enough of one
         return Experience(pairs, pairs, weights=self.weights if self._given_weights else None)
 
     def why_no_log(self) -> str:
         return f"{type(self).__name__} needs each transition's action, and a log holds none."
 
     def suits_kernel(self, runs: int, projected: bool) -> bool:
-        return self.actions <= _WRITTEN_OUT and super().suits_kernel(runs, projected)
+        rows = super().suits_kernel(
+            runs * self.actions, False
+        )  # Each run sums one for each action.
+        return self.actions <= _WRITTEN_OUT and rows and super().suits_kernel(runs, projected)
 
     def _set_up(
         self,

@@ -1,4 +1,4 @@
-"""A sampled update as a linear combination of gradients, such as δ * v.gradient(s).
+"""A semi-gradient update as a lazy linear combination of gradients, such as δ * v.gradient(s).
 
 Nothing is computed until the loop takes the step. It can then do so in the way that suits the value
 function, and for a minibatch in one backward pass.
@@ -54,7 +54,7 @@ class Direction:
     __rmul__ = __mul__
 
     @property
-    def size(self) -> Number:
+    def magnitude(self) -> Number:
         """The sum of its factors' magnitudes, which for TD is |δ|."""
         return sum(abs(term.factor) for term in self.terms)
 

@@ -1,4 +1,4 @@
-"""A value function on single states, in the forms for which XLA writes the fastest CPU code."""
+"""Per-sample values and gradients, V(s) and ∇V(s), in the forms that XLA compiles best on a CPU."""
 
 import abc
 import dataclasses
@@ -23,6 +23,8 @@ _BLOCK = 16  # More than `_FEW` features are summed in blocks of this many.
 _FEW = 24
 _WRITTEN_OUT = 256  # A written-out sum of more features compiles too slowly.
 _SUMMED = 2048  # entries over all runs. XLA hands a sum of twice as many to a library.
+
+Find = Callable[[PyTree], tuple[Sequence[Direction], PyTree]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,7 +85,26 @@ class Pointwise(abc.ABC):
         """tree + direction."""
         return stepped(tree, 1.0, self.sums([direction])[0])
 
-    def potential(self, direction: Direction) -> Float[Array, ""]:
+    def means(self, find: Find, members: PyTree, count: int) -> tuple[list[Sum], PyTree]:
+        """The mean over a minibatch of each of the `count` directions that `find` gives a member.
+
+        One backward pass finds them, without forming each member's gradient. The rest of what
+        `find` returns is stacked.
+        """
+
+        def one(copies: tuple[PyTree, ...], member: PyTree) -> tuple[Number, PyTree]:
+            directions, rest = find(member)
+            pairs = zip(copies, directions, strict=True)
+            return sum(self.at(copy)._potential(direction) for copy, direction in pairs), rest
+
+        def mean(copies: tuple[PyTree, ...]) -> tuple[Array, PyTree]:
+            potentials, rest = jax.vmap(one, (None, 0))(copies, members)
+            return jnp.mean(potentials), rest
+
+        means, rest = jax.grad(mean, has_aux=True)((self.parameters,) * count)
+        return [[(1.0, each)] for each in means], rest
+
+    def _potential(self, direction: Direction) -> Float[Array, ""]:
         """A number whose gradient in `parameters` is `direction`."""
 
         def one(state: Index | None, vector: PyTree) -> Array:
@@ -120,7 +141,8 @@ class _Differentiated(Pointwise):
     def _settling(self, vectors: list[PyTree]) -> Callable[[Number], Number]:
         """No array is updated until every gradient has read it."""
         firsts = [leaf.ravel()[0] for leaf in jax.tree.leaves(vectors) if leaf.size]
-        return lambda factor: _settled(factor, sum(firsts))
+        read = _settled(total := sum(firsts), total)  # once, however many factors wait for it
+        return lambda factor: _settled(factor, read)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,6 +155,25 @@ class _LinearInTheta(Pointwise):
 
     def curvature(self, state: Index, vector: PyTree) -> Direction:
         return Direction(())
+
+    def means(self, find: Find, members: PyTree, count: int) -> tuple[list[Sum], PyTree]:
+        """The gradients are known, so no backward pass is needed."""
+
+        def terms_of(member: PyTree) -> tuple[list[tuple[Term, ...]], PyTree]:
+            directions, rest = find(member)
+            return [each.terms for each in directions], rest
+
+        def mean(factors: Array, states: Array | None, vectors: PyTree) -> tuple[float, PyTree]:
+            if states is None:
+                return 1 / len(factors), jnp.tensordot(factors, vectors, 1)
+            return 1 / len(factors), self._gradients_times(states, factors)
+
+        found, rest = jax.vmap(terms_of)(members)
+        return [[mean(*term) for term in terms] for terms in found], rest
+
+    @abc.abstractmethod
+    def _gradients_times(self, states: Array, factors: Float[Array, " batch"]) -> PyTree:
+        """Σ factor · ∇V(state) over a minibatch."""
 
     @abc.abstractmethod
     def _read(self, state: Index) -> Float[Array, ""]: ...
@@ -157,6 +198,9 @@ class _Features(_LinearInTheta):
     def _read(self, state: Index) -> Float[Array, ""]:
         return _total(entry(self.features, state) * self.parameters)
 
+    def _gradients_times(self, states: Array, factors: Float[Array, " batch"]) -> PyTree:
+        return jnp.tensordot(factors, entry(self.features, states), 1)
+
     def _derivative_of(self, state: Index, vector: PyTree) -> PyTree:
         # Reading φ(s) again is faster than keeping it, and `minimum` stops XLA from sharing reads.
         return entry(self.features, jnp.minimum(state, len(self.features) - 1))
@@ -177,6 +221,9 @@ class _Table(_LinearInTheta):
 
     def action_values(self, state: Index, actions: int) -> Float[Array, " actions"]:
         return _settled(entry(self.parameters.reshape(-1, actions), state), state)
+
+    def _gradients_times(self, states: Array, factors: Float[Array, " batch"]) -> OneHot:
+        return OneHot(lambda table, amount: table.at[states].add(amount * factors))
 
     def _read(self, state: Index) -> Float[Array, ""]:
         return entry(self.parameters, state)
@@ -261,8 +308,10 @@ def _written(vector: Array, index: Array, number: Array) -> Array:
 
 @_written.def_vmap
 def _written_in_turn(
-    runs: int, _: list[bool], vectors: Array, indices: Array, numbers: Array
+    runs: int, batched: list[bool], vectors: Array, indices: Array, numbers: Array
 ) -> tuple[Array, bool]:
+    vectors = vectors if batched[0] else jnp.broadcast_to(vectors, (runs, *vectors.shape))
+
     def write(run: Array, vectors: Array) -> Array:
         place = run.astype(indices.dtype), entry(indices, run)
         return jax.lax.dynamic_update_slice(vectors, entry(numbers, run)[None, None], place)

@@ -1,1 +1,1 @@
-"""Sampled TD: the algorithm itself, one transition at a time."""
+"""Stochastic approximation: a rule's discrete updates, on sampled transitions or along the mean."""

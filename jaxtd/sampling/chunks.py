@@ -1,4 +1,4 @@
-"""Cutting a long compiled loop into short calls, since Python sees Ctrl-C only between calls."""
+"""Chunked execution: a long compiled loop runs as short calls, between which Python sees Ctrl-C."""
 
 import time
 from collections.abc import Iterator
@@ -7,13 +7,12 @@ from contextlib import contextmanager
 from ..base import distributed
 
 _SECONDS = 0.25  # the aim for one call
-FIRST_STEPS = 1024  # the most that are taken before any has been timed
 
 
-class Pace:
-    """How many steps the next call should take. The cuts change no result."""
+class ChunkLength:
+    """How many steps the next call should take. Where the loop is cut changes no result."""
 
-    def __init__(self, steps: int = FIRST_STEPS) -> None:
+    def __init__(self, steps: int) -> None:
         self.steps, self._compiled = steps, False
 
     @contextmanager

@@ -1,21 +1,20 @@
-"""Random bits that can be read at any position, and discrete draws from them.
+"""Counter-based random numbers, and discrete draws from them by inverse transform sampling.
 
 The bits are SplitMix64 (Steele, Lea and Flood, 2014), seeded by a JAX key. They cost two
 multiplications and fuse with the step that uses them, where `jax.random` would take longer than
 the whole update. A run's draws depend only on the key, its number and the step.
 """
 
-from typing import Any
+from types import ModuleType
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, PyTree, UInt32, UInt64
+from jaxtyping import Array, Float, Int, PyTree, UInt32, UInt64
 
 from .._jax.indexing import entry
 from .._jax.tracing import on_device
-from ..base.checks import is_traced
 
 Bits = UInt64[Array, ""]
 Seeds = tuple[Bits, Bits]
@@ -25,7 +24,7 @@ _UNROLLED = 4  # Longer searches stay loops, which compile faster.
 _SMALL_BYTES = 2**16
 
 
-def bits_at(seed: Bits, position: Any) -> Bits:
+def bits_at(seed: Bits, position: Array | int) -> Bits:
     """The 64 bits at one position of the stream `seed`."""
     bits = seed + (jnp.asarray(position) + 1).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
@@ -67,21 +66,27 @@ class Table(eqx.Module):
     tops: UInt64[Array, "rows width"] | None
     depth: int = eqx.field(static=True)
 
-    def __init__(self, probability: Any, row: Any = None, rows: int = 1) -> None:
-        traced = is_traced((probability, row))
-        numpy: Any = jnp if traced else np
+    def __init__(
+        self,
+        numpy: ModuleType,
+        probability: Float[Array | np.ndarray, " outcomes"],
+        row: Int[Array | np.ndarray, " outcomes"] | None = None,
+        rows: int = 1,
+    ) -> None:
+        """`numpy` is `jax.numpy` if the probabilities are traced."""
         probability = numpy.asarray(probability)
-        row = numpy.zeros(probability.size, int) if row is None else numpy.asarray(row)
-        order = numpy.lexsort((probability, row))
-        probability, row = probability[order], row[order]
+        owner = numpy.zeros(probability.size, int) if row is None else numpy.asarray(row)
+        order = numpy.lexsort((probability, owner))
+        probability, owner = probability[order], owner[order]
         sizes = numpy.rint(numpy.minimum(probability, 0.5) * 2.0**64).astype(np.uint64)
         # The running total wraps around, which leaves the differences within a row exact.
         before = numpy.cumsum(sizes) - sizes
-        lower = before - before[numpy.searchsorted(row, row)]
-        keys, wanted = 2 * row.astype(int) + (sizes > 0), 2 * numpy.arange(rows) + 1
+        lower = before - before[numpy.searchsorted(owner, owner)]
+        keys, wanted = 2 * owner.astype(int) + (sizes > 0), 2 * numpy.arange(rows) + 1
         last = numpy.searchsorted(keys, wanted, side="right") - 1
         first = numpy.minimum(numpy.searchsorted(keys, wanted), last)
-        self.depth = (probability.size - 1 if traced else int((last - first).max())).bit_length()
+        longest = int((last - first).max()) if numpy is np else probability.size - 1
+        self.depth = longest.bit_length()
         self.order, self.first, self.last = placed(
             [numpy.maximum(index, 0).astype(np.uint32) for index in (order, first, last)]
         )
@@ -92,14 +97,14 @@ class Table(eqx.Module):
             tops = lower[numpy.minimum(ahead, last[:, None])] - np.uint64(1)
             self.tops = placed(numpy.where(ahead <= last[:, None], tops, np.uint64(2**64 - 1)))
 
-    def position(self, bits: Bits, row: Any = 0) -> UInt32[Array, ""]:
+    def position(self, bits: Bits, row: Array | int = 0) -> UInt32[Array, ""]:
         """The position of the outcome that `bits` picks in `row`."""
         first = entry(self.first, row)
         if self.tops is not None:
             return first + jnp.sum(entry(self.tops, row) < bits, dtype=np.uint32)
         last = entry(self.last, row)
 
-        def halve(level: Any, position: Array) -> Array:
+        def halve(level: Array, position: Array) -> Array:
             power = jnp.uint32(self.depth - 1 - level)
             ahead = position + (np.uint32(1) << power)
             # A choice would compile to a branch, which random bits make the CPU mispredict.

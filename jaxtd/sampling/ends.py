@@ -1,4 +1,4 @@
-"""What the done flags of a log say: which rows end an episode, and which only cut it short."""
+"""Termination and truncation: which rows of a log end an episode, and which cut it short."""
 
 import re
 from typing import TypeVar

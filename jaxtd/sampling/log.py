@@ -1,10 +1,13 @@
-"""A user's own transitions, for `sample` to replay."""
+"""Experience replay: a user's own log of transitions, for `sample` to learn from."""
 
-from typing import Any
+from types import ModuleType
+from typing import TypeAlias
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool, Float
+from numpy.typing import ArrayLike
 
 from .._jax.tracing import on_device
 from ..base.checks import is_traced, real_array
@@ -13,6 +16,8 @@ from ..processes.inputs import listed
 from ..processes.mrp import MRP
 from .ends import ends_and_cuts, flag
 from .sources import Rows
+
+Column: TypeAlias = Array | np.ndarray
 
 _GAP, _UNKNOWN = -1, -2
 _GAPS = ("", "None", "nan", "<NA>")  # None and NaN, also after NumPy has made text of them
@@ -24,7 +29,7 @@ class Transitions(eqx.Module):
     States are given by the chain's labels, which are 0 to n − 1 by default. As in `read_log`, a
     transition ends its episode if it enters a terminal state, is marked in `terminated`, or is
     marked in `ends` (a done column) and not in `truncated`. Its next state is then not needed.
-    Without these flags, it ends where the chain's own move does.
+    Without these flags, it ends where the chain's own transition does.
 
     A transition out of a terminal state, or into or out of a gap (None or NaN), changes nothing.
     After a truncation, or where the next one starts from another state, traces are cleared and
@@ -33,28 +38,28 @@ class Transitions(eqx.Module):
     >>> log = Transitions(states=[0, 1], rewards=[0.0, 1.0], next_states=[1, 0])
     """
 
-    states: Any
-    rewards: Any
-    next_states: Any
-    ends: Any
-    cuts: Any
+    states: Column
+    rewards: Float[Array, " row"]
+    next_states: Column
+    ends: Bool[Column, " row"]
+    cuts: Bool[Column, " row"]
     _flagged: bool = eqx.field(static=True, repr=False)
 
     def __init__(
         self,
-        states: Any,
-        rewards: Any,
-        next_states: Any,
-        ends: Any = None,
+        states: ArrayLike,
+        rewards: ArrayLike,
+        next_states: ArrayLike,
+        ends: ArrayLike | None = None,
         *,
-        terminated: Any = None,
-        truncated: Any = None,
+        terminated: ArrayLike | None = None,
+        truncated: ArrayLike | None = None,
     ) -> None:
         flags = {"ends": ends, "terminated": terminated, "truncated": truncated}
         given = {"states": states, "rewards": rewards, "next_states": next_states}
-        columns = _aligned(given | {name: x for name, x in flags.items() if x is not None})
-        self.rewards = real_array("rewards", columns.pop("rewards"))
-        columns = {name: x if is_traced(x) else np.asarray(x) for name, x in columns.items()}
+        aligned = _aligned(given | {name: x for name, x in flags.items() if x is not None})
+        self.rewards = real_array("rewards", aligned.pop("rewards"))
+        columns = {name: (jnp if is_traced(x) else np).asarray(x) for name, x in aligned.items()}
         for name, column in columns.items():
             if column.ndim != 1 or not column.size or column.shape != self.rewards.shape:
                 raise ValueError(
@@ -72,11 +77,18 @@ class Transitions(eqx.Module):
     def __len__(self) -> int:
         return len(self.rewards)
 
-    def rows(self, chain: MRP) -> Rows:
-        """The log in the state numbers of `chain`, with its discount."""
-        numpy: Any = jnp if is_traced((self, chain)) else np
-        state = _numbers("states", self.states, chain, False)
-        target = _numbers("next_states", self.next_states, chain, self.ends)
+    def rows(self, chain: MRP, numpy: ModuleType = np) -> Rows:
+        """The log in the state numbers of `chain`, with its discount.
+
+        `numpy` is `jax.numpy` if the log or the chain is traced.
+        """
+        state = _numbers("states", self.states, chain)
+        target = _numbers("next_states", self.next_states, chain)
+        if numpy is np:
+            _require_known("states", self.states, state == _UNKNOWN, chain)
+            _require_known(
+                "next_states", self.next_states, (target == _UNKNOWN) & ~self.ends, chain
+            )
         terminal = numpy.asarray(chain.terminal)
         ends, unclear = self.ends | ((target >= 0) & terminal[numpy.maximum(target, 0)]), False
         if not self._flagged:
@@ -84,8 +96,8 @@ class Transitions(eqx.Module):
             ends |= own
         if numpy is np and np.any(unclear):
             raise ValueError(
-                f"The chain sometimes ends on the move of the log's row {np.argmax(unclear)} and "
-                "sometimes goes on. Give the log's done column as ends."
+                f"The chain sometimes ends on the transition of the log's row {np.argmax(unclear)} "
+                "and sometimes goes on. Give the log's done column as ends."
             )
         # Tracing allows no refusal, so what would be refused ends its run as not finite.
         wrong = (state == _UNKNOWN) | ((target == _UNKNOWN) & ~ends) | unclear
@@ -100,7 +112,7 @@ class Transitions(eqx.Module):
         return on_device(Rows(state, rewards, discount, target, linked))
 
 
-def _aligned(columns: dict[str, Any]) -> dict[str, Any]:
+def _aligned(columns: dict[str, ArrayLike]) -> dict[str, ArrayLike]:
     """With each Series in the order of the first. Shifted slices, as s[:-1] and s[1:], are so."""
     series = {name: column for name, column in columns.items() if is_pandas(column)}
     for name, column in series.items():
@@ -116,7 +128,7 @@ def _aligned(columns: dict[str, Any]) -> dict[str, Any]:
     return columns
 
 
-def _flags(name: str, column: Any) -> Any:
+def _flags(name: str, column: Column) -> Bool[Column, " row"]:
     if is_traced(column) or column.dtype == bool:
         return column != 0
     numeric = column.dtype.kind in "iuf"
@@ -128,8 +140,8 @@ def _flags(name: str, column: Any) -> Any:
     return values == 1
 
 
-def _numbers(name: str, column: Any, chain: MRP, optional: Any) -> Any:
-    """The number of each state, or `_GAP`. An `_UNKNOWN` one is refused unless it is `optional`."""
+def _numbers(name: str, column: Column, chain: MRP) -> Column:
+    """The number of each state, or `_GAP` or `_UNKNOWN`."""
     labels = chain.states
     if is_traced(column):
         if labels != tuple(range(len(labels))):
@@ -143,29 +155,35 @@ def _numbers(name: str, column: Any, chain: MRP, optional: Any) -> Any:
     if (others := np.flatnonzero(numbers == _UNKNOWN)).size:
         by_text = dict.fromkeys(_GAPS, _GAP) | {label_key(x): i for x, i in index.items()}
         numbers[others] = [by_text.get(label_key(entries[i]), _UNKNOWN) for i in others]
-    if not is_traced(optional) and (bad := (numbers == _UNKNOWN) & ~np.asarray(optional)).any():
-        raise ValueError(
-            f"The log's {name}[{bad.argmax()}] is {entries[bad.argmax()]!r}, which is not one of "
-            f"the chain's states {listed(range(len(labels)), labels)}."
-        )
     return numbers
 
 
-def _chain_ends(numpy: Any, chain: MRP, state: Any, target: Any) -> tuple[Any, Any]:
-    """The rows whose move the chain makes only as an end, and those that it makes both ways."""
-    moves, size = chain.moves, chain.moves.size
-    source, reached, ends = map(numpy.asarray, (moves.source, moves.target, moves.ends))
-    possible = (numpy.asarray(moves.probability) > 0) & ~numpy.asarray(chain.terminal)[reached]
+def _require_known(name: str, column: Column, unknown: Column, chain: MRP) -> None:
+    if unknown.any():
+        row, labels = int(unknown.argmax()), chain.states
+        raise ValueError(
+            f"The log's {name}[{row}] is {column.tolist()[row]!r}, which is not one of the "
+            f"chain's states {listed(range(len(labels)), labels)}."
+        )
+
+
+def _chain_ends(
+    numpy: ModuleType, chain: MRP, state: Column, target: Column
+) -> tuple[Column, Column]:
+    """The rows whose transition is always an end in the chain, and those where it may be one."""
+    own, size = chain.moves, chain.moves.size
+    source, reached, ends = map(numpy.asarray, (own.source, own.target, own.ends))
+    possible = (numpy.asarray(own.probability) > 0) & ~numpy.asarray(chain.terminal)[reached]
     if numpy is np and not (possible & ends).any():
         return np.zeros(state.size, bool), np.zeros(state.size, bool)
 
-    def among(keys: Any, chosen: Any, wanted: Any) -> Any:
+    def among(keys: Column, chosen: Column, wanted: Column) -> Column:
         keys = numpy.sort(numpy.where(possible & chosen, keys, size**2))
         return numpy.append(keys, size**2)[numpy.searchsorted(keys, wanted)] == wanted
 
     pairs = source.astype(np.int64) * size + reached
-    move = numpy.where(target < 0, -1, state.astype(np.int64) * size + target)
-    goes_on = among(pairs, ~ends, move)
+    logged = numpy.where(target < 0, -1, state.astype(np.int64) * size + target)
+    goes_on = among(pairs, ~ends, logged)
     # A chain read without the final observations does not know where its ends lead.
-    ending = among(pairs, ends, move) | (~goes_on & among(source, ends, state))
+    ending = among(pairs, ends, logged) | (~goes_on & among(source, ends, state))
     return ending & ~goes_on, ending & goes_on

@@ -1,41 +1,41 @@
-"""`sample`: check the input, set up the draws, and label the result."""
+"""Stochastic approximation, `sample`, and its expected updates, `mean_path`."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from numpy.typing import ArrayLike
 
-from .._jax.frozen import Frozen
-from .._jax.kernels import is_arithmetic, kernels_work
-from .._jax.tracing import is_tracing
+from .._jax.kernels import kernels_work
+from .._jax.tracing import is_traced, is_tracing
 from ..base import checks, interrupts
 from ..base.machine import require_memory
 from ..base.randomness import key_words
 from ..dynamics.flow import Flow
+from ..dynamics.stiff_part import Coupling
 from ..rules.rule import Rule
 from ..simulation.arguments import checked_flows, checked_states
 from ..simulation.blocks import Layout
-from .driver import run_all
-from .iteration import Job, optimised_arrays
+from .iteration import Job
 from .log import Transitions
+from .many_runs import run_all
 from .optimiser import Optimiser
 from .sampled_run import SampledRun
 from .sampler import Sampler
-from .schedule import Schedule, saved_steps
+from .schedule import Schedule, StepSize, saved_steps
+from .sources import Replay
 from .updates import MeanUpdates, SampledUpdates
 
 if TYPE_CHECKING:
     import optax
 
-StepSize = ArrayLike | Callable[[Array], ArrayLike]
-
 _MAX_BATCH = 2**20
 _CACHE_BYTES = 2**19  # The parameters of the runs that advance together should fit in this.
-_LANES = 128
+_KERNEL_PARAMETERS = 32  # for each member of a minibatch, whose mean a kernel holds as one vector
+_BATCH_WIDTH = 128  # the most runs that advance together on a CPU
 
 
 @interrupts.watching()
@@ -82,51 +82,36 @@ def sample(
         progress: show a bar. By default long work does so in a terminal.
     """
     flows, axes = checked_flows(td)
-    if len({(flow.parameter_count, flow.size) for flow in flows}) > 1:
-        raise ValueError(
-            "The problems in a list must have the same number of parameters, and all or none of "
-            "them further state. Run the others in a call of their own."
-        )
+    _require_one_size(flows)
     states, steps = checked_states(flows, axes, starts, auxiliary), checks.count("steps", steps, 0)
     (count, size), m = states.shape[1:], flows[0].parameter_count
     saved = min(checks.count("save", save), steps) + 1 if np.ndim(save) == 0 else np.size(save) + 1
     run_bytes = 8 * saved * (size + m * bool(average))
     require_memory("The result", len(flows) * count * run_bytes, "Lower save, or the starts.")
-    saves, movers = saved_steps(steps, save), _movers(flows, step_size, optimizer)
-    if radius is not None and not checks.is_traced(radius):
-        radius = np.float64(checks.positive_number("radius", radius))
-    in_order = log is not None and sampling != "independent"
-    _check_sampling(sampling, log, batch := checks.count("batch", batch))
-    if sampling == "mean":
-        sources = [MeanUpdates(flow.bare().reduced()) for flow in flows]
-    else:
-        sources = [_sampled(flow, sampling, log, batch) for flow in flows]
-    if log is not None and in_order and steps * batch > len(log):
-        raise ValueError(
-            f"steps is {steps}{f' of batch {batch}' * (batch > 1)}, but the log has {len(log)} "
-            'transitions. Take fewer, or draw from it with sampling="independent".'
-        )
-    words = np.zeros(2, np.uint32) if in_order or sampling == "mean" else key_words(key)
-    schedule = movers[0] if isinstance(movers[0], Schedule) else None
-    ts = jax.device_put(saves.astype(float)) if schedule is None else schedule.times(saves)
-    lanes = min(_LANES, 2 ** max((_CACHE_BYTES // (8 * size * batch)).bit_length() - 1, 0))
-    inputs = sources, movers, words, radius, states
-    cut = Layout.of(is_tracing(inputs), count, lanes, 2 * run_bytes + 64 * size * batch)
+    saves, step_rules = saved_steps(steps, save), _step_rules(flows, step_size, optimizer)
+    ball, batch = _checked_radius(radius), checks.count("batch", batch)
+    _check_sampling(sampling, log, batch)
+    traced = is_tracing((flows, states, step_rules, key, log, ball))
+    layout = Layout.of(traced, count, _batch_width(size, batch), 2 * run_bytes + 64 * size * batch)
+
     # A caller's `vmap` or derivative could bring into a kernel what it can't hold.
-    whole = not cut.traced and batch == 1 and schedule is not None and _fits_kernel(schedule)
-    jobs = []
-    for updates, mover in zip(sources, movers, strict=True):
-        kernel = False
-        if whole and isinstance(updates, SampledUpdates):
-            kernel = updates.flow.suits_kernel(cut.width, radius is not None)
-            updates = updates._replaced(in_kernel=kernel)
-        jobs.append(Job(updates, mover, words, radius, m, bool(average), kernel))  # pyright: ignore[reportArgumentType]
-    (kept, mean), *ends = run_all(cut, jobs, states, saves, progress)
-    results = jax.tree.map(
-        lambda x: jax.device_put(x.reshape(*axes, *x.shape[1:])),
-        (*flows[0].split(kept), mean, *ends),
-    )
-    return SampledRun(jax.device_put(saves), ts, *results)
+    kernel = not layout.traced and kernels_work() and all(x.suits_kernel for x in step_rules)
+    kernel &= batch == 1 or m <= _KERNEL_PARAMETERS * batch
+    sources = [
+        MeanUpdates(flow.bare().reduced())
+        if sampling == "mean"
+        else _sampled(flow, sampling, log, batch, layout.width * kernel, ball is not None)
+        for flow in flows
+    ]
+    words = _key_words(key, sampling, log, steps, batch)
+    jobs = [
+        Job(source, step_rule, words, ball, m, bool(average))
+        for source, step_rule in zip(sources, step_rules, strict=True)
+    ]
+    ts = step_rules[0].times(saves, traced and is_tracing(step_rules[0]))
+    kept, ending = run_all(layout, jobs, states, saves, progress)
+    results = jax.tree.map(lambda x: x.reshape(*axes, *x.shape[1:]), (*kept, *ending))
+    return SampledRun(jax.device_put(saves), ts, *jax.tree.map(jax.device_put, results))
 
 
 class MeanPathOptions(TypedDict, total=False):
@@ -155,23 +140,33 @@ def mean_path(
     return sample(td, starts, steps, step_size, sampling="mean", **options)
 
 
-def _movers(
+def _require_one_size(flows: list[Flow]) -> None:
+    if len({(flow.parameter_count, flow.size) for flow in flows}) > 1:
+        raise ValueError(
+            "The problems in a list must have the same number of parameters, and all or none of "
+            "them further state. Run the others in a call of their own."
+        )
+
+
+def _step_rules(
     flows: list[Flow], step_size: StepSize | None, optimizer: "optax.GradientTransformation | None"
 ) -> list[Schedule] | list[Optimiser]:
     """What turns each flow's directions into steps."""
-    if (step_size is None) == (optimizer is None):
+    if optimizer is not None and step_size is None:
+        return Optimiser.for_each(optimizer, flows)
+    if optimizer is not None or step_size is None:
         raise ValueError("Give either step_size, or an optimizer, which has its own learning rate.")
-    if optimizer is None:
-        if hasattr(step_size, "init"):
-            raise TypeError("step_size is an optimiser: pass it as optimizer=.")
-        return [Schedule(step_size)] * len(flows)
-    state, shapes = jax.ShapeDtypeStruct((flows[0].size,), np.float64), []
-    for flow in flows:
-        flow.require_optimiser()
-        arrays = functools.partial(optimised_arrays, flow, m=flow.parameter_count)
-        shapes.append(jax.eval_shape(arrays, state))
-    first = Optimiser.of(optimizer, shapes[0])
-    return [first if like == shapes[0] else Optimiser.of(optimizer, like) for like in shapes]
+    if hasattr(step_size, "init"):
+        raise TypeError("step_size is an optimiser: pass it as optimizer=.")
+    return [Schedule(step_size)] * len(flows)
+
+
+def _checked_radius(radius: ArrayLike | None) -> Array | np.ndarray | None:
+    if radius is None:
+        return None
+    if is_traced(radius):
+        return checks.real_array("radius", radius)
+    return np.asarray(checks.positive_number("radius", radius))
 
 
 def _check_sampling(sampling: str | None, log: object, batch: int) -> None:
@@ -186,30 +181,65 @@ def _check_sampling(sampling: str | None, log: object, batch: int) -> None:
         raise TypeError(f"log must be a jaxtd.Transitions, not {type(log).__name__}.")
 
 
+def _key_words(
+    key: object, sampling: str | None, log: Transitions | None, steps: int, batch: int
+) -> Array | np.ndarray:
+    """The seed. A mean path needs none, nor does a log in order, which must be long enough."""
+    if sampling == "independent" or (sampling != "mean" and log is None):
+        return key_words(key)
+    if log is not None and steps * batch > len(log):
+        raise ValueError(
+            f"steps is {steps}{f' of batch {batch}' * (batch > 1)}, but the log has {len(log)} "
+            'transitions. Take fewer, or draw from it with sampling="independent".'
+        )
+    return np.zeros(2, np.uint32)
+
+
+def _batch_width(size: int, batch: int) -> int:
+    """How many runs advance together on a CPU: a power of two."""
+    fitting = _CACHE_BYTES // (8 * size * batch)
+    return min(_BATCH_WIDTH, 2 ** max(fitting.bit_length() - 1, 0))
+
+
 def _sampled(
-    rule: Flow, sampling: str | None, log: Transitions | None, batch: int
+    rule: Flow,
+    sampling: str | None,
+    log: Transitions | None,
+    batch: int,
+    kernel_runs: int,
+    projected: bool,
 ) -> SampledUpdates:
+    """The updates of one rule. A kernel would hold `kernel_runs` runs, and none may if it is 0."""
     if not isinstance(rule, Rule):
         raise TypeError(
             f"A {type(rule).__name__} has no transitions to sample. Follow it with simulate or "
             "mean_path."
         )
-    experience = rule.experience()
+    experience, replay = rule.experience(), None
     if log is not None and (reason := rule.why_no_log()):
         raise ValueError(reason)
     independent = sampling == "independent" or (sampling is None and experience.weights is not None)
-    sampler = Sampler.of(experience, independent, rule.successors > 1, log, batch)
+    numpy = (
+        jnp if is_traced(experience) else np
+    )  # Known chains give tables that are faster to read.
+    if log is not None:
+        rows = log.rows(experience.chain, jnp if is_traced(log) else numpy)
+        replay = Replay(rows, independent, batch)
+    sampler = Sampler.of(numpy, experience, independent, rule.successors > 1, replay)
     bare = rule.for_sampling(independent)
     if log is not None and batch > 1 and not independent and bare.has_memory:
         raise ValueError(
             "A trace passes from each row of a log to the next, so it can't be replayed in batches."
         )
-    # A term that is 0 would still cost a pass over θ, where a table's update touches one entry.
-    terms = {at: x for at, x in rule.coupling().items() if checks.is_traced(x) or float(x)}
-    return SampledUpdates(bare, sampler, terms, batch, in_kernel=False)
+    in_kernel = kernel_runs > 0 and bare.suits_kernel(kernel_runs, projected)
+    return SampledUpdates(bare, sampler, _coupling(bare), batch, in_kernel)
 
 
-def _fits_kernel(schedule: Schedule) -> bool:
-    return kernels_work() and (
-        not isinstance(schedule.rule, Frozen) or is_arithmetic(schedule.rule)
-    )
+def _coupling(rule: Rule) -> Coupling:
+    """The rule's terms such as weight decay, less those that are known to be 0.
+
+    Each costs a pass over θ, where a table's update touches one entry. The rule's numbers go to
+    NumPy, since JAX would compile their products, and under `jit` hide the results.
+    """
+    known = jax.tree.map(lambda x: x if is_traced(x) or np.ndim(x) else np.asarray(x), rule)
+    return {at: x for at, x in known.coupling().items() if is_traced(x) or float(x)}

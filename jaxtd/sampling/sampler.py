@@ -1,4 +1,4 @@
-"""Which transitions each update of a run learns from."""
+"""Markov and independent sampling, with n-step returns and importance weights."""
 
 from types import ModuleType
 from typing import Self
@@ -11,11 +11,9 @@ from jaxtyping import Array, Float, Int
 
 from .._jax.indexing import entry
 from .._jax.tracing import on_device
-from ..base.checks import is_traced
 from ..processes.experience import Experience, Transition
 from ..processes.inputs import listed
 from .draws import Bits, Seeds, bits_at, substream
-from .log import Transitions
 from .sources import Replay, Row, Source, Walk
 
 
@@ -37,34 +35,27 @@ class Sampler(eqx.Module):
     @classmethod
     def of(
         cls,
+        numpy: ModuleType,
         experience: Experience,
         independent: bool,
         paired: bool,
-        log: Transitions | None,
-        batch: int,
+        replay: Replay | None,
     ) -> Self:
-        """Refuses what it can see is wrong. What tracing hides makes every update NaN instead."""
-        chain, weights, trace, valid = (
-            experience.chain,
-            experience.weights,
-            experience.trace,
-            experience.valid,
-        )
-        if independent and trace is not None and not is_traced(trace):
-            raise ValueError(
-                f"trace={float(trace):g} carries credit along one trajectory, which independent "
-                'samples are not. Pass sampling="markov".'
-            )
-        scale = None
-        if log is not None:
-            source = Replay(log.rows(chain), independent, batch)
-        else:
-            source = Walk(chain, experience.shares if independent else None, experience.ratios)
-            if weights is not None and not independent:
-                scale = _importance(experience, jnp if is_traced(weights) else np)
+        """With NumPy it refuses what is wrong. With `jax.numpy` that makes every update NaN."""
+        chain, valid, scale = experience.chain, experience.valid, None
+        if independent and (trace := experience.trace) is not None:
+            if numpy is np:
+                raise ValueError(
+                    f"trace={float(trace):g} carries credit along one trajectory, which "
+                    'independent samples are not. Pass sampling="markov".'
+                )
+            valid = trace == 0 if valid is None else valid & (trace == 0)
+        if experience.weights is not None and not independent:
+            scale = _importance(experience, numpy)
         if valid is not None:
-            valid &= trace == 0 if independent and trace is not None else True
             scale = jnp.where(valid, jnp.ones(chain.moves.size) if scale is None else scale, np.nan)
+        origin = experience.shares if independent and replay is None else None
+        source = Walk(numpy, chain, origin, experience.ratios) if replay is None else replay
         return cls(source, experience.steps, scale, independent, paired)
 
     def begin(self, seeds: Seeds, step: Array | int, member: Array | int = 0) -> Row:
@@ -75,7 +66,7 @@ class Sampler(eqx.Module):
         """The row of the next step."""
         if self.independent:
             return self.begin(seeds, step + 1)
-        return self.source.after(row, *self._bits(seeds, step, 1))
+        return self.source.for_next_update(row, *self._bits(seeds, step, 1))
 
     def transition(self, seeds: Seeds, step: Array, row: Row) -> Transition:
         """The transition of one step."""

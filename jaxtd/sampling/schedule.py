@@ -1,17 +1,21 @@
-"""Step sizes, the steps that are saved, and the time that they stand for in the flow."""
+"""Step-size schedules, the steps that are saved, and the flow's time at those steps."""
 
-from typing import Any
+from collections.abc import Callable
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
+from numpy.typing import ArrayLike
 
 from .._jax.frozen import Frozen
-from .._jax.tracing import is_tracing
+from .._jax.kernels import is_arithmetic
 from ..base import checks
-from .chunks import Pace
+from .chunks import ChunkLength
+
+StepSize = ArrayLike | Callable[[Array], ArrayLike]
+Totals = tuple[Array, Array]  # the time so far, and the first step whose α is refused, or −1
 
 _MOST_STEPS = 10**15
 _FIRST_SUMS = 2**14
@@ -22,7 +26,7 @@ class Schedule(eqx.Module):
 
     rule: Frozen | Float[Array | np.ndarray, ""]
 
-    def __init__(self, step_size: Any) -> None:
+    def __init__(self, step_size: StepSize) -> None:
         if callable(step_size):
             with checks.complaining("step_size must be a JAX function of the step's count"):
                 self.rule = Frozen.lifted(lambda k: jnp.asarray(step_size(k), float), np.int64(0))
@@ -33,34 +37,36 @@ class Schedule(eqx.Module):
         if shape := self.rule.shape:
             raise ValueError(f"step_size must give one number for a step, not shape {shape}.")
 
-    def __call__(self, count: Int[Array, ""]) -> Any:
+    def __call__(self, count: Int[Array, ""]) -> Float[Array | np.ndarray, ""]:
         return self.rule(count) if isinstance(self.rule, Frozen) else self.rule
 
-    def times(self, saves: Int[np.ndarray, " time"]) -> Float[Array, " time"]:
-        """α₀ + … + αₖ₋₁ for each k in `saves`. Refuses an α that is negative or not finite."""
+    @property
+    def suits_kernel(self) -> bool:
+        """Whether XLA can compile it into a loop's one kernel."""
+        return not isinstance(self.rule, Frozen) or is_arithmetic(self.rule)
+
+    def times(self, saves: Int[np.ndarray, " time"], traced: bool) -> Float[Array, " time"]:
+        """α₀ + … + αₖ₋₁ for each k in `saves`. Unless `traced`, it refuses an α below 0 or NaN."""
         if not isinstance(self.rule, Frozen):
             return jax.device_put(saves * self.rule)
-        times, bad = self._sums(saves)
-        if not checks.is_traced(bad) and int(bad) >= 0:
+        sums, first, steps = (np.zeros(len(saves)), np.int64(-1)), 0, int(saves[-1])
+        if traced:
+            return _accumulate(self, saves, sums, first, steps)[0]
+        length = ChunkLength(_FIRST_SUMS)
+        while (last := first + length.steps) < steps and sums[1] < 0:
+            with length.timing(length.steps):
+                sums = jax.block_until_ready(_accumulate(self, saves, sums, first, last))
+            first = last
+        times, bad = _accumulate(self, saves, sums, first, steps if sums[1] < 0 else first)
+        if int(bad) >= 0:
             raise ValueError(
                 f"step_size({int(bad)}) is {float(self(bad))}, but every step size must be finite "
                 "and not negative. The count starts at 0."
             )
         return times
 
-    def _sums(self, saves: Int[np.ndarray, " time"]) -> tuple[Array, Array]:
-        """The times, and the first step whose α is refused, or −1."""
-        sums, steps = (np.zeros(len(saves)), np.int64(-1)), int(saves[-1])
-        first, pace = 0, Pace(_FIRST_SUMS)
-        traced = is_tracing(self)
-        while not traced and (last := first + pace.steps) < steps and sums[1] < 0:
-            with pace.timing(pace.steps):
-                sums = jax.block_until_ready(_accumulate(self, saves, sums, first, last))
-            first = last
-        return _accumulate(self, saves, sums, first, steps if traced or sums[1] < 0 else first)
 
-
-def saved_steps(steps: int, save: Any) -> Int[np.ndarray, " time"]:
+def saved_steps(steps: int, save: ArrayLike) -> Int[np.ndarray, " time"]:
     """The counts of steps after which θ is saved. They end with `steps`."""
     if steps > _MOST_STEPS:
         raise ValueError(f"steps must be at most {_MOST_STEPS:.0e}, not {steps}.")
@@ -81,15 +87,15 @@ def saved_steps(steps: int, save: Any) -> Int[np.ndarray, " time"]:
 
 @jax.jit
 def _accumulate(
-    schedule: Schedule, saves: Array, sums: tuple[Array, Array], first: Array, last: Array
-) -> tuple[Array, Array]:
+    schedule: Schedule, saves: Array, sums: Totals, first: Array, last: Array
+) -> Totals:
     """`sums` carried on from step `first` to `last`. Later saves hold the sum so far."""
 
-    def add(count: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+    def add(count: Array, carry: Totals) -> Totals:
         (time, bad), size = carry, schedule(count)
         return time + size, jnp.where((bad >= 0) | ((size >= 0) & (size < np.inf)), bad, count)
 
-    def until_saved(carry: Any, span: tuple[Array, Array]) -> tuple[Any, Array]:
+    def until_saved(carry: Totals, span: tuple[Array, Array]) -> tuple[Totals, Array]:
         carry = jax.lax.fori_loop(*span, add, carry)
         return carry, carry[0]
 

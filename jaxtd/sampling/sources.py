@@ -1,7 +1,8 @@
-"""Where transitions come from: a chain that is walked, or a log that is read."""
+"""Simulation of a Markov chain, and replay of a log: the two sources of transitions."""
 
 import abc
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -10,7 +11,6 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, UInt32
 
 from .._jax.indexing import entry
-from ..base.checks import is_traced
 from ..processes.experience import Transition
 from ..processes.mrp import MRP
 from .draws import Bits, Table, placed
@@ -53,53 +53,57 @@ class Source(eqx.Module):
 
     @abc.abstractmethod
     def after(self, row: Row, bits: Bits, spare: Bits) -> Row:
-        """The row that follows `row`."""
+        """The row that follows `row` in time."""
+
+    def for_next_update(self, row: Row, bits: Bits, spare: Bits) -> Row:
+        """The row that the next update learns from."""
+        return self.after(row, bits, spare)
 
 
 class Walk(Source):
-    """A chain's moves. The state is first drawn from `origin`, and after an end from `restart`."""
+    """A chain's transitions. `origin` gives the first state, and `restart` the one after an end."""
 
     rows: Rows
-    moves: Table
+    transitions: Table
     origin: Table
     restart: Table | None
 
-    def __init__(self, chain: MRP, origin: Array | np.ndarray | None, ratios: Array | None) -> None:
+    def __init__(
+        self, numpy: ModuleType, chain: MRP, origin: Array | np.ndarray | None, ratios: Array | None
+    ) -> None:
         """With no `origin`, an episodic chain begins an episode, and another starts from μ."""
-        moves = chain.moves
-        numpy: Any = jnp if is_traced(chain) else np
-        # Impossible moves fill a short list to a power of two, so that chains share compiled code.
-        count = len(moves.source)
+        listed = chain.moves
+        # Impossible transitions fill a short list to a power of two, so that chains share code.
+        count = len(listed.source)
         extra = 0, (1 << (count - 1).bit_length()) - count if count <= _PADDED else 0
-        columns = moves.source, chain.move_rewards, moves.target, moves.ends, moves.probability
+        columns = listed.source, chain.move_rewards, listed.target, listed.ends, listed.probability
         columns = [numpy.pad(numpy.asarray(column), extra) for column in columns]
-        self.moves = Table(columns[-1], columns[0], moves.size)
-        order = numpy.asarray(self.moves.order)
+        self.transitions = Table(numpy, columns[-1], columns[0], listed.size)
+        order = numpy.asarray(self.transitions.order)
         state, reward, target, ends, probability = (column[order] for column in columns)
         state, target = state.astype(np.uint32), target.astype(np.uint32)
         episodic = numpy.any(ends & (probability > 0))
-        if not is_traced(episodic) and not episodic:
+        continuing = numpy is np and not episodic  # Under a trace, it may always have episodes.
+        if continuing:
             ends = np.array(False)
         discount = numpy.where(ends, 0, chain.discount)
         ratio = None if ratios is None else numpy.pad(numpy.asarray(ratios), extra)[order]
         self.rows = placed(Rows(state, reward, discount, target, numpy.logical_not(ends), ratio))
-        restarts = origin is None and (is_traced(episodic) or episodic)
-        self.restart = Table(chain.start) if restarts else None
-        if origin is None:
-            origin = numpy.where(episodic, chain.start, chain.stationary)
-        self.origin = Table(origin)
+        self.restart = Table(numpy, chain.start) if origin is None and not continuing else None
+        first = numpy.where(episodic, chain.start, chain.stationary) if origin is None else origin
+        self.origin = Table(numpy, first)
 
     def begin(self, bits: Bits, spare: Bits, member: Array | int) -> Row:
-        return self.moves.position(bits, self.origin.draw(spare))
+        return self.transitions.position(bits, self.origin.draw(spare))
 
     def beside(self, row: Row, bits: Bits) -> Row:
-        return self.moves.position(bits, self[row].state)
+        return self.transitions.position(bits, self[row].state)
 
     def after(self, row: Row, bits: Bits, spare: Bits) -> Row:
         state = self[row].next_state
         if self.restart is not None:
             state = jnp.where(self[row].linked, state, self.restart.draw(spare))
-        return self.moves.position(bits, state)
+        return self.transitions.position(bits, state)
 
 
 class Replay(Source):
@@ -113,4 +117,7 @@ class Replay(Source):
         return jnp.uint32(bits % len(self.rows.state) if self.shuffled else member)
 
     def after(self, row: Row, bits: Bits, spare: Bits) -> Row:
+        return jnp.minimum(row + 1, len(self.rows.state) - 1)
+
+    def for_next_update(self, row: Row, bits: Bits, spare: Bits) -> Row:
         return jnp.minimum(row + self.batch, len(self.rows.state) - 1)

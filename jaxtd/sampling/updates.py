@@ -1,7 +1,7 @@
-"""One discrete update of a run: along the mean field, or on sampled transitions."""
+"""The direction of one update: the mean field, one transition's update, or a minibatch's mean."""
 
 import abc
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -12,13 +12,13 @@ from jaxtyping import Array, Float, PyTree
 from .._jax.wrapped import Jittable
 from ..dynamics.flow import Flow
 from ..dynamics.stiff_part import Coupling
-from ..rules.direction import Sum
-from ..rules.pointwise import Pointwise
+from ..rules.direction import Direction, Sum, stepped
+from ..rules.pointwise import Find, Pointwise
 from ..rules.rule import Rule
 from .draws import Seeds, substream
 from .sampler import Sampler
 
-Vectors = tuple[PyTree, ...]  # θ and any further state, each in the form that `shaped` gives
+Vectors = tuple[PyTree, ...]  # θ and any further state
 
 
 class Found(NamedTuple):
@@ -26,13 +26,22 @@ class Found(NamedTuple):
 
     directions: list[Sum]
     memory: PyTree
-    size: Float[Array, ""]
+    magnitude: Float[Array, ""]
 
 
 class Updates(Jittable):
-    """The source of a run's directions. Its `flow` also says what follows each update."""
+    """The source of a run's directions. Its `flow` also says what follows each update.
+
+    Attributes:
+        in_kernel: whether the steps between two saves are compiled whole, by `kernel_loop`.
+    """
 
     flow: eqx.AbstractVar[Flow]
+    in_kernel: eqx.AbstractVar[bool]
+
+    def prepared(self) -> Self:
+        """With what does not depend on the state computed now, and not in each step."""
+        return self
 
     @abc.abstractmethod
     def shaped(self, vector: Float[Array, " m"]) -> PyTree:
@@ -44,13 +53,17 @@ class Updates(Jittable):
 
     @abc.abstractmethod
     def __call__(self, vectors: Vectors, memory: PyTree, seeds: Seeds, count: Array) -> Found:
-        """The update that follows `count` others."""
+        """The update of the `shaped` vectors that follows `count` others."""
 
 
 class MeanUpdates(Updates):
     """The field itself."""
 
     flow: Flow
+    in_kernel: ClassVar[bool] = False  # pyright: ignore[reportIncompatibleVariableOverride]
+
+    def prepared(self) -> Self:
+        return self._replaced(flow=self.flow.prepared())
 
     def shaped(self, vector: Float[Array, " m"]) -> PyTree:
         return vector
@@ -60,8 +73,8 @@ class MeanUpdates(Updates):
 
     def __call__(self, vectors: Vectors, memory: None, seeds: Seeds, count: Array) -> Found:
         state = jnp.concatenate(vectors)
-        parts = [x for x in self.flow.split(self.flow(state)) if x is not None]
-        return Found([[(1.0, part)] for part in parts], None, largest(state))
+        parts = self.flow.split(self.flow(state))
+        return Found([[(1.0, part)] for part in parts if part is not None], None, largest(state))
 
 
 class SampledUpdates(Updates):
@@ -70,7 +83,6 @@ class SampledUpdates(Updates):
     Attributes:
         coupling: the multiples of the vectors themselves that are not 0, such as weight decay.
         batch: each member of a minibatch has its own trajectory, and its own memory.
-        in_kernel: whether the loop is compiled whole.
     """
 
     flow: Rule  # pyright: ignore[reportIncompatibleVariableOverride]
@@ -83,60 +95,65 @@ class SampledUpdates(Updates):
         return self.flow.pointwise(vector, self.in_kernel).parameters
 
     def initial_memory(self, theta: Float[Array, " m"], seeds: Seeds) -> PyTree:
-        def one(seeds: Seeds, member: Array | int) -> PyTree:
-            kept = rule.initial_memory(rule.pointwise(theta, False)) if rule.has_memory else None
-            return self.sampler.begin(seeds, 0, member), kept
-
         rule = self.flow
+        trace = rule.initial_memory(rule.pointwise(theta, False)) if rule.has_memory else None
+
+        def one(seeds: Seeds, member: Array | int) -> PyTree:
+            return self.sampler.begin(seeds, 0, member), trace
+
         if self.batch == 1:
             return one(seeds, 0)
         return jax.vmap(one)(self._members(seeds), jnp.arange(self.batch))
 
     def __call__(self, vectors: Vectors, memory: PyTree, seeds: Seeds, count: Array) -> Found:
-        like = np.zeros(self.flow.parameter_count)
-        v = self.flow.pointwise(like, self.in_kernel).at(vectors[0])  # pyright: ignore[reportArgumentType]
+        rule, further = self.flow, vectors[1] if len(vectors) > 1 else None
+        v = rule.pointwise(jnp.zeros(rule.parameter_count), self.in_kernel).at(vectors[0])
+
+        def one(member: tuple[PyTree, Seeds]) -> tuple[tuple[Direction, ...], PyTree]:
+            (row, trace), seeds = member
+            transition = self.sampler.transition(seeds, count, row)
+            directions, trace = rule.update(v, further, transition, trace)
+            magnitude = jnp.asarray(sum(each.magnitude for each in directions))
+            return directions, ((self.sampler.after(seeds, count, row), trace), magnitude)
+
         if self.batch == 1:
-            directions, memory = self._one(v, vectors, memory, seeds, count)
-            found = Found(v.sums(directions), memory, jnp.asarray(sum(x.size for x in directions)))
+            directions, (memory, magnitude) = one((memory, seeds))
+            sums = v.sums(directions)
+        elif self.in_kernel:
+            sums, memory, magnitude = self._in_turn(v, one, (memory, self._members(seeds)))
         else:
-            found = self._mean(v, vectors, memory, seeds, count)
-        sums = found.directions + [[] for _ in vectors[len(found.directions) :]]
-        for (row, column), factor in self.coupling.items():
-            sums[row] = [*sums[row], (factor, vectors[column])]
-        return found._replace(directions=sums)
+            members = memory, self._members(seeds)
+            sums, (memory, magnitudes) = v.means(one, members, rule.optimised_vectors)
+            magnitude = magnitudes.mean()
+        sums += [[] for _ in vectors[len(sums) :]]
+        for (changed, source), factor in self.coupling.items():
+            sums[changed].append((factor, vectors[source]))
+        return Found(sums, memory, magnitude)
 
-    def _one(
-        self, v: Pointwise, vectors: Vectors, memory: PyTree, seeds: Seeds, count: Array
-    ) -> tuple[PyTree, PyTree]:
-        row, kept = memory
-        transition = self.sampler.transition(seeds, count, row)
-        directions, kept = self.flow.update(v, (*vectors, None)[1], transition, kept)
-        return directions, (self.sampler.after(seeds, count, row), kept)
+    def _in_turn(self, v: Pointwise, one: Find, members: PyTree) -> Found:
+        """A minibatch's mean, added up member by member. XLA's own sum calls a library."""
 
-    def _mean(
-        self, v: Pointwise, vectors: Vectors, memory: PyTree, seeds: Seeds, count: Array
-    ) -> Found:
-        """One backward pass finds the mean, without forming each transition's gradient."""
+        def add(carry: tuple[list[PyTree], Array], member: PyTree) -> tuple[PyTree, PyTree]:
+            directions, (memory, magnitude) = one(member)
+            pairs = zip(carry[0], v.sums(directions), strict=True)
+            totals = [stepped(total, 1.0, terms) for total, terms in pairs]
+            return (totals, carry[1] + magnitude), memory
 
-        def one(copies: Vectors, memory: PyTree, seeds: Seeds) -> PyTree:
-            directions, memory = self._one(v, vectors, memory, seeds, count)
-            pairs = zip(copies, directions, strict=True)
-            potential = sum(v.at(copy).potential(direction) for copy, direction in pairs)
-            return potential, (memory, sum(direction.size for direction in directions))
-
-        def mean(copies: Vectors) -> PyTree:
-            potentials, rest = jax.vmap(one, (None, 0, 0))(copies, memory, self._members(seeds))
-            return potentials.mean(), rest
-
-        copies = (vectors[0],) * self.flow.optimised_vectors
-        means, (memory, sizes) = jax.grad(mean, has_aux=True)(copies)
-        return Found([[(1.0, each)] for each in means], memory, sizes.mean())
+        zeros = [jnp.zeros_like(v.parameters)] * self.flow.optimised_vectors
+        (totals, magnitude), memory = jax.lax.scan(add, (zeros, jnp.zeros(())), members)
+        return Found([[(1 / self.batch, x)] for x in totals], memory, magnitude / self.batch)
 
     def _members(self, seeds: Seeds) -> Seeds:
         first, second = (substream(seed, 1 + jnp.arange(self.batch)) for seed in seeds)
         return first, second
 
 
-def largest(vector: Array) -> Float[Array, ""]:
+def flat(vector: PyTree, m: int) -> Float[Array, " m"]:
+    """The m numbers that a vector in any form stands for, without its padding."""
+    return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(vector)])[:m]
+
+
+def largest(vector: Float[Array, " size"]) -> Float[Array, ""]:
     """The largest magnitude, or NaN if any entry is, which a vectorised maximum can drop."""
-    return jnp.where(jnp.isnan(vector).any(), np.nan, jnp.max(jnp.abs(vector)))
+    sizes = jnp.abs(vector)
+    return jnp.where(jnp.isnan(sizes.sum()), np.nan, sizes.max())

@@ -18,11 +18,10 @@ from jaxtyping import Array, Bool, PyTree
 
 from .._jax.lapack import map_rows
 from ..base import distributed, interrupts
-from ..base.machine import cores
+from ..base.machine import aligned_empty, cores
 from ..base.progress import progress_bar
 
 _ACCELERATOR_BYTES = 2**32  # working memory for one block on one device
-_ALIGNMENT = 64  # bytes, which XLA asks of the memory that it shares
 _GROUPS = 8  # run in turn by each CPU device, so that devices seldom wait for each other
 
 Tree = TypeVar("Tree")
@@ -224,11 +223,8 @@ def _map_groups(function: Callable[[Tree], Result], members: Tree, width: int) -
 
 
 def _aligned(count: int, block: np.ndarray) -> np.ndarray:
-    """An array for `count` members, aligned so that a CPU's `device_put` needs no copy."""
-    size = count * block[:1].nbytes
-    raw = np.empty(size + _ALIGNMENT, np.uint8)
-    first = -raw.ctypes.data % _ALIGNMENT
-    return raw[first : first + size].view(block.dtype).reshape(count, *block.shape[1:])
+    """An empty array for `count` members like those of `block`."""
+    return aligned_empty((count, *block.shape[1:]), block.dtype)
 
 
 @functools.cache

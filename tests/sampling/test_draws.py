@@ -1,4 +1,5 @@
 from fractions import Fraction
+from functools import partial
 
 import jax
 import numpy as np
@@ -21,7 +22,9 @@ def pick(table, bits, row):
     return table.order[jax.vmap(table.position, (0, None))(bits, row)]
 
 
-@pytest.mark.parametrize("build", [Table, jax.jit(Table, static_argnums=2)])
+@pytest.mark.parametrize(
+    "build", [partial(Table, np), jax.jit(partial(Table, jax.numpy), static_argnums=2)]
+)
 @pytest.mark.parametrize("scanned", [0, 3])
 def test_each_outcome_owns_its_share_of_all_64_bit_numbers(monkeypatch, build, scanned):
     monkeypatch.setattr("jaxtd.sampling.draws._SCANNED", scanned)

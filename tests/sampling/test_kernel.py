@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import jaxtd
 from jaxtd._jax import kernels
-from jaxtd.sampling import iteration as loop
+from jaxtd.sampling import iteration
 
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
 SPARSE = jaxtd.garnet(40, 3, key=KEY)
@@ -44,13 +44,15 @@ def test_a_kernel_changes_no_run(monkeypatch, name):
     td, options = jaxtd.TD(chain, value, **rule), {"step_size": 0.1, "save": 2} | options
     starts, used = np.random.default_rng(1).normal(size=(128, value.size)), []
     monkeypatch.setattr("jaxtd.simulation.blocks.cores", lambda: 1)
-    monkeypatch.setattr(loop, "kernel_loop", lambda *x: used.append(1) or kernels.kernel_loop(*x))
+    monkeypatch.setattr(
+        iteration, "kernel_loop", lambda *x: used.append(1) or kernels.kernel_loop(*x)
+    )
     fast = jaxtd.sample(td, starts, 30, key=KEY, **options)
     assert fast.ok.all()
     assert bool(used) == expected
     if expected:
         module = importlib.import_module("jaxtd.sampling.sample")
-        monkeypatch.setattr(module, "_fits_kernel", lambda *_: False)
+        monkeypatch.setattr(module, "kernels_work", lambda: False)
         plain = jaxtd.sample(td, starts, 30, key=KEY, **options)
         jax.tree.map(lambda x, y: assert_allclose(x, y, atol=1e-13), fast, plain)
 

@@ -49,7 +49,7 @@ def test_the_mean_update_is_the_field(name):
 def test_runs_depend_on_neither_the_batch_nor_the_saves(monkeypatch):
     whole = np.asarray(sample(BASE, STARTS, 200, 0.05, key=KEY).theta)
     assert not np.allclose(whole, sample(BASE, STARTS, 200, 0.05, key=jax.random.key(1)).theta)
-    monkeypatch.setattr(importlib.import_module("jaxtd.sampling.sample"), "_LANES", 2)
+    monkeypatch.setattr(importlib.import_module("jaxtd.sampling.sample"), "_BATCH_WIDTH", 2)
     monkeypatch.setattr("jaxtd.simulation.blocks.cores", lambda: 2)
     listed = sample([BASE.with_h(0.0), BASE], STARTS[:3], 200, 0.05, key=KEY, save=[50])
     assert listed.ok.shape == (2, 3)
@@ -75,10 +75,10 @@ def test_new_numbers_compile_nothing():
     def prepared(seed):
         rate, key = 0.01 * (1 + seed), jax.random.key(seed)
         rule = optax.warmup_cosine_decay_schedule(0, rate, 5 + seed, 300 + seed)
-        # The second chain has one move fewer.
-        moves = np.random.default_rng(seed).random((8, 8)) * linear(seed).process.transitions
-        moves[0, moves[0].argmax()] *= 1 - seed
-        td = TD(jaxtd.MRP(moves / moves.sum(axis=1, keepdims=True), np.ones(8), rate), BASE.value)
+        # The second chain has one transition fewer.
+        table = np.random.default_rng(seed).random((8, 8)) * linear(seed).process.transitions
+        table[0, table[0].argmax()] *= 1 - seed
+        td = TD(jaxtd.MRP(table / table.sum(axis=1, keepdims=True), np.ones(8), rate), BASE.value)
         given = td, (1 + seed) * STARTS, 200 + seed
         return lambda: (
             sample(*given, rate, key=key),
@@ -103,9 +103,12 @@ def test_a_schedule_uses_the_numbers_that_it_holds_now():
 
     for rate in (0.1, 0.2):
         rates.append(rate)
-        assert_allclose(Schedule(rule).times(np.array([1, 3])), [rate, rate * 11 / 6])
+        assert_allclose(Schedule(rule).times(np.array([1, 3]), False), [rate, rate * 11 / 6])
     # The same operations, joined in another way.
-    assert Schedule(lambda count: (count + 1) / 2.0).times(np.array([1, 3])).tolist() == [0.5, 3]
+    assert Schedule(lambda count: (count + 1) / 2.0).times(np.array([1, 3]), False).tolist() == [
+        0.5,
+        3,
+    ]
 
 
 def test_a_start_that_diverges_changes_no_other():

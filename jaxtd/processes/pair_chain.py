@@ -1,0 +1,45 @@
+"""The Markov chain on state-action pairs, with only what sampling it needs.
+
+`MDP.pairs` gives the same chain as an `MRP`, which solves for its values and its μ. That
+takes far longer than a sampled run does.
+"""
+
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Float
+
+from .mdp import MDP
+
+
+class PairChain:
+    """The pairs that `policy` visits, numbered s·A + a. Its attributes are those of an `MRP`.
+
+    Args:
+        visits: `stationary`, if it is already known.
+    """
+
+    def __init__(
+        self,
+        mdp: MDP,
+        policy: Float[np.ndarray, "n actions"],
+        visits: Float[np.ndarray, " pairs"] | None,
+    ) -> None:
+        self._mdp, self._policy, self._visits = mdp, policy, visits
+        self.moves, self.move_rewards = mdp.outcomes().between_pairs(policy)
+        self.discount, self.start = mdp.discount, self._over_actions(np.asarray(mdp.start))
+
+    @property
+    def states(self) -> list[tuple[object, int]]:
+        """The label of each pair."""
+        return [(x, action) for x in self._mdp.states for action in range(self._mdp.action_count)]
+
+    @cached_property
+    def stationary(self) -> Float[np.ndarray, " pairs"]:
+        """Each pair's long-run share of the visits."""
+        if self._visits is not None:
+            return self._visits
+        return self._over_actions(np.asarray(self._mdp.under(self._policy).stationary))
+
+    def _over_actions(self, shares: Float[np.ndarray, " n"]) -> Float[np.ndarray, " pairs"]:
+        return (shares[:, None] * self._policy).ravel()
