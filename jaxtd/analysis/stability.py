@@ -144,15 +144,15 @@ def _spectrum(matrix: Matrix, neutral: int) -> tuple[Spectrum, Bool[np.ndarray, 
     """The eigenvalues of −matrix, less what is only rounding, and which of them are not neutral."""
     spectrum = eigenvalues(-matrix)
     level = zero_level(spectrum, neutral)
-    real, moving = spectrum.real * (np.abs(spectrum.real) > level), np.isfinite(level)
-    cleaned = real + 1j * spectrum.imag * moving + 0.0
+    real, moving = np.real(spectrum), np.isfinite(level)
+    cleaned = np.where(np.abs(real) > level, real, 0) + 1j * np.where(moving, np.imag(spectrum), 0)
     order = np.argsort(cleaned)
     return cleaned[order], moving[order]
 
 
 def _largest_step(spectrum: Spectrum, moving: np.ndarray) -> float:
     """|1 + αλ| < 1 where α < −2 Re(1/λ)."""
-    if (spectrum[moving].real >= 0).any():
+    if (np.real(spectrum[moving]) >= 0).any():
         return 0.0
     return float(np.min(-2 * (1 / spectrum[moving]).real, initial=np.inf))
 

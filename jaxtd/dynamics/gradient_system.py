@@ -86,11 +86,11 @@ class GradientSystem(Flow):
         return self._at_each(type(self).gradient_at, self.checked("theta", theta))
 
     def skew(self, theta: ArrayLike) -> Float[Array, "*batch m"]:
-        """𝒜, the rest of the field."""
+        """𝒜, the skew part or perturbation, so that the field is −𝒮 + 𝒜."""
         return self._at_each(type(self).skew_at, self.checked("theta", theta))
 
     def energy(self, theta: ArrayLike) -> Float[Array, "*batch"]:
-        """E."""
+        """The energy E, which for TD is ½‖V − V*‖²_S + ½λ‖θ‖²."""
         return self._at_each(type(self).energy_at, self.checked("theta", theta))
 
     def residual(self, transform: Field, theta: ArrayLike) -> Float[Array, "*batch m"]:

@@ -76,6 +76,7 @@ def errors(
     sizes = " and ".join(dict.fromkeys(f"{c.ok.size:,}" for c in each.values() if c.ok.size > 1))
     notes = [f"median and quartiles over {sizes} starts"] * bool(sizes)
     if not all(curves.ok.all() for curves in each.values()):
+        notes = [f"{note}, less those that failed" for note in notes]
         notes.append("thin lines: failed starts, with a cross where each was last finite")
     marks.legend(ax, "\n".join(notes))
     return ax

@@ -117,7 +117,7 @@ class Rule(ValueFlow):
         return errors.bellman_error(self.value, self._errors(), self.weights, self._points(theta))
 
     def projected_bellman_error(self, theta: Parameters) -> Float[Array, "*batch"]:
-        """The same of δ's projection on the span of ∇V, which is 0 at TD's fixed points."""
+        """‖Πδ‖ likewise, where Π projects on the span of ∇V. It is 0 at TD's fixed points."""
         return errors.projected_error(self.value, self._errors(), self.weights, self._points(theta))
 
     def require_accuracy(self, error: float) -> None:

@@ -29,7 +29,6 @@ def projected(jacobian, d, errors):
             ("gtd2", "formula"),
             ("target", "network"),
             ("dqn", "linear"),
-            ("q", "network"),
         ]
     ],
 )

@@ -134,3 +134,16 @@ def test_the_field_is_minus_the_gradient_of_rlaxs_loss(name):
     gradient = jax.jit(jax.grad(lambda x: chances @ jax.vmap(loss, (None, 0))(x, transitions)))
     field = cases.whole_field(rule, cases.state_of(rule))[: len(theta)]
     assert_allclose(field, -np.asarray(gradient(theta)) - DECAY * theta, atol=1e-12)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("n", [N, 520])
+def test_a_field_differentiates_in_the_rewards(n):
+    transitions, features = jaxtd.ring(n).transitions, np.random.default_rng(0).normal(size=(n, 3))
+
+    def field(rewards):
+        chain = jaxtd.MRP(transitions, rewards, 0.9)
+        return jaxtd.ResidualGradient(chain, jaxtd.Linear(features)).field(np.ones(3))
+
+    expected = (features - 0.9 * transitions @ features).T / n
+    assert_allclose(jax.jit(jax.jacrev(field))(np.ones(n)), expected, atol=1e-14)
