@@ -17,3 +17,4 @@ from .theorem_bounds import bound as bound
 from .time_series import distance as distance
 from .time_series import energy as energy
 from .time_series import remainder as remainder
+from .value_maps import values as values

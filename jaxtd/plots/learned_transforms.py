@@ -15,7 +15,8 @@ from ..transforms.report import History, Report
 from ..transforms.shifts import Chebyshev
 from ..transforms.transform import Transform
 from . import marks
-from .canvas import prepared
+from .canvas import colour_bar, prepared
+from .legends import legend
 from .result_arrays import by_legend_suffix, field
 
 Learned = Transform | Report | History
@@ -40,21 +41,27 @@ def training(transform: Learned | Mapping[str, Learned], *, ax: Axes | None = No
             raise ValueError(f"transform{name} has no history of training: it was not learned.")
         steps, trained, validated, style = steps[made], trained[made], validated[made], marks.nth(i)
         marks.band(ax, steps, validated[None], style, f"validation{name}")
-        thin = style.line(linewidth=0.7, marker=style.marker, markersize=3, markerfacecolor="w")
+        thin = style.line(linewidth=0.7, marker=style.marker, markersize=2.5, markerfacecolor="w")
         ax.plot(steps, trained, label=f"training{name}", **thin)
         best = np.nan_to_num(validated, nan=np.inf).argmin()
         ax.plot(
-            steps[best], validated[best], "*", color=style.color, markersize=11, markeredgecolor="k"
+            steps[best],
+            validated[best],
+            "*",
+            color=style.color,
+            markersize=8,
+            mew=0.5,
+            markeredgecolor="k",
         )
         endings = {"interrupted": "interrupted", "met_nan": "met a NaN"}
         notes += [text + name for flag, text in endings.items() if getattr(report, flag, False)]
-    marks.legend(ax, "\n".join(["star: least validation error", *notes]))
+    legend(ax, "\n".join(["star: least validation error", *notes]))
     return ax
 
 
 def _x_label(transform: Learned) -> str:
     fitted = isinstance(transform, Transform) and isinstance(transform.function.unwrap(), Chebyshev)
-    return "degree of the polynomial" if fitted else "step"
+    return "degree of the polynomial" if fitted else "training step"
 
 
 def residual(
@@ -77,14 +84,14 @@ def residual(
         raise ValueError("𝒜 vanishes on the box, as it does for h = 0: there is no PDE to solve.")
     sizes = np.linalg.norm(system.residual(transform, grid), axis=-1) / scale
     sizes = np.ma.masked_invalid(np.maximum(sizes, np.finfo(float).eps))
-    ax = prepared(ax, r"$\theta_1$", r"$\theta_2$")
+    ax = prepared(ax, r"parameter $\theta_1$", r"parameter $\theta_2$")
     top = sizes.max() if sizes.count() else 1
     # A residual passes through zero, and those dips would use up the colours.
     norm = LogNorm(min(np.quantile(np.r_[sizes.compressed(), top], 0.01), top / 10), top)
     mesh = ax.pcolormesh(*sides, sizes, norm=norm, cmap="cividis", rasterized=True)
     label = r"$\|L(T) - \mathcal{A}\| \, / \, \mathrm{rms}\,\|\mathcal{A}\|$"
-    ax.figure.colorbar(mesh, ax=ax, label=label, extend="min")
+    colour_bar(mesh, [ax], f"residual {label}", extend="min")
     broken = sizes.size - sizes.count()
     whole = f"not finite at {broken:,} points, left blank"
-    marks.legend(ax, whole if broken else f"relative residual {np.sqrt(np.mean(sizes**2)):.2g}")
+    legend(ax, whole if broken else f"relative residual {np.sqrt(np.mean(sizes**2)):.2g}")
     return ax

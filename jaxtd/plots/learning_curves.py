@@ -13,6 +13,7 @@ from ..sampling.sampled_run import SampledRun
 from ..simulation.simulate import Run
 from ..solvers.outcome import Outcome
 from . import marks
+from .legends import legend
 from .result_arrays import Result, ResultArrays, finished_only, has
 from .time_series import over_time
 
@@ -23,7 +24,6 @@ _ERRORS = {
     "bellman": "Bellman error",
     "projected_bellman": "projected Bellman error",
 }
-_HEADROOM = 1e4  # how far above all other errors the axis follows a start that fails
 
 
 class _Curves(NamedTuple):
@@ -66,19 +66,20 @@ def errors(
     if in_steps:
         ax.set_xlabel("steps")
     styles = [marks.TD, *map(marks.nth, range(len(each) - 1))]
+    drawn = []
     for (name, (x, rows, ok, failure)), style in zip(each.items(), styles, strict=True):
         label = marks.escaped(name) + f" ({np.sum(~ok):,} of {ok.size:,} {failure})" * (
             not ok.all()
         )
-        marks.band(ax, x, finished_only(rows, ok), style, label, quartiles=True)
-        marks.until_failure(ax, x, rows[~ok], style)
-    _cap(ax, list(each.values()), styles)
+        marks.band(ax, x, finished_only(rows, ok), style, label)
+        drawn.append(marks.Curves(x, rows, ok, style))
+    marks.failed_starts(ax, drawn)
     sizes = " and ".join(dict.fromkeys(f"{c.ok.size:,}" for c in each.values() if c.ok.size > 1))
     notes = [f"median and quartiles over {sizes} starts"] * bool(sizes)
     if not all(curves.ok.all() for curves in each.values()):
         notes = [f"{note}, less those that failed" for note in notes]
-        notes.append("thin lines: failed starts, with a cross where each was last finite")
-    marks.legend(ax, "\n".join(notes))
+        notes.append("thin lines: failed starts, each ending in a cross")
+    legend(ax, "\n".join(notes))
     return ax
 
 
@@ -134,19 +135,3 @@ def _computed(name: str, times: object, values: object) -> _Curves:
 
 def _finite(rows: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(rows), rows, np.nan)
-
-
-def _cap(ax: Axes, each: list[_Curves], styles: list[marks.Style]) -> None:
-    """Keep starts that diverge to 1e100 from flattening the rest. Their crosses go on the edge."""
-    finished = np.concatenate([curves.rows[curves.ok].ravel() for curves in each])
-    finished = finished[finished > 0]
-    if not finished.size:
-        return
-    top = _HEADROOM * np.nanmax(np.concatenate([finished, *(c.rows[:, 0] for c in each)]))
-    if not ax.dataLim.ymax > top:
-        return
-    ax.set_ylim(ax.dataLim.minposy / 2, top)
-    for (x, rows, ok, _), style in zip(each, styles, strict=True):
-        last = len(x) - 1 - np.isfinite(rows[~ok])[:, ::-1].argmax(axis=1)
-        times = x[last][rows[~ok][np.arange(len(last)), last] > top]
-        ax.plot(times, np.full(len(times), top), "X", color=style.color, clip_on=False)

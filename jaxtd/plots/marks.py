@@ -1,10 +1,10 @@
-"""Line styles, bands and legends.
+"""Line styles, curves and bands.
 
 Each style differs in dashes and marker as well as in its Okabe–Ito colour, for greyscale print.
 """
 
 import functools
-import warnings
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ class Style(NamedTuple):
 
     def line(self, **changes: object) -> Keywords:
         """Keywords for `Axes.plot`."""
-        return {"color": self.color, "linestyle": self.dashes, "linewidth": 1.6} | changes
+        return {"color": self.color, "linestyle": self.dashes, "linewidth": 1.3} | changes
 
 
 TD = Style("#D55E00", (0, (4, 1.6)), "o")
@@ -41,6 +41,18 @@ _OTHERS = (
 TRANSFORMED = _OTHERS[0]
 PALE = "#7CC4EE"
 
+_STRAY = 10  # how many times the upper quartile a start's size must be, to be left out of view
+_HEADROOM = 1e4  # how far above all other curves the axis follows one that fails
+
+
+class Curves(NamedTuple):
+    """One quantity [start, x], with NaN once a start has failed, and which starts finished."""
+
+    x: np.ndarray
+    rows: np.ndarray
+    ok: np.ndarray
+    style: Style
+
 
 def nth(index: int) -> Style:
     """The style of curve number `index`. After six, the colours repeat with other dashes."""
@@ -55,42 +67,74 @@ def escaped(text: object) -> str:
 
 
 def band(
-    ax: Axes,
-    x: np.ndarray,
-    rows: np.ndarray,
-    style: Style,
-    label: str,
-    marked: bool = False,
-    quartiles: bool = False,
+    ax: Axes, x: np.ndarray, rows: np.ndarray, style: Style, label: str, marked: bool = False
 ) -> np.ndarray:
-    """Draw and return the median of `rows` [start, x], in a band of their range or `quartiles`.
+    """Draw and return the median of `rows` [start, x], in a band between their quartiles.
 
     NaN stands for a start without a value, which the caller counts in the legend.
     """
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "All-NaN|Mean of empty", RuntimeWarning)
-        low, middle, high = (f(rows, axis=0) for f in (np.nanmin, np.nanmedian, np.nanmax))
-        if quartiles:
-            low, high = np.nanquantile(rows, [0.25, 0.75], axis=0)
-    marks = {"marker": style.marker, "markersize": 5} if marked or len(x) == 1 else {}
+    low, middle, high = quartiles(rows)
+    marks = {"marker": style.marker, "markersize": 3.5} if marked or len(x) == 1 else {}
     x = _visible(ax.get_xscale(), x)
     ax.plot(x, _visible(ax.get_yscale(), middle), label=label, **style.line(**marks))
     if len(rows) > 1:
-        low, high = _visible(ax.get_yscale(), low), _visible(ax.get_yscale(), high)
-        ax.fill_between(x, low, high, color=style.color, alpha=0.11, linewidth=0)
-        # The edges tell overlapping bands apart in greyscale.
-        ax.plot(x, np.column_stack([low, high]), **style.line(linewidth=0.5, alpha=0.7))
+        shade(ax, x, low, high, style)
     return middle
 
 
-def until_failure(ax: Axes, x: np.ndarray, rows: np.ndarray, style: Style) -> None:
-    """Thin lines for the `rows` [start, x] of failed starts, with a cross at each last value."""
-    x, rows = _visible(ax.get_xscale(), x), _visible(ax.get_yscale(), rows)
-    rows = rows[np.isfinite(rows).any(axis=1)]
-    if len(rows):
-        bundle(ax, x, rows, style.line(linewidth=0.7))
-        last = len(x) - 1 - np.isfinite(rows)[:, ::-1].argmax(axis=1)
-        ax.plot(x[last], rows[np.arange(len(rows)), last], "X", color=style.color, markersize=6)
+def shade(ax: Axes, x: np.ndarray, low: np.ndarray, high: np.ndarray, style: Style) -> None:
+    """A band from `low` to `high`."""
+    low, high = _visible(ax.get_yscale(), low), _visible(ax.get_yscale(), high)
+    ax.fill_between(x, low, high, color=style.color, alpha=0.16, linewidth=0)
+    # The edges tell overlapping bands apart in greyscale.
+    ax.plot(x, np.column_stack([low, high]), **style.line(linewidth=0.35, alpha=0.6))
+
+
+def quartiles(rows: np.ndarray) -> np.ndarray:
+    """`np.nanquantile(rows, [0.25, 0.5, 0.75], axis=0)`, without its Python loop over columns."""
+    if not len(rows):
+        return np.full((3, rows.shape[1]), np.nan)
+    ordered, known = np.sort(rows, axis=0), np.sum(~np.isnan(rows), axis=0)
+    places = np.outer([0.25, 0.5, 0.75], np.maximum(known - 1, 0))
+    below, above = (
+        np.take_along_axis(ordered, rounded(places).astype(int), 0)
+        for rounded in (np.floor, np.ceil)
+    )
+    with np.errstate(invalid="ignore"):
+        return np.where(below == above, below, below + places % 1 * (above - below))
+
+
+def strays(sizes: np.ndarray) -> np.ndarray:
+    """Which starts are so much larger than the rest that axes which held them would hide those."""
+    known = sizes[sizes > 0]
+    if known.size < 3:
+        return np.zeros(sizes.shape, bool)
+    return sizes > _STRAY * np.quantile(known, 0.75, method="lower")
+
+
+def failed_starts(ax: Axes, each: Sequence[Curves]) -> None:
+    """Thin lines for the failed starts, with a cross at each last value, on a log axis.
+
+    Call it after the bands. The axis follows only curves on which most starts fail, and not to
+    1e100, which would flatten the rest. A line that leaves the axes has its cross on their edge.
+    """
+    ceiling = np.inf
+    if np.isfinite(ax.dataLim.minposy):
+        firsts = [np.nanmax(curves.rows[:, 0], initial=0) for curves in each]
+        ceiling = _HEADROOM * max(ax.dataLim.ymax, *firsts)
+    ends = []
+    for x, rows, ok, style in each:
+        x, rows = _visible(ax.get_xscale(), x), _visible("log", rows[~ok])
+        rows = rows[np.isfinite(rows).any(axis=1)]
+        if len(rows):
+            followed = 2 * ok.sum() < ok.size or np.isinf(ceiling)
+            framed = np.minimum(rows, ceiling) if followed else np.nan * rows
+            bundle(ax, x, rows, style.line(linewidth=0.5), (x, framed))
+            last = len(x) - 1 - np.isfinite(rows)[:, ::-1].argmax(axis=1)
+            ends.append((x[last], rows[np.arange(len(rows)), last], style.color))
+    for x, y, color in ends:
+        (crosses,) = ax.plot([], [], "X", color=color, markersize=5, mew=0, clip_on=False)
+        crosses.set_data(x, np.clip(y, *sorted(ax.get_ylim())))
 
 
 def power_law(ax: Axes, x: np.ndarray, rows: np.ndarray, style: Style, label: str) -> None:
@@ -102,13 +146,19 @@ def power_law(ax: Axes, x: np.ndarray, rows: np.ndarray, style: Style, label: st
         ax.lines[drawn].set_label(f"{label}: slope {slope:.2f}")
 
 
-def bundle(ax: Axes, xs: np.ndarray, ys: np.ndarray, keywords: Keywords) -> None:
-    """Curves [start, point] as one line with gaps, so that they share one legend entry."""
-    xs, ys = (
-        np.pad(v, ((0, 0), (0, 1)), constant_values=np.nan)
-        for v in np.broadcast_arrays(1.0 * xs, ys)
-    )
-    ax.plot(xs.ravel(), ys.ravel(), **keywords)
+def bundle(
+    ax: Axes,
+    xs: np.ndarray,
+    ys: np.ndarray,
+    keywords: Keywords,
+    framed: tuple[np.ndarray, np.ndarray] | None = None,
+) -> None:
+    """Curves [start, point] as one line with gaps, so that they share one legend entry.
+
+    With `framed`, the limits of the axes follow those points in place of the curves.
+    """
+    (line,) = ax.plot(*_joined(*(framed or (xs, ys))), **keywords)
+    line.set_data(*_joined(xs, ys))
 
 
 def plain_ticks(*axes: Axis) -> None:
@@ -118,29 +168,11 @@ def plain_ticks(*axes: Axis) -> None:
         axis.set_minor_formatter(FuncFormatter(functools.partial(_minor_label, axis)))
 
 
-def legend(ax: Axes, note: str | None = None, below: bool = False) -> None:
-    """A legend in the emptiest corner or `below`, and `note` above, where it hides no data."""
-    if _limit_empty_log_axes(ax):
-        note = f"{note or ''}\nnothing to draw: every value is 0 or unknown".strip()
-    if ax.get_legend_handles_labels()[0]:
-        under = {
-            "loc": "upper center",
-            "bbox_to_anchor": (0.5, 0),
-            "borderaxespad": 4.2,
-            "ncols": 2,
-        }
-        place: Keywords = under if below else {"loc": "best"}
-        ax.legend(fontsize="small", handlelength=3, edgecolor="none", framealpha=0.85, **place)
-    if note:
-        ax.set_title(note, loc="right", fontsize="x-small", color="0.25")
-
-
-def _limit_empty_log_axes(ax: Axes) -> bool:
-    """Give limits to each log axis with no positive data, as at h = 0. True if there was one."""
-    least = {"x": ax.dataLim.minposx, "y": ax.dataLim.minposy}
-    empty = [k for k in "xy" if getattr(ax, f"get_{k}scale")() == "log" and np.isinf(least[k])]
-    ax.set(**{f"{k}lim": (0.1, 10) for k in empty})
-    return bool(empty)
+def _joined(xs: np.ndarray, ys: np.ndarray) -> list[np.ndarray]:
+    return [
+        np.pad(v, ((0, 0), (0, 1)), constant_values=np.nan).ravel()
+        for v in np.broadcast_arrays(1.0 * xs, 1.0 * ys)
+    ]
 
 
 def _minor_label(axis: Axis, value: float, _: int | None) -> str:

@@ -9,6 +9,7 @@ from ..processes.algorithm import Algorithm
 from ..processes.mrp import MRP
 from . import marks
 from .canvas import prepared
+from .legends import legend
 
 
 def irreversibility(
@@ -31,7 +32,7 @@ def irreversibility(
     ).tolist()
     each = [Algorithm(mrp, *((x, 0.0) if by_steps else (1, x)), None) for x in xs]
     ax = prepared(
-        ax, "steps $n$" if by_steps else r"trace $\lambda$", "irreversibility, over TD(0)'s"
+        ax, "steps $n$" if by_steps else r"trace $\lambda$", "irreversibility relative to TD(0)"
     )
     reversible = not float(mrp.irreversibility)
     measures = {"irreversibility": "$h$", "scale_free_irreversibility": "scale-free"}
@@ -45,5 +46,5 @@ def irreversibility(
         ax.axhline(1, color="0.5", linewidth=0.8)
         ax.set_ylim(bottom=0)
     ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=by_steps))
-    marks.legend(ax)
+    legend(ax)
     return ax

@@ -8,7 +8,8 @@ from scipy.sparse import csr_array
 from ..base.checks import count
 from ..processes.mrp import MRP
 from . import marks
-from .canvas import prepared
+from .canvas import prepared, small_font
+from .legends import legend
 
 _LABEL_LENGTH = 24
 _ARROWS = 300
@@ -36,7 +37,7 @@ def currents(mrp: MRP, *, most: int = 24, ax: Axes | None = None) -> Axes:
     ax.set_axis_off()
     angles = 2 * np.pi * np.arange(shown.size) / shown.size
     places = np.column_stack([np.sin(angles), np.cos(angles)])
-    radii = 2 + min(11, 90 / shown.size) * np.sqrt(
+    radii = 1.5 + min(8, 60 / shown.size) * np.sqrt(
         stationary[shown] / stationary[shown].max(initial=1e-300)
     )
     fills = np.where(np.asarray(mrp.terminal)[shown], "w", "0.75")
@@ -66,9 +67,7 @@ def currents(mrp: MRP, *, most: int = 24, ax: Axes | None = None) -> Axes:
             f", with {arrows.data[drawn].sum() / net.sum():.0%} of all current" if net.nnz else ""
         )
         notes.append(f"{shown.size} of {stationary.size:,} states{part}")
-    marks.legend(
-        ax, "\n".join([*notes, r"discs grow with $\mu$" + "; white: terminal" * ("w" in fills)])
-    )
+    legend(ax, "\n".join([*notes, r"discs grow with $\mu$" + "; white: terminal" * ("w" in fills)]))
     return ax
 
 
@@ -83,7 +82,7 @@ def _label_state(ax: Axes, label: str, place: np.ndarray, radius: float) -> None
         textcoords="offset points",
         ha=("right", "center", "left")[across],
         va=("top", "center", "bottom")[up],
-        fontsize="small",
+        fontsize=small_font(ax),
         parse_math=False,
         usetex=False,
     )

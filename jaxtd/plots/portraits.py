@@ -7,7 +7,16 @@ from numpy.typing import ArrayLike
 from ..dynamics.flow import Flow
 from . import marks
 from .canvas import prepared
-from .result_arrays import Result, ResultArrays, chosen_starts, has, theta_label
+from .legends import legend
+from .result_arrays import (
+    Result,
+    ResultArrays,
+    chosen_starts,
+    finished_only,
+    has,
+    strays_note,
+    theta_label,
+)
 
 Paths = dict[str, np.ndarray]
 
@@ -17,11 +26,11 @@ _CORNERS = np.array([[0.03, 0.03], [0.69, 0.03], [0.03, 0.68], [0.69, 0.68]])
 # The broad pale line of z lies under the thin ones, so that curves that coincide all stay visible.
 _STYLES = {
     "transformed": marks.TRANSFORMED.line(
-        label=r"transformed, $z = \theta + T(\theta)$", color=marks.PALE, linewidth=3.2
+        label=r"$z = \theta + T(\theta)$", color=marks.PALE, linewidth=2.8
     ),
     "td": marks.TD.line(),
-    "gradient": marks.GRADIENT.line(label=r"gradient flow from $\theta_0$", linewidth=1.3),
-    "gradient_from_z": marks.GRADIENT_FROM_Z.line(label="gradient flow from $z_0$", linewidth=0.9),
+    "gradient": marks.GRADIENT.line(label=r"gradient flow from $\theta_0$", linewidth=1.1),
+    "gradient_from_z": marks.GRADIENT_FROM_Z.line(label="gradient flow from $z_0$", linewidth=0.7),
     "theta": marks.TRANSFORMED.line(label=r"$\theta$", linewidth=1.2),
 }
 
@@ -45,8 +54,10 @@ def phase_portrait(
     size = next(iter(paths.values())).shape[-1]
     if len(parameters) != 2 or not all(index in range(size) for index in parameters):
         raise ValueError(f"parameters must be two indices below m = {size}, not {parameters!r}.")
-    ax = prepared(ax, *(rf"$\theta_{{{index + 1}}}$" for index in parameters))
-    _draw(ax, result, {name: path[..., list(parameters)] for name, path in paths.items()}, ok)
+    ax = prepared(ax, *(rf"parameter $\theta_{{{index + 1}}}$" for index in parameters))
+    note += _draw(
+        ax, result, {name: path[..., list(parameters)] for name, path in paths.items()}, ok
+    )
     if td is not None and size == 2 and td.has_energy:
         grid = np.stack(np.meshgrid(*(np.linspace(*ends, 160) for ends in _view(ax))), axis=-1)
         heights = np.asarray(td.gradient_system().energy(grid[..., np.argsort(parameters)]))
@@ -55,7 +66,7 @@ def phase_portrait(
             *grid.transpose(2, 0, 1), heights, levels, colors="0.85", linewidths=0.6, zorder=0
         )
         note = f"{note}; grey: level curves of $E$".lstrip("; ")
-    marks.legend(ax, note, below=True)
+    legend(ax, note.strip())
     return ax
 
 
@@ -72,17 +83,18 @@ def projection(
     lie much further apart than the flows from one.
     """
     paths, ok, note = _chosen(result, problem, starts, 1)
-    points = np.concatenate([path[ok] if ok.any() else path[:, :1] for path in paths.values()])
+    usual = ok & ~_strays(paths, ok)
+    points = np.concatenate([path[usual] if ok.any() else path[:, :1] for path in paths.values()])
     points = np.nan_to_num(points.reshape(-1, points.shape[-1]))
     centre = points.mean(axis=0)
     points -= centre
     directions = _principal_axes(points)
     shares = np.sum((points @ directions) ** 2, axis=0) / (np.sum(points**2) or 1)
-    ax = prepared(
-        ax, *(f"principal axis {i + 1} ({s:.1%} of variance)" for i, s in enumerate(shares))
+    ax = prepared(ax, *(f"component {i + 1} ({s:.1%} of variance)" for i, s in enumerate(shares)))
+    note += _draw(
+        ax, result, {name: (path - centre) @ directions for name, path in paths.items()}, ok
     )
-    _draw(ax, result, {name: (path - centre) @ directions for name, path in paths.items()}, ok)
-    marks.legend(ax, note, below=True)
+    legend(ax, note.strip())
     return ax
 
 
@@ -140,17 +152,28 @@ def _chosen(
     return {name: every.raw(name)[chosen] for name in names}, every.ok[chosen], note
 
 
-def _draw(ax: Axes, result: Result, paths: Paths, ok: np.ndarray) -> None:
+def _strays(paths: Paths, ok: np.ndarray) -> np.ndarray:
+    """The starts that finished, but travelled far further than the rest."""
+    spans = [np.ptp(finished_only(path, ok), axis=1).max(axis=-1) for path in paths.values()]
+    return marks.strays(np.max(spans, axis=0))
+
+
+def _draw(ax: Axes, result: Result, paths: Paths, ok: np.ndarray) -> str:
+    """Draw the paths and their starts, and return a note on those that leave the axes."""
+    stray = _strays(paths, ok)
     for name, path in paths.items():
-        keywords = {"label": theta_label(result)} | _STYLES[name]
-        marks.bundle(ax, path[ok, :, 0], path[ok, :, 1], keywords)
+        keywords, usual = {"label": theta_label(result)} | _STYLES[name], path[ok & ~stray]
+        marks.bundle(ax, path[ok, :, 0], path[ok, :, 1], keywords, (usual[..., 0], usual[..., 1]))
     first = paths["theta" if "theta" in paths else "td"][:, 0]
-    ax.plot(*first[ok].T, "o", color="k", markerfacecolor="w", markersize=5, label=r"$\theta_0$")
+    ax.plot(
+        *first[ok].T, "o", color="k", markerfacecolor="w", markersize=4, label=r"start $\theta_0$"
+    )
     if "transformed" in paths:
         moved = paths["transformed"][ok, 0]
-        ax.plot(*moved.T, "s", color=marks.TRANSFORMED.color, markersize=4, label="$z_0$")
+        ax.plot(*moved.T, "s", color=marks.TRANSFORMED.color, markersize=3, label="start $z_0$")
     if not ok.all():
         ax.plot(*first[~ok].T, "X", color="k", markersize=6, label="start that failed")
+    return strays_note(stray)
 
 
 def _view(ax: Axes) -> tuple[tuple[float, float], tuple[float, float]]:

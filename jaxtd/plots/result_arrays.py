@@ -109,7 +109,12 @@ def chosen_starts(ok: np.ndarray, starts: ArrayLike | None, most: int) -> tuple[
     return chosen, ", ".join(notes + [f"{failed:,} of {total:,} failed"] * bool(failed))
 
 
-def starts_note(oks: Mapping[str, np.ndarray], what: str = "median and range") -> str:
+def strays_note(stray: np.ndarray) -> str:
+    """A line on the starts that the axes do not hold, to add to a note."""
+    return f"\n{stray.sum():,} out of view" * bool(stray.any())
+
+
+def starts_note(oks: Mapping[str, np.ndarray], what: str = "median and quartiles") -> str:
     """A note on how many starts a band covers and how many failed. `oks` is keyed by suffix."""
     sizes = " and ".join(f"{size:,}" for size in dict.fromkeys(ok.shape[-1] for ok in oks.values()))
     lines = [] if sizes == "1" else [f"{what} over {sizes} starts"]

@@ -11,7 +11,8 @@ from ..dynamics.bracket import Field
 from ..dynamics.images import transformed
 from . import marks
 from .canvas import prepared
-from .result_arrays import Result, ResultArrays, chosen_starts, has, starts_note
+from .legends import legend
+from .result_arrays import Result, ResultArrays, chosen_starts, has, starts_note, strays_note
 
 
 def sampled_paths(
@@ -47,18 +48,23 @@ def sampled_paths(
             "gradient_from_z": marks.GRADIENT.line(label="gradient flow from $z_0$"),
         }
     symbol = r"\theta" if transform is None else "z"
-    ax = prepared(ax, "time $t$, the sum of the step sizes", f"${symbol}_{{{parameter + 1}}}$")
+    ax = prepared(
+        ax, "time $t$, the sum of the step sizes", f"parameter ${symbol}_{{{parameter + 1}}}$"
+    )
     thin = {
         "color": marks.PALE,
-        "linewidth": 0.7,
+        "linewidth": 0.6,
         "label": "sampled" + ", transformed" * (symbol == "z"),
     }
-    marks.bundle(ax, sampled.ts, paths[..., parameter], thin)
+    rows = paths[..., parameter]
+    stray = marks.strays(np.ptp(rows, axis=1))
+    marks.bundle(ax, sampled.ts, rows, thin, (sampled.ts, rows[~stray]))
     for name, keywords in curves.items():
         rows = mean.finished(name)[chosen if mean.ok.size > 1 else [0], :, parameter]
-        marks.bundle(ax, mean.ts, np.unique(rows, axis=0), keywords)
+        usual = rows[~marks.strays(np.ptp(rows, axis=1))]
+        marks.bundle(ax, mean.ts, np.unique(rows, axis=0), keywords, (mean.ts, usual))
     lost = f"\nthe flow failed from {np.sum(~mean.ok):,}" * (not mean.ok.all())
-    marks.legend(ax, (note + lost).strip())
+    legend(ax, (note + lost + strays_note(stray)).strip())
     return ax
 
 
@@ -90,5 +96,5 @@ def gap_against_step(
     marks.plain_ticks(ax.xaxis, ax.yaxis)
     order = np.argsort(alphas)
     marks.power_law(ax, alphas[order], np.array(gaps)[order].T, marks.TRANSFORMED, "sampled")
-    marks.legend(ax, starts_note({"": np.array(oks)}))
+    legend(ax, starts_note({"": np.array(oks)}))
     return ax

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from ..base.checks import real_numpy
 from . import marks
 from .canvas import prepared
+from .legends import legend
 from .result_arrays import (
     Dataset,
     Result,
@@ -19,11 +20,13 @@ from .result_arrays import (
     finished_only,
     has,
     starts_note,
+    strays_note,
     theta_label,
 )
 
 OverH = Result | Sequence[Result]  # a result whose first axis runs over h, or one result for each h
 
+_GAIN = r"gain: distance of $\theta$ over that of $z$"
 _GAINS = {"gain": "gain", "gain_in_theta": r"gain in $\theta$"}
 
 
@@ -40,13 +43,13 @@ def distance_against_h(
     curves = [(next(iter(each.values())), "distance", marks.TD, label)]
     for i, (name, sweep) in enumerate(each.items()):
         curves.append((sweep, "transformed_distance", marks.nth(i), f"transformed, $z${name}"))
-    ax = _against_h(ax, "largest distance to the gradient flow")
+    ax = _against_h(ax, "largest distance to gradient flow")
     for sweep, name, style, label in curves:
         marks.power_law(ax, sweep.hs, sweep.rows(name).max(axis=-1), style, label)
     # Distances within the solver's error give a slope that says nothing about T, so count them.
     gains = {name: sweep for name, sweep in each.items() if sweep.has("gain")}
     notes = [_unresolved(sweep.rows("gain"), sweep.ok.T, name) for name, sweep in gains.items()]
-    marks.legend(ax, _note(each, [line for note in notes for line in note]))
+    legend(ax, _note(each, [line for note in notes for line in note]))
     return ax
 
 
@@ -55,14 +58,14 @@ def gain_against_h(
 ) -> Axes:
     """Gain and gain in θ against h. The arguments are those of `distance_against_h`."""
     each = {name: _Sweep(one, hs) for name, one in by_legend_suffix(result).items()}
-    ax, unresolved = _against_h(ax, "gain"), []
+    ax, unresolved = _against_h(ax, _GAIN), []
     for i, (name, sweep) in enumerate(each.items()):
         for j, (kind, label) in enumerate(_GAINS.items()):
             marks.band(ax, sweep.hs, sweep.rows(kind), marks.nth(2 * i + j), label + name, True)
         unresolved += _unresolved(sweep.rows("gain"), sweep.ok.T, name)
     marks.plain_ticks(ax.yaxis)
     ax.axhline(1, color="0.5", linewidth=0.8, label="no gain")
-    marks.legend(ax, _note(each, unresolved))
+    legend(ax, _note(each, unresolved))
     return ax
 
 
@@ -74,21 +77,28 @@ def gains(
     The share is of all starts, so those that failed or give no gain keep a curve below 100%.
     """
     each = {name: ResultArrays(one, problem) for name, one in by_legend_suffix(result).items()}
-    ax, notes = prepared(ax, "gain", "starts with at least this gain"), []
+    ax, notes = prepared(ax, _GAIN, "starts with at least this gain"), []
     ax.set(xscale="log", ylim=(0, 1.03))
+    every = []
     ax.yaxis.set_major_formatter(ticker.PercentFormatter(1))
     for i, (name, starts) in enumerate(each.items()):
         for j, (kind, label) in enumerate(_GAINS.items()):
             values = starts.finished(kind)
             known = np.sort(values[np.isfinite(values)])
             shares = np.arange(known.size, -1, -1) / values.size
-            style = marks.nth(2 * i + j).line(label=label + name)
-            ax.step(np.r_[known.min(initial=1), known], shares, where="post", **style)
+            style = marks.nth(2 * i + j).line(label=label + name, drawstyle="steps-post")
+            xs = np.r_[known.min(initial=1), known]
+            stray = marks.strays(known) | marks.strays(1 / np.maximum(known, 1e-300))
+            kept = np.r_[1, known[~stray]][None]
+            marks.bundle(ax, xs, shares[None], style, (kept, np.zeros(1)))
+            every += [known] * (kind == "gain")
         notes += _unresolved(starts.finished("gain"), starts.ok, name)
     ax.axvline(1, color="0.5", linewidth=0.8)
     marks.plain_ticks(ax.xaxis)
+    (low, high), reached = ax.get_xlim(), np.concatenate(every)
+    beyond = (reached < low) | (reached > high)
     failures = starts_note({name: starts.ok for name, starts in each.items()}, "shares")
-    marks.legend(ax, "\n".join([failures, *notes]).strip())
+    legend(ax, ("\n".join([failures, *notes]) + strays_note(beyond)).strip())
     return ax
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 
 from .._jax.padded import in_blocks
 from ..analysis.definiteness import definite
@@ -13,6 +14,7 @@ from ..dynamics.gradient_system import GradientSystem
 from ..rules.td import TD
 from . import marks
 from .canvas import prepared
+from .legends import legend
 from .result_arrays import (
     Result,
     ResultArrays,
@@ -22,6 +24,8 @@ from .result_arrays import (
     starts_note,
     theta_label,
 )
+
+_RISE = 1e-9  # of the energy at the start, which a rise must exceed to count
 
 
 def distance(
@@ -55,6 +59,9 @@ def energy(result: Result, td: Flow, *, problem: int | None = None, ax: Axes | N
     E is a Lyapunov function of the gradient flow. For TD it is ½‖V − V*‖²_S. A rule that has no
     energy is refused.
 
+    A log axis over many decades hides small rises, so the legend gives the share of the intervals
+    between saved times on which E rises, and bars along the time axis show when.
+
     Off-policy S can be indefinite, and E then falls without limit as θ diverges. So if E is ever
     negative, |E| is drawn, with circles where E < 0. A failed start is drawn as far as it got.
     """
@@ -70,19 +77,34 @@ def energy(result: Result, td: Flow, *, problem: int | None = None, ax: Axes | N
     indefinite = any((rows < 0).any() for rows in energies)
     indefinite = indefinite and not (isinstance(system, TD) and definite(system).met)
     ax = over_time(ax, starts.ts, "size of the energy, $|E|$" if indefinite else "energy $E$")
+    drawn, rising = [], []
     for (_, style, label), rows in zip(curves, energies, strict=True):
-        sizes = np.abs(rows)
+        sizes, rose = np.abs(rows), _rises(rows[starts.ok])
+        if rose.size:
+            label += (
+                f": rises on {_percent(rose.mean())} of intervals"
+                if rose.any()
+                else ": never rises"
+            )
         middle = marks.band(ax, starts.ts, finished_only(sizes, starts.ok), style, label)
-        marks.until_failure(ax, starts.ts, sizes[~starts.ok], style)
+        drawn.append(marks.Curves(starts.ts, sizes, starts.ok, style))
+        rising += [(rose.mean(axis=0), style)] if rose.any() else []
         if indefinite:
             below = 2 * np.sum(rows[starts.ok] < 0, axis=0) > starts.ok.sum()
-            keywords = {"markerfacecolor": "w", "markersize": 4, "markevery": below.sum() // 16 + 1}
+            keywords = {"markerfacecolor": "w", "markersize": 3, "markevery": below.sum() // 16 + 1}
             ax.plot(starts.ts[below], middle[below], "o", color=style.color, **keywords)
+    _bars_of_rises(ax, starts.ts, rising)
+    marks.failed_starts(ax, drawn)
     notes = [starts_note({"": starts.ok})]
     notes += ["thin lines follow those to their last finite value"] * (not starts.ok.all())
+    notes += ["bars: where $E$ rises" + ", darker for more starts" * (starts.ok.size > 1)] * bool(
+        rising
+    )
+    if any(_has_uncounted_rise(rows[starts.ok]) for rows in energies):
+        notes.append("rises below $10^{-9}$ of the first $E$ are not counted")
     cause = "$S$ is not positive definite; " * isinstance(system, TD)
     notes += [f"{cause}circles: $E < 0$"] * indefinite
-    marks.legend(ax, "\n".join(notes).strip())
+    legend(ax, "\n".join(notes).strip())
     return ax
 
 
@@ -95,6 +117,35 @@ def remainder(result: Result, *, problem: int | None = None, ax: Axes | None = N
         sizes = np.linalg.norm(starts.finished(name), axis=-1)
         marks.band(ax, starts.ts, sizes, marks.nth(i), label)
     return _finish(ax, {"": starts.ok})
+
+
+def _rises(energies: np.ndarray) -> np.ndarray:
+    """On which intervals the energies [start, time] rise by more than the solver's error."""
+    return np.diff(energies) > _RISE * np.abs(energies[:, :1])
+
+
+def _has_uncounted_rise(energies: np.ndarray) -> bool:
+    """Whether E doubles somewhere, which shows on a log axis, yet by too little to count."""
+    return bool(((np.diff(energies) > np.abs(energies[:, :-1])) & ~_rises(energies)).any())
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
+
+
+def _bars_of_rises(ax: Axes, ts: np.ndarray, rising: list[tuple[np.ndarray, marks.Style]]) -> None:
+    """A row of bars below the curves for each flow, from the share of starts on which E rises."""
+    ax.set_ymargin(0.05 + 0.04 * len(rising))
+    for row, (shares, style) in enumerate(reversed(rising)):
+        shown = np.flatnonzero((shares > 0) & ((ts[:-1] > 0) | (ax.get_xscale() != "log")))
+        low, high = 0.012 + 0.035 * row + np.array([0, 0.025])
+        corners = [
+            [(ts[i], low), (ts[i + 1], low), (ts[i + 1], high), (ts[i], high)] for i in shown
+        ]
+        colors = [(style.color, 0.25 + 0.75 * shares[i]) for i in shown]
+        bars = PolyCollection(corners, facecolors=colors, linewidths=0, antialiaseds=False)
+        bars.set_transform(ax.get_xaxis_transform())
+        ax.add_collection(bars, autolim=False)
 
 
 def _with_energy(td: Flow) -> GradientSystem:
@@ -127,5 +178,5 @@ def over_time(ax: Axes | None, ts: np.ndarray, quantity: str) -> Axes:
 
 
 def _finish(ax: Axes, oks: dict[str, np.ndarray]) -> Axes:
-    marks.legend(ax, starts_note(oks))
+    legend(ax, starts_note(oks))
     return ax

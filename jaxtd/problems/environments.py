@@ -4,6 +4,7 @@ import numpy as np
 from jaxtyping import Float
 
 from ..processes.decisions import DecisionTable
+from .grid import Coordinate, Grid
 
 Environment = tuple[DecisionTable, Float[np.ndarray, "n features"]]
 
@@ -46,6 +47,13 @@ def four_rooms() -> Environment:
     return table, (cells - 6) / 5
 
 
+def four_rooms_grid() -> Grid:
+    """The map, and the cells of all states but the goal."""
+    grid = Grid.from_map(_ROOMS.split())
+    grid.letters[tuple(grid.cells[-1])] = "G"
+    return grid._replace(cells=grid.cells[:-1])
+
+
 def taxi() -> Environment:
     """Gymnasium's 500 states."""
     # Imported here, since the other problems need not wait for Gymnasium to load.
@@ -79,6 +87,17 @@ def mountain_car(bins: int) -> Environment:
     reward, ends = np.full(target.size, -1.0), (position == _GOAL).repeat(4)
     table = DecisionTable(source.repeat(4), action.repeat(4), target, shares, reward, ends, shape)
     return table, features
+
+
+def mountain_car_grid(bins: int) -> Grid:
+    """Position from left to right, and speed from bottom to top."""
+    position, speed = np.indices((bins, bins)).reshape(2, -1)
+    return Grid(
+        np.column_stack([bins - 1 - speed, position]),
+        np.full((bins, bins), "."),
+        Coordinate("position", _LEFT_WALL, _GOAL),
+        Coordinate("speed", _TOP_SPEED, -_TOP_SPEED),
+    )
 
 
 def _neighbours(x: np.ndarray, low: float, high: float, bins: int) -> tuple[np.ndarray, np.ndarray]:

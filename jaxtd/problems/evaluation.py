@@ -14,6 +14,7 @@ from ..processes.mrp import MRP
 from ..rules.td import TD
 from ..values.linear import Linear
 from . import environments
+from .grid import Grid
 from .problem import ControlProblem
 
 MAX_BINS = 400
@@ -30,7 +31,9 @@ def four_rooms(discount: float = 0.95, epsilon: float = 0.3) -> ControlProblem:
     >>> four_rooms().features.shape
     (103, 2)
     """
-    return _evaluation(*environments.four_rooms(), discount, epsilon)
+    return _evaluation(
+        *environments.four_rooms(), discount, epsilon, environments.four_rooms_grid()
+    )
 
 
 def taxi(discount: float = 0.9, epsilon: float = 0.3) -> ControlProblem:
@@ -52,11 +55,16 @@ def mountain_car(discount: float = 0.99, epsilon: float = 0.1, bins: int = 40) -
     """
     if (bins := count("bins", bins, 2)) > MAX_BINS:
         raise ValueError(f"bins must be at most {MAX_BINS}, not {bins}.")
-    return _evaluation(*environments.mountain_car(bins), discount, epsilon)
+    grid = environments.mountain_car_grid(bins)
+    return _evaluation(*environments.mountain_car(bins), discount, epsilon, grid)
 
 
 def _evaluation(
-    table: DecisionTable, features: np.ndarray, discount: float, epsilon: float
+    table: DecisionTable,
+    features: np.ndarray,
+    discount: float,
+    epsilon: float,
+    grid: Grid | None = None,
 ) -> ControlProblem:
     table, reachable = _on_visited_states(table, np.ones(table.shape))
     mdp = MDP(table, table.reward, discount, start=table.start, states=_labels(reachable))
@@ -66,6 +74,7 @@ def _evaluation(
     chain = MRP(moves, rewards, discount, start=table.start, states=_labels(reachable[visited]))
     value = Linear(features[reachable[visited]])
     problem = ControlProblem(TD(_standardised(chain), value), np.zeros(value.size))
+    problem.grid = grid
     return problem.of(mdp, features[reachable], policy, behaviour=policy)
 
 

@@ -9,6 +9,7 @@ from ..dynamics.bracket import Field
 from ..processes.mdp import MDP
 from ..processes.process import Process
 from ..rules.td import TD
+from .grid import Grid
 
 
 class Problem(NamedTuple):
@@ -37,12 +38,14 @@ class ControlProblem(Problem):
         mdp_features: a row of features for each state of `mdp`. They equal `features`, unless
             `td` leaves out states that its policy never visits.
         policy, behaviour: the target policy of `td`, and the policy that weights its states.
+        grid: where `plots.values` draws each state, or None if the states form no grid.
     """
 
     mdp: MDP
     mdp_features: Float[np.ndarray, "n features"]
     policy: Float[np.ndarray, "n actions"]
     behaviour: Float[np.ndarray, "n actions"]
+    grid: Grid | None = None
 
     def of(
         self,

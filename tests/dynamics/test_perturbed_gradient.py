@@ -41,7 +41,7 @@ def test_it_is_solved_compared_and_plotted():
         plots.distance(result),
         plots.energy(result, system),
     ):
-        assert r"PerturbedGradient, $\theta$" in ax.get_legend_handles_labels()[1]
+        assert r"PerturbedGradient, $\theta$" in "".join(ax.get_legend_handles_labels()[1])
     assert ax.get_title("right").endswith("\ncircles: $E < 0$")
     ax = plots.residual(system, lambda x: 0.9 * transform(x), jaxtd.Box(-1, 1), points=5)
     assert ax.get_title("right") == "relative residual 0.1"

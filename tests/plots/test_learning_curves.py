@@ -15,9 +15,15 @@ def test_computed_errors_get_quartiles_and_failed_starts_are_counted_and_drawn()
     ax = plots.errors({"$a": ([0, 1, 2], rows), "b": ([0, 2], [3, 1])}, "bellman")
     assert_allclose(curves(ax)[r"\$a (1 of 6 failed)"], [[0, 1, 2], [3, 1.5, 0.75]])
     assert_allclose([line.get_ydata()[0] for line in ax.lines[1:3]], [2, 4])
-    assert_allclose(ax.lines[3].get_ydata()[:2], [1, 1e80])
-    assert ax.get_ylim()[1] < 1e6 and ax.get_ylabel() == "Bellman error"
-    assert [[1, ax.get_ylim()[1]]] in [line.get_xydata().tolist() for line in ax.lines]
+    failed, cross = ax.lines[-2:]
+    assert_allclose(failed.get_ydata()[:2], [1, 1e80])
+    assert ax.get_ylim()[1] < 10 and ax.get_ylabel() == "Bellman error"
+    assert cross.get_xydata().tolist() == [[1, ax.get_ylim()[1]]]
+
+
+def test_the_axis_follows_a_rule_that_diverges_but_not_so_far_as_to_flatten_the_rest():
+    ax = plots.errors({"good": ([0, 1, 2], [1, 0.1, 0.01]), "bad": ([0, 1, 2], [1, 1e80, np.inf])})
+    assert 1e3 < ax.get_ylim()[1] < 1e5
 
 
 @pytest.mark.slow

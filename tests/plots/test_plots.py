@@ -1,6 +1,7 @@
 import matplotlib
 import numpy as np
 import pytest
+import scipy.stats
 import xarray as xr
 from matplotlib.figure import Figure
 
@@ -43,7 +44,7 @@ def sweep():
 def test_a_band_leaves_failed_starts_out_and_counts_them(sweep):
     ax = plots.distance(sweep, problem=0)
     np.testing.assert_allclose(curves(ax)[r"TD, $\theta$"], np.r_[np.nan, 0.2 * TS[1:]])
-    assert ax.dataLim.ymax == pytest.approx(0.6)
+    assert ax.dataLim.ymax == pytest.approx(0.5)  # the upper quartile of 0.2, 0.4 and 0.6
     assert "1 of 4 failed" in note(ax)
     assert "4 of 4 failed" in note(plots.distance(sweep.assign(ok=sweep.ok & False), problem=0))
 
@@ -84,7 +85,7 @@ def test_starts_without_a_gain_are_counted(sweep):
     ax = plots.gain_against_h(sweep)
     np.testing.assert_allclose(curves(ax)["gain"], [40, 20, 10])
     assert "3 give no gain" in note(ax)
-    np.testing.assert_allclose(curves(plots.gains(sweep, problem=1))["gain"], [0.5, 0.25, 0])
+    np.testing.assert_allclose(curves(plots.gains(sweep, problem=1))["gain"][:-1], [0.5, 0.25, 0])
 
 
 @pytest.mark.slow
@@ -141,7 +142,7 @@ def test_energy_and_remainder_match_the_example(comparison):
     values = s[..., None] ** 2 + theta
     energy = np.einsum("sti,ij,stj->st", values, [[2, 1], [1, 1]], values) / 2
     np.testing.assert_allclose(
-        curves(plots.energy(comparison, example()))[r"TD, $\theta$"], energy.mean(0)
+        curves(plots.energy(comparison, example()))[r"TD, $\theta$: never rises"], energy.mean(0)
     )
     whole = 2**0.5 * np.abs(2 * s**2 + s)
     np.testing.assert_allclose(curves(plots.remainder(comparison))["whole"], whole.mean(0), 1e-8)
@@ -170,6 +171,8 @@ def test_a_bound_says_when_it_is_exceeded_or_does_not_apply():
     assert "does not apply. It needs: small h" in note(ax) and "1 of 4 failed" in note(ax)
     ax = plots.bound(claim(4, sense="mean", clock="step"), run)
     assert ax.lines[0].get_xydata().tolist() == [[0, 3], [5, 3], [10, 3]] and "T" in curves(ax)
+    interval = scipy.stats.ttest_1samp([1, 2, 6], 0).confidence_interval()
+    assert ax.lines[2].get_ydata()[0] == pytest.approx(interval.high) and "95%" in note(ax)
 
 
 def test_a_bound_on_the_running_mean_measures_that_mean():

@@ -6,6 +6,7 @@ import numpy as np
 from ... import plots
 from ...plots import marks
 from ...plots.canvas import prepared
+from ...plots.legends import legend
 from ...sampling.log import Transitions
 from ...sampling.sample import sample
 from ...simulation.compare import compare
@@ -79,7 +80,7 @@ def sampled_flow() -> Entries:
     for gaps, style, label in curves:
         marks.power_law(right, claim["step_sizes"], gaps[None], style, label)
     marks.plain_ticks(right.xaxis, right.yaxis)
-    marks.legend(right, "root mean square over 256 runs")
+    legend(right, "root mean square over 256 runs")
     yield Picture("sampled-paths", left)
 
 

@@ -8,6 +8,8 @@ from jaxtyping import Array
 from ... import plots
 from ...plots import marks
 from ...plots.canvas import prepared
+from ...plots.legends import legend
+from ...plots.result_arrays import starts_note
 from ...problems import baird, example_4_1, spiral
 from ...processes.chains import ring
 from ...rules.td import TD
@@ -52,7 +54,7 @@ def kernel() -> Entries:
     prepared(left, "time $t$", "eigenvalues of the tangent kernel").set_yscale("log")
     for i, label in enumerate(["largest", "least"]):
         marks.band(left, ts, claim["spectrum"][..., i], marks.nth(i), label)
-    marks.legend(left)
+    legend(left, starts_note({"": np.asarray(run.ok)}))
     in_log_time(plots.bound(claim, run, ax=right), ts)
     yield Picture("remark-4-3", in_log_time(left, ts))
 
