@@ -15,6 +15,7 @@ _SUBSCRIPTS = {
     "V_θ*": r"V$_{\theta^*}$",
     "V_θ ": r"V$_\theta$ ",
     "‖²_D": r"‖$^2_D$",
+    "‖_D": r"‖$_D$",
     "‖_μ": r"‖$_\mu$",
     "λmax": r"λ$_\mathrm{max}$",
 }
@@ -79,7 +80,7 @@ def bound(
 
 
 def _typeset(quantity: str) -> str:
-    """A claim's quantity, which is plain text, with the subscripts of jaxtd's own claims lowered."""
+    """A claim's quantity as plain text, but with the subscripts of jaxtd's own claims lowered."""
     text = marks.escaped(quantity)
     for plain, formula in _SUBSCRIPTS.items():
         text = text.replace(plain, formula)

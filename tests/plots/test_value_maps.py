@@ -26,7 +26,7 @@ def test_four_rooms_has_its_walls_and_one_colour_scale():
     walls = ~ax.images[1].get_array().mask
     assert walls.sum() == 13**2 - 104 and walls[6, 1] and not walls[6, 2]
     free = np.isfinite(learned)
-    assert free.sum() == 103 and not (free & walls).any() and ax.texts[0].get_text() == "G"
+    assert free.sum() == 103 and not (free & walls).any()
     assert_allclose(learned[free], np.nonzero(free)[0] - 6, atol=1e-12)
     assert np.unravel_index(np.nanargmax(true), true.shape) in [(11, 10), (10, 11)]
     assert_allclose(difference, learned - true)
@@ -50,7 +50,8 @@ def test_action_values_show_the_greedy_value_and_holes_are_blank():
     env = gymnasium.make("FrozenLake-v1", is_slippery=False)
     mdp, q = jaxtd.MDP.from_gymnasium(env, 0.5), np.random.default_rng(0).normal(size=(16, 4))
     rule = jaxtd.QLearning(mdp, jaxtd.Tabular(64), weights=np.ones((16, 4)))
-    learned, true = maps(plots.values(rule, q.ravel(), env))
+    learned, true = maps(ax := plots.values(rule, q.ravel(), env))
+    assert [text.get_text() for text in ax.texts] == list("HHHHG")
     greedy = np.where(np.isin(range(16), [5, 7, 11, 12, 15]), np.nan, q.max(axis=1))
     assert_allclose(learned.ravel(), greedy)
     assert_allclose([true[0, 0], true[3, 2]], [0.5**5, 1])
