@@ -163,7 +163,8 @@ class _LinearInTheta(Pointwise):
             directions, rest = find(member)
             return [each.terms for each in directions], rest
 
-        def mean(factors: Array, states: Array | None, vectors: PyTree) -> tuple[float, PyTree]:
+        def mean(factor: Number, states: Array | None, vectors: PyTree) -> tuple[Number, PyTree]:
+            factors = jnp.asarray(factor)
             if states is None:
                 return 1 / len(factors), jnp.tensordot(factors, vectors, 1)
             return 1 / len(factors), self._gradients_times(states, factors)

@@ -1,12 +1,12 @@
 """Termination and truncation: which rows of a log end an episode, and which cut it short."""
 
 import re
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 from jaxtyping import Array
 
-Mask = TypeVar("Mask", np.ndarray, Array)
+Mask = TypeVar("Mask", bound=np.ndarray | Array)
 
 _WORDS = {
     1.0: ("true", "t", "yes", "y", "wahr", "ja", "vrai", "oui", "verdadero", "vero"),
@@ -33,4 +33,4 @@ def ends_and_cuts(done: Mask, terminated: Mask, truncated: Mask) -> tuple[Mask, 
     `done` is set for either reason, so it is an end only where `truncated` is not.
     """
     ends = terminated | (done & ~truncated)
-    return ends, truncated & ~ends
+    return cast(Mask, ends), cast(Mask, truncated & ~ends)

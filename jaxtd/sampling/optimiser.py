@@ -86,7 +86,8 @@ class Optimiser(eqx.Module):
 
 
 def _parameters(vectors: Vectors) -> PyTree:
-    return vectors if len(vectors) > 1 else vectors[0]
+    theta, *further = vectors
+    return vectors if further else theta
 
 
 def _stored(leaf: Array, like: jax.ShapeDtypeStruct) -> Array:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from numpy.typing import ArrayLike
@@ -15,19 +14,16 @@ from ..base import checks, interrupts
 from ..base.machine import require_memory
 from ..base.randomness import key_words
 from ..dynamics.flow import Flow
-from ..dynamics.stiff_part import Coupling
-from ..rules.rule import Rule
 from ..simulation.arguments import checked_flows, checked_states
 from ..simulation.blocks import Layout
 from .iteration import Job
 from .log import Transitions
 from .many_runs import run_all
 from .optimiser import Optimiser
+from .preparation import Request, sampled_updates
 from .sampled_run import SampledRun
-from .sampler import Sampler
 from .schedule import Schedule, StepSize, saved_steps
-from .sources import Replay
-from .updates import MeanUpdates, SampledUpdates
+from .updates import MeanUpdates
 
 if TYPE_CHECKING:
     import optax
@@ -97,12 +93,11 @@ def sample(
     # A caller's `vmap` or derivative could bring into a kernel what it can't hold.
     kernel = not layout.traced and kernels_work() and all(x.suits_kernel for x in step_rules)
     kernel &= batch == 1 or m <= _KERNEL_PARAMETERS * batch
-    sources = [
-        MeanUpdates(flow.bare().reduced())
-        if sampling == "mean"
-        else _sampled(flow, sampling, log, batch, layout.width * kernel, ball is not None)
-        for flow in flows
-    ]
+    request = Request(sampling, batch, layout.width * kernel, ball is not None, traced)
+    if sampling == "mean":
+        sources = [MeanUpdates(flow.bare().reduced()) for flow in flows]
+    else:
+        sources = [sampled_updates(flow, request, log) for flow in flows]
     words = _key_words(key, sampling, log, steps, batch)
     jobs = [
         Job(source, step_rule, words, ball, m, bool(average))
@@ -199,47 +194,3 @@ def _batch_width(size: int, batch: int) -> int:
     """How many runs advance together on a CPU: a power of two."""
     fitting = _CACHE_BYTES // (8 * size * batch)
     return min(_BATCH_WIDTH, 2 ** max(fitting.bit_length() - 1, 0))
-
-
-def _sampled(
-    rule: Flow,
-    sampling: str | None,
-    log: Transitions | None,
-    batch: int,
-    kernel_runs: int,
-    projected: bool,
-) -> SampledUpdates:
-    """The updates of one rule. A kernel would hold `kernel_runs` runs, and none may if it is 0."""
-    if not isinstance(rule, Rule):
-        raise TypeError(
-            f"A {type(rule).__name__} has no transitions to sample. Follow it with simulate or "
-            "mean_path."
-        )
-    experience, replay = rule.experience(), None
-    if log is not None and (reason := rule.why_no_log()):
-        raise ValueError(reason)
-    independent = sampling == "independent" or (sampling is None and experience.weights is not None)
-    numpy = (
-        jnp if is_traced(experience) else np
-    )  # Known chains give tables that are faster to read.
-    if log is not None:
-        rows = log.rows(experience.chain, jnp if is_traced(log) else numpy)
-        replay = Replay(rows, independent, batch)
-    sampler = Sampler.of(numpy, experience, independent, rule.successors > 1, replay)
-    bare = rule.for_sampling(independent)
-    if log is not None and batch > 1 and not independent and bare.has_memory:
-        raise ValueError(
-            "A trace passes from each row of a log to the next, so it can't be replayed in batches."
-        )
-    in_kernel = kernel_runs > 0 and bare.suits_kernel(kernel_runs, projected)
-    return SampledUpdates(bare, sampler, _coupling(bare), batch, in_kernel)
-
-
-def _coupling(rule: Rule) -> Coupling:
-    """The rule's terms such as weight decay, less those that are known to be 0.
-
-    Each costs a pass over θ, where a table's update touches one entry. The rule's numbers go to
-    NumPy, since JAX would compile their products, and under `jit` hide the results.
-    """
-    known = jax.tree.map(lambda x: x if is_traced(x) or np.ndim(x) else np.asarray(x), rule)
-    return {at: x for at, x in known.coupling().items() if is_traced(x) or float(x)}

@@ -1,4 +1,4 @@
-"""The result of `sample`."""
+"""The sample paths of stochastic approximation: the result of `sample` and `mean_path`."""
 
 import equinox as eqx
 import numpy as np
@@ -21,7 +21,8 @@ class SampledRun(eqx.Module):
         theta: θ after those steps, NaN once a start has failed.
         auxiliary: the rule's further state, a target network's θ̄ or gradient TD's w, or None.
         average: after k steps, the mean of θ₀, …, θₖ₋₁. None unless it was asked for.
-        outcome: the `Outcome` of each start. It has diverged if θ or the TD error passed 1e100.
+        outcome: the `Outcome` of each start. It has diverged if θ, any further state or the
+            TD error passed 1e100.
         stop_step: how many steps each start took before it failed or finished.
     """
 

@@ -37,8 +37,8 @@ class Schedule(eqx.Module):
         if shape := self.rule.shape:
             raise ValueError(f"step_size must give one number for a step, not shape {shape}.")
 
-    def __call__(self, count: Int[Array, ""]) -> Float[Array | np.ndarray, ""]:
-        return self.rule(count) if isinstance(self.rule, Frozen) else self.rule
+    def __call__(self, count: Int[Array, ""]) -> Float[Array, ""]:
+        return self.rule(count) if isinstance(self.rule, Frozen) else jnp.asarray(self.rule)
 
     @property
     def suits_kernel(self) -> bool:

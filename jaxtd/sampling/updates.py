@@ -106,8 +106,8 @@ class SampledUpdates(Updates):
         return jax.vmap(one)(self._members(seeds), jnp.arange(self.batch))
 
     def __call__(self, vectors: Vectors, memory: PyTree, seeds: Seeds, count: Array) -> Found:
-        rule, further = self.flow, vectors[1] if len(vectors) > 1 else None
-        v = rule.pointwise(jnp.zeros(rule.parameter_count), self.in_kernel).at(vectors[0])
+        rule, theta, further = self.flow, *(*vectors, None)[:2]
+        v = rule.pointwise(jnp.zeros(rule.parameter_count), self.in_kernel).at(theta)
 
         def one(member: tuple[PyTree, Seeds]) -> tuple[tuple[Direction, ...], PyTree]:
             (row, trace), seeds = member
