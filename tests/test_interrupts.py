@@ -32,6 +32,7 @@ def press_at(monkeypatch, owner, name, call):
     monkeypatch.setattr(owner, name, pressing)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sampling", "count", "step_size"),
     [("markov", 1, 0.01), ("mean", 300, 0.01), ("markov", 1, lambda k: 1 / (k + 9))],
@@ -59,6 +60,7 @@ def test_ctrl_c_in_a_garbage_collectors_callback_is_not_dropped():
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_training_returns_the_best_network_without_judging_it(monkeypatch):
     press_at(monkeypatch, lessons.Equation, "loss", 5)
     monkeypatch.setattr(learning, "assess", None)
@@ -68,6 +70,7 @@ def test_ctrl_c_in_training_returns_the_best_network_without_judging_it(monkeypa
     assert "before it began" in waiting.report.verdict
 
 
+@pytest.mark.slow
 def test_ctrl_c_while_a_trained_network_is_judged_does_not_lose_it(monkeypatch):
     whole = own()
     press_at(monkeypatch, learning, "assess", 1)

@@ -31,7 +31,7 @@ class Transitions(eqx.Module):
     marked in `ends` (a done column) and not in `truncated`. Its next state is then not needed.
     Without these flags, it ends where the chain's own transition does.
 
-    A transition out of a terminal state, or into or out of a gap (None or NaN), changes nothing.
+    A transition out of a terminal state, or into or out of a gap (None or NaN), teaches nothing.
     After a truncation, or where the next one starts from another state, traces are cleared and
     n-step returns stop short.
 
@@ -104,12 +104,13 @@ class Transitions(eqx.Module):
         idle = (state < 0) | ((target < 0) & ~ends) | terminal[numpy.maximum(state, 0)]
         linked = numpy.append((state[1:] == target[:-1]) & ~idle[1:], False)
         linked &= ~(ends | self.cuts | idle)
-        # An idle row's TD error is 0 + V(s) − V(s).
+        # An idle row's TD error is 0 + V(s) − V(s). Its ratio of 0 stops other rules too.
+        ratio = None if numpy is np and not idle.any() else numpy.where(idle, 0.0, 1.0)
         rewards = numpy.where(wrong, np.nan, numpy.where(idle, 0, self.rewards))
         discount = numpy.where(idle, 1, numpy.where(ends, 0, chain.discount))
         state = numpy.maximum(state, 0).astype(np.uint32)
         target = numpy.where(idle | (target < 0), state, target).astype(np.uint32)
-        return on_device(Rows(state, rewards, discount, target, linked))
+        return on_device(Rows(state, rewards, discount, target, linked, ratio))
 
 
 def _aligned(columns: dict[str, ArrayLike]) -> dict[str, ArrayLike]:

@@ -21,6 +21,7 @@ def cut_short(monkeypatch):
     monkeypatch.setattr(schedule, "_FIRST_SUMS", 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("td", "options"),
     [

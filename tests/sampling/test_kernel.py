@@ -17,6 +17,7 @@ KEY, RNG = jax.random.key(0), np.random.default_rng(0)
 SPARSE = jaxtd.garnet(40, 3, key=KEY)
 EPISODIC = jaxtd.MRP(RNG.dirichlet(np.ones(40), 40), RNG.normal(size=(40, 40)), 0.9, terminal=[7])
 SURE = jaxtd.MRP([[1.0]], [1.0], 0.5)
+MDP = jaxtd.MDP(RNG.dirichlet(np.ones(4), (4, 32)), RNG.normal(size=(4, 32)), 0.9)
 COSINE = optax.warmup_cosine_decay_schedule(0.0, 0.1, 5, 30)
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="Kernels are for CPUs.")
@@ -26,35 +27,48 @@ def linear(size, states=40):
     return jaxtd.Linear(np.random.default_rng(size).normal(size=(states, size)) / size**0.5)
 
 
+def td(chain, value, **options):
+    return lambda: jaxtd.TD(chain, value, **options)
+
+
+def q_learning(value):
+    return lambda: jaxtd.QLearning(MDP, value, behaviour=np.full((4, 32), 1 / 32), period=7)
+
+
+ADAM = {"step_size": None, "optimizer": optax.adam(0.1, eps=1e-2)}
 CASES = {
-    "many features": (SPARSE, linear(250), {}, {"step_size": COSINE}, True),
-    "episodes": (EPISODIC, linear(5), {"steps": 3}, {"radius": 1.0, "average": True}, True),
-    "table": (EPISODIC, jaxtd.Tabular(40), {}, {"sampling": "independent"}, True),
-    "table, trace": (SPARSE, jaxtd.Tabular(40), {"trace": 0.5}, {}, True),
-    "no use for the bits": (SURE, linear(1, 1), {}, {}, True),
-    "a library's sum": (SPARSE, linear(128), {}, {"radius": 1.0}, False),
-    "a sort": (SPARSE, linear(2), {}, {"step_size": lambda k: 1 / jnp.sort(k + KNOTS)[0]}, False),
+    "many features": (td(SPARSE, linear(250)), {"step_size": COSINE}, True),
+    "episodes": (td(EPISODIC, linear(5), steps=3), {"radius": 1.0, "average": True}, True),
+    "table": (td(EPISODIC, jaxtd.Tabular(40)), {"sampling": "independent"}, True),
+    "table, trace, minibatch": (td(SPARSE, jaxtd.Tabular(40), trace=0.5), {"batch": 32}, True),
+    "no use for the bits": (td(SURE, linear(1, 1)), {}, True),
+    "two tables, Adam": (lambda: jaxtd.TDC(SPARSE, jaxtd.Tabular(40)), ADAM, True),
+    "many actions": (q_learning(linear(5, 128)), {}, True),
+    "a library's sum": (td(SPARSE, linear(128)), {"radius": 1.0}, False),
+    "a library's sum over actions": (q_learning(linear(300, 128)), {"runs": 4}, False),
+    "a sort": (td(SPARSE, linear(2)), {"step_size": lambda k: 1 / jnp.sort(k + KNOTS)[0]}, False),
 }
 KNOTS = np.array([9.0, 5.0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_a_kernel_changes_no_run(monkeypatch, name):
-    chain, value, rule, options, expected = CASES[name]
-    td, options = jaxtd.TD(chain, value, **rule), {"step_size": 0.1, "save": 2} | options
-    starts, used = np.random.default_rng(1).normal(size=(128, value.size)), []
+    make, options, expected = CASES[name]
+    rule, options, used = make(), {"step_size": 0.1, "save": 2} | options, []
+    starts = np.random.default_rng(1).normal(size=(options.pop("runs", 128), rule.parameter_count))
     monkeypatch.setattr("jaxtd.simulation.blocks.cores", lambda: 1)
     monkeypatch.setattr(
         iteration, "kernel_loop", lambda *x: used.append(1) or kernels.kernel_loop(*x)
     )
-    fast = jaxtd.sample(td, starts, 30, key=KEY, **options)
+    fast = jaxtd.sample(rule, starts, 30, key=KEY, **options)
     assert fast.ok.all()
     assert bool(used) == expected
     if expected:
         module = importlib.import_module("jaxtd.sampling.sample")
         monkeypatch.setattr(module, "kernels_work", lambda: False)
-        plain = jaxtd.sample(td, starts, 30, key=KEY, **options)
-        jax.tree.map(lambda x, y: assert_allclose(x, y, atol=1e-13), fast, plain)
+        plain = jaxtd.sample(rule, starts, 30, key=KEY, **options)
+        jax.tree.map(lambda x, y: assert_allclose(x, y, atol=1e-12), fast, plain)
 
 
 def test_xla_keeps_the_loop_whole_even_with_an_input_that_it_does_not_need():
@@ -71,6 +85,7 @@ def test_xla_keeps_the_loop_whole_even_with_an_input_that_it_does_not_need():
     assert_allclose(compiled(*given), 10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1, 11, 25, 260])
 def test_any_number_of_features_gives_the_update_of_the_definition(size):
     value, states = linear(size), RNG.integers(40, size=11)

@@ -22,6 +22,7 @@ def replay(td, start, step_size=0.05, **options):
     return jaxtd.sample(td, start, 40, step_size, log=LOG, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["tabular", "linear", "formula", "network"])
 def test_updates_agree_with_rlax(kind):
     value = {
@@ -44,6 +45,7 @@ def test_updates_agree_with_rlax(kind):
     assert_allclose(run.theta[0], np.vstack([start, expected]), atol=1e-13)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("steps", "trace"), [(3, 0), (1, 0.7)])
 def test_returns_traces_schedules_projection_and_averages_follow_their_definitions(steps, trace):
     base, schedule = linear(), optax.linear_schedule(0.2, 0.1, 40)
@@ -68,6 +70,7 @@ def test_returns_traces_schedules_projection_and_averages_follow_their_definitio
     assert_allclose(run.ts, [sizes[:k].sum() for k in run.steps.tolist()])
 
 
+@pytest.mark.slow
 def test_labels_and_terminal_states_are_the_chains():
     mrp = jaxtd.MRP([[0.5, 0.5], [0, 1]], [1, 0], 0.9, states=["out", "home"])
     td = jaxtd.TD(mrp, jaxtd.Tabular(2))
@@ -89,3 +92,16 @@ def test_labels_and_terminal_states_are_the_chains():
         jaxtd.sample(td, [0, 0], 3, 0.5, log=log)
     with pytest.raises(ValueError, match="one entry for each transition"):
         jaxtd.Transitions([0, 1], [1], [1, 0])
+
+
+@pytest.mark.slow
+def test_a_gap_in_a_log_moves_neither_theta_nor_the_further_state():
+    base, start, further = linear(), [1.0, 2, 3], [3.0, -1, 1]
+    rules = [
+        jaxtd.TDC(base.process, base.value),
+        jaxtd.TargetTD(base.process, base.value, period=9),
+    ]
+    log = jaxtd.Transitions([1, np.nan], [5, 5], [np.nan, 2], ends=[0, 0])
+    run = jaxtd.sample(rules, start, 2, 0.1, log=log, auxiliary=further)
+    assert_allclose(np.asarray(run.theta)[:, 0, -1], [start] * 2)
+    assert_allclose(np.asarray(run.auxiliary)[:, 0, -1], [further] * 2)

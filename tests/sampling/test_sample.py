@@ -35,6 +35,7 @@ MEANS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MEANS)
 def test_the_mean_update_is_the_field(name):
     td, sampling = MEANS[name]()
@@ -46,6 +47,7 @@ def test_the_mean_update_is_the_field(name):
     assert error.max() < 0.01 * np.abs(field).max()
 
 
+@pytest.mark.slow
 def test_runs_depend_on_neither_the_batch_nor_the_saves(monkeypatch):
     whole = np.asarray(sample(BASE, STARTS, 200, 0.05, key=KEY).theta)
     assert not np.allclose(whole, sample(BASE, STARTS, 200, 0.05, key=jax.random.key(1)).theta)
@@ -57,6 +59,7 @@ def test_runs_depend_on_neither_the_batch_nor_the_saves(monkeypatch):
     assert not np.allclose(listed.theta[0], listed.theta[1])
 
 
+@pytest.mark.slow
 def test_tracing_gives_the_same_runs_and_never_the_wrong_chain():
     td = TD(episodic(), BASE.value, steps=2)
 
@@ -71,6 +74,7 @@ def test_tracing_gives_the_same_runs_and_never_the_wrong_chain():
     assert np.all(last(td.with_h(0.0), sizes).outcome == Outcome.NOT_FINITE)
 
 
+@pytest.mark.slow
 def test_new_numbers_compile_nothing():
     def prepared(seed):
         rate, key = 0.01 * (1 + seed), jax.random.key(seed)
@@ -111,6 +115,7 @@ def test_a_schedule_uses_the_numbers_that_it_holds_now():
     ]
 
 
+@pytest.mark.slow
 def test_a_start_that_diverges_changes_no_other():
     td, start, _ = problems.baird()
     run = sample(td, [start, 0 * start], 20_000, 0.1, key=KEY)
@@ -132,6 +137,7 @@ def test_the_mean_path_is_eulers_method_and_takes_a_transformation():
     assert_allclose(run.transformed(transform)[0], np.array(path) @ [[0.9, 0.1], [0.1, 0.9]])
 
 
+@pytest.mark.slow
 def test_no_starts_and_no_steps_are_allowed():
     assert sample(BASE, np.zeros((0, 3)), 10, 0.1, key=KEY).theta.shape == (0, 11, 3)
     assert_allclose(sample(BASE, STARTS, 0, 0.1, key=KEY).theta, STARTS[:, None])
