@@ -18,6 +18,9 @@ from .dynamics.regions import Box as Box
 from .dynamics.regions import Trajectories as Trajectories
 from .experiments.construction import experiment_setting as experiment_setting
 from .experiments.experiment import Experiment as Experiment
+from .experiments.figures import draw_figures as draw_figures
+from .experiments.planning import Plan as Plan
+from .experiments.planning import plan_experiment as plan_experiment
 from .experiments.reading import read_experiment as read_experiment
 from .experiments.results import Results as Results
 from .experiments.results import load_results as load_results

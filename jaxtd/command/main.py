@@ -39,7 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     import importlib.metadata  # Imported here, so that signal handlers are installed first.
 
-    from . import init_experiment, inspect_file, reproduce_papers, run_experiment
+    from . import init_experiment, inspect_file, plot_results, reproduce_papers, run_experiment
 
     parser = argparse.ArgumentParser(
         prog="jaxtd",
@@ -50,6 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     modules = {
         "run": run_experiment,
+        "plot": plot_results,
         "init": init_experiment,
         "inspect": inspect_file,
         "reproduce": reproduce_papers,

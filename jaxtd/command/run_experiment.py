@@ -1,19 +1,30 @@
-"""`jaxtd run`: run an experiment, or carry on with one that was stopped."""
+"""`jaxtd run`: run an experiment, or resume or extend one."""
 
 import argparse
-import logging
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from ..experiments.bundled import bundled_names
+from .options import assignments, showing_progress
 from .startup import join_processes, start_jax
 from .stopping import shutdown
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("experiment", help=f"a TOML file, or one of: {', '.join(bundled_names())}")
-    parser.add_argument("--out", required=True, metavar="DIR", help="the folder for the results")
+    parser.add_argument("--out", metavar="DIR", help="the folder for the results")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="override a key of the file, as in times.horizon=50 or 'sweep.seed=[0,1]'; repeatable",
+    )
+    parser.add_argument(
+        "--dry-run",
+        action="store_true",
+        help="list the pieces, which are done, and the size of the result; write nothing",
+    )
+    parser.set_defaults(usage_error=parser.error)
     parser.add_argument("--no-figures", action="store_true", help="draw nothing")
     parser.add_argument("--quiet", action="store_true", help="show no progress")
     group = parser.add_argument_group("several processes", "Give all three to each process.")
@@ -26,7 +37,16 @@ def execute(options: argparse.Namespace) -> int:
     from ..experiments.reading import read_experiment
     from ..experiments.sizes import require_memory_for
 
-    experiment, several = read_experiment(options.experiment), _several_processes(options)
+    if options.out is None and not options.dry_run:
+        options.usage_error("the following arguments are required: --out")
+    experiment = read_experiment(options.experiment, assignments("--set", options.set))
+    if options.dry_run:
+        start_jax()
+        from ..experiments.planning import plan_experiment
+
+        print(plan_experiment(experiment, options.out))
+        return 0
+    several = _several_processes(options)
     require_memory_for(experiment)
     start_jax()
     if several:
@@ -36,7 +56,7 @@ def execute(options: argparse.Namespace) -> int:
     from ..experiments.runner import resuming_note, run_experiment
 
     shutdown.note = "" if options.process_id else resuming_note(options.out)
-    with _showing_progress(not (options.quiet or options.process_id)):
+    with showing_progress(not (options.quiet or options.process_id)):
         results = run_experiment(
             experiment,
             options.out,
@@ -63,19 +83,3 @@ def _several_processes(options: argparse.Namespace) -> bool:
     if any(given) and not re.fullmatch(r".+:\d+", options.coordinator):
         raise ValueError(f"--coordinator must be HOST:PORT, not {options.coordinator!r}.")
     return any(given)
-
-
-@contextmanager
-def _showing_progress(show: bool) -> Iterator[None]:
-    """Print a line as each piece begins, above the bars."""
-    from tqdm.contrib.logging import logging_redirect_tqdm
-
-    log = logging.getLogger("jaxtd")
-    log.handlers, log.propagate = [logging.StreamHandler()], False
-    log.setLevel(logging.INFO if show else logging.WARNING)
-    try:
-        with logging_redirect_tqdm([log]):
-            yield
-    finally:
-        log.handlers, log.propagate = [], True
-        log.setLevel(logging.NOTSET)

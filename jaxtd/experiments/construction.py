@@ -1,26 +1,25 @@
-"""Construction of the problem, starts and times that an experiment's tables describe."""
+"""Construction of the rule, value function, starts and times that a piece's tables describe."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import equinox as eqx
-import gymnasium
 import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray, PyTree
 
-from .. import problems
 from ..base.checks import require_float64
 from ..base.machine import require_memory
 from ..dynamics.regions import Box
-from ..processes import chains
-from ..processes.gym import from_gymnasium
-from ..processes.mrp import MRP
+from ..problems import ControlProblem
 from ..processes.process import Process
-from ..processes.raw import RawProcess
-from ..readers.read import read_log, read_matrix
+from ..rules.control import ExpectedSARSA, QLearning
+from ..rules.emphatic import EmphaticTD
+from ..rules.gradient_td import GTD2, TDC
+from ..rules.residual_gradient import ResidualGradient
+from ..rules.rule import Rule
+from ..rules.target import TargetTD
 from ..rules.td import TD
 from ..values.formula import Formula
 from ..values.linear import Linear, Tabular
@@ -28,56 +27,70 @@ from ..values.network import Network
 from ..values.starts import fresh_starts, nearby_starts
 from ..values.value import Value
 from . import schema as s
-from .experiment import Experiment, Input
-from .input_files import copied, function_of, read_inputs
+from .experiment import Experiment
+from .input_files import function_of, read_inputs
+from .keys import Scalar
+from .process_construction import Decisions, built_in, key_for, needs_mdp, policy_of, process_of
 from .reading import Source, read_experiment
 from .sizes import require_grid_fits, require_memory_for_features
 
-_CONSTRUCTORS = {
-    "ring": chains.ring,
-    "random-walk": chains.random_walk,
-    "chain": MRP,
-    "raw": RawProcess,
+_RULES: dict[str, Callable[..., Rule]] = {
+    "residual-gradient": ResidualGradient,
+    "emphatic-td": EmphaticTD,
+    "target-td": TargetTD,
+    "gtd2": GTD2,
+    "tdc": TDC,
+    "tdrc": TDC,
+    "q-learning": QLearning,
+    "expected-sarsa": ExpectedSARSA,
 }
-# Stored results depend on this order: add new streams at the end.
-_STREAMS = ("process", "features", "model", "starts", "training starts", "learning")
 
 
 class Setting(NamedTuple):
-    """What an experiment compares at one point of its sweep: `compare(td, T, starts, ts)`."""
+    """What one piece works on, as in `compare(td, T, starts, ts)` or `simulate(td, starts, ts)`.
 
-    td: TD
+    For a rule, `td` is that rule, and `ts` is empty if it runs in discrete steps.
+    """
+
+    td: Rule
     starts: Float[np.ndarray, "start m"]
     ts: Float[np.ndarray, " time"]
 
 
-def experiment_setting(experiment: Source, **point: float) -> Setting:
-    """The problem, starts and times at one point of the sweep, such as `h=0.1, seed=2`."""
+def experiment_setting(experiment: Source, rule: str | None = None, **point: Scalar) -> Setting:
+    """The problem, starts and times at one point of the sweep, such as `h=0.1, seed=2`.
+
+    With `rule`, it is that of `[rules.NAME]`. By default it is the `TD` of the transformations, or
+    the first rule if there are none. Give a dotted key as in `**{"rules.tdc.ratio": 10}`.
+    """
     require_float64()
     checked = read_experiment(experiment)
-    return setting_of(checked.holding(read_inputs(checked)).at(**point))
+    pieces = (there := checked.holding(read_inputs(checked)).at(**point)).pieces()
+    rules = [piece.table for piece in pieces if piece.section == "rules"]
+    if rule is not None and rule not in rules:
+        raise ValueError(f"The experiment has no rule {rule!r}. {s.suggestion(rule, rules)}")
+    piece = next(piece for piece in pieces if rule in (None, piece.table))
+    return setting_of(there.of(piece))
 
 
 def setting_of(one: Experiment) -> Setting:
-    """The setting of an experiment that is checked already, and at one point of its sweep."""
-    process = _process(one)
-    require_memory_for_features(one, len(process.true_values))
-    td = TD(process, _value(one, process), **one.td.arguments("h"))
-    if one.td.h is not None:
-        td = td.with_h(one.td.h)
-    return Setting(td, draw_starts(one, td.value, training=False), _times(one.times))
-
-
-def key_for(seed: int, purpose: str) -> PRNGKeyArray:
-    """The PRNG key for one purpose. It depends on no swept key but the seed."""
-    return jax.random.fold_in(jax.random.key(seed), _STREAMS.index(purpose))
+    """The setting of an experiment that has one piece, as `Experiment.of` gives it."""
+    process = process_of(one)
+    n = process.mdp.state_count if isinstance(process, Decisions) else len(process.true_values)
+    require_memory_for_features(one, n)
+    value = _value(one, process, n)
+    rule = _rule(one, process, value) if one.rules else _td(one.td, process, value)
+    return Setting(rule, draw_starts(one, rule.value, training=False), _times(one.times))
 
 
 def draw_starts(one: Experiment, value: Value, training: bool) -> Float[np.ndarray, "start m"]:
     """The held-out starts on which T is evaluated, or the independent training starts."""
     table = one.starts
-    if isinstance(table, s.Given):
-        return np.asarray(value.checked("starts.rows", table.rows))
+    if isinstance(table, s.Fixed):
+        rows = table.rows if isinstance(table, s.Given) else [built_in(one).start]
+        if isinstance(table, s.BuiltIn) and one.has_action_values():
+            rows = np.tile(rows, value.size // len(rows[0]))  # Each action starts alike.
+        return np.asarray(value.checked("starts.rows", rows)).repeat(table.repeats or 1, axis=0)
     count = table.training if training else table.count
     key = key_for(one.seed, "training starts" if training else "starts")
     require_memory("The starts", 8 * count * value.size, "Use fewer, or a smaller value function.")
@@ -87,7 +100,8 @@ def draw_starts(one: Experiment, value: Value, training: bool) -> Float[np.ndarr
             starts = jax.random.uniform(key, (count, value.size), minval=low, maxval=high)
         case s.Fresh():
             assert isinstance(value, Network)  # `validation` refuses any other.
-            make = functools.partial(_weights, _initialiser(one, value.features))
+            actions = value.state_count // len(value.features) if one.has_action_values() else None
+            make = functools.partial(_weights, _initialiser(one, value.features, actions))
             starts = fresh_starts(value, make, count, key=key)
         case s.Nearby():
             centre = value.checked("starts.centre", table.centre or _initial_theta(value))
@@ -100,63 +114,63 @@ def _initial_theta(value: Value) -> Float[jax.Array, " m"]:
     return value.flatten(value.template.unwrap())
 
 
-def _process(one: Experiment) -> Process:
-    match table := one.process:
-        case s.Gymnasium():
-            with gymnasium.make(table.env, **table.arguments()["options"]) as env:
-                return from_gymnasium(env, table.discount, table.policy)
-        case s.Environment():
-            return _environment(table.kind, **table.arguments()).process
-        case s.Garnet():
-            key = key_for(one.seed if table.seed is None else table.seed, "process")
-            return chains.garnet(**table.arguments("seed"), key=key)
-        case s.File():
-            return _read(_Reading(table.model_dump_json(), read_inputs(one)[table.path], table))
-        case s.OwnProcess():
-            process = function_of(one, table)(**table.arguments("function", "options"))
-            if not isinstance(process, Process):
-                raise TypeError(
-                    f"{table.function} must return an MRP or RawProcess, not "
-                    f"{type(process).__name__}."
-                )
-            return process
-    return _CONSTRUCTORS[table.kind](**table.arguments())
+def _td(table: s.Algorithm | s.TD, process: Process | Decisions, value: Value) -> TD:
+    arguments = table.arguments("h", "run")
+    if not isinstance(process, Decisions):
+        td = TD(process, value, **arguments)
+    else:  # `validation` leaves only the keys that expected SARSA shares with TD.
+        mdp, policy, behaviour = process
+        td = ExpectedSARSA(mdp, value, policy, behaviour=behaviour, **arguments).gradient_system()
+    return td if table.h is None else td.with_h(table.h)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Reading:
-    """A cache key, equal for two readings of the same bytes with the same options."""
+def _rule(one: Experiment, process: Process | Decisions, value: Value) -> Rule:
+    table, _ = one.rule()
+    if isinstance(table, s.TD):
+        return _td(table, process, value)
+    arguments = table.arguments("run", "function", "options", "policy", "behaviour")
+    make = function_of(one, table) if isinstance(table, s.OwnRule) else _RULES[table.kind]
+    if not isinstance(process, Decisions):
+        rule = make(process, value, **arguments)
+    else:
+        mdp, policy, behaviour = process
+        own = {key: getattr(table, key, None) for key in ("policy", "behaviour")}
+        own = {key: policy_of(mdp, given) for key, given in own.items() if given is not None}
+        policy = own.get("policy", policy)
+        if table.weights is None:  # Weights alone make a behaviour policy of their own.
+            arguments["behaviour"] = policy if behaviour is None else behaviour
+        if table.kind == "expected-sarsa":
+            arguments["policy"] = policy
+        rule = make(mdp, value, **arguments | own)
+    if not isinstance(rule, Rule):
+        raise TypeError(f"A rule's function must return a jaxtd.Rule, not {type(rule).__name__}.")
+    return rule
 
-    options: str
-    file: Input
-    table: s.File = dataclasses.field(compare=False)
 
-
-@functools.lru_cache(maxsize=1)  # The pieces of a sweep, and its figures, share one reading.
-def _read(reading: _Reading) -> MRP:
-    read = read_log if isinstance(reading.table, s.LogFile) else read_matrix
-    with copied(reading.file) as path:
-        return read(path, **reading.table.arguments("path"))
-
-
-@functools.lru_cache(maxsize=1)  # The process and its features come from one build.
-def _environment(kind: str, **arguments: float) -> problems.Problem:
-    return getattr(problems, kind.replace("-", "_"))(**arguments)
-
-
-def _value(one: Experiment, process: Process) -> Value:
-    match one.value:
+def _value(one: Experiment, process: Process | Decisions, n: int) -> Value:
+    table, actions = one.value, None
+    if isinstance(process, Decisions):
+        actions = process.mdp.action_count
+        if (given := getattr(table, "actions", None)) is not True and given not in (None, actions):
+            raise ValueError(f"value.actions is {given}, but the MDP has {actions} actions.")
+    match table:
         case s.Tabular():
-            return Tabular(len(process.true_values))
+            return Tabular(n * (actions or 1))
         case s.Formula():
-            function, smoothness = function_of(one, one.value), one.value.smoothness
-            return Formula(function, one.value.size, smoothness=smoothness)
-        case s.Linear():
-            return Linear(_features(one, one.value.features, process))
+            return Formula(function_of(one, table), table.size, smoothness=table.smoothness)
+        case s.BuiltIn() if not needs_mdp(one):
+            return built_in(one).td.value
+        case s.BuiltIn() | s.Linear():
+            features = _features(one, getattr(table, "features", table), process, n)
+            if actions and np.ndim(features) == 2:  # Each action gets weights of its own.
+                features = np.einsum("ab,sf->sabf", np.eye(actions), features).reshape(
+                    n, actions, -1
+                )
+            return Linear(features)
         case s.Mlp() | s.Network():
-            features = _features(one, one.value.features, process)
-            made = _initialiser(one, features)(key_for(one.seed, "model"))
-            options = one.value.model_dump(include={"trainable", "smoothness"})
+            features = _features(one, table.features, process, n)
+            made = _initialiser(one, features, actions)(key_for(one.seed, "model"))
+            options = table.model_dump(include={"trainable", "smoothness"}) | {"actions": actions}
             if _is_functional(made):
                 return Network.from_function(made[0], made[1], features, **options)
             return Network(made, features, **options)
@@ -172,29 +186,35 @@ def _weights(make: Callable[[PRNGKeyArray], PyTree], key: PRNGKeyArray) -> PyTre
     return made[1] if _is_functional(made) else made
 
 
-def _initialiser(one: Experiment, features: ArrayLike) -> Callable[[PRNGKeyArray], PyTree]:
+def _initialiser(
+    one: Experiment, features: ArrayLike, actions: int | None
+) -> Callable[[PRNGKeyArray], PyTree]:
     """The function from a key to a newly initialised network."""
     table = one.value
     if isinstance(table, s.Network):
-        width = {} if table.width is None else {"width": table.width}
-        return functools.partial(function_of(one, table), **width)
+        sizes = {"width": table.width, "actions": actions}
+        return functools.partial(function_of(one, table), **{k: x for k, x in sizes.items() if x})
     assert isinstance(table, s.Mlp)
-    inputs = np.shape(features)[-1]
-    activation = getattr(jax.nn, table.activation)
-    return lambda key: eqx.nn.MLP(inputs, "scalar", table.width, table.depth, activation, key=key)
+    sizes = np.shape(features)[-1], actions or "scalar", table.width, table.depth
+    return lambda key: eqx.nn.MLP(*sizes, getattr(jax.nn, table.activation), key=key)
 
 
-def _features(one: Experiment, table: s.Features, process: Process) -> ArrayLike:
-    n = len(process.true_values)
+def _features(
+    one: Experiment, table: s.Features, process: Process | Decisions, n: int
+) -> ArrayLike:
     match table:
         case s.BuiltIn():
-            features = _environment(one.process.kind, **one.process.arguments()).features
-            assert features is not None  # Every built-in environment has them.
+            problem = built_in(one)
+            of_mdp = isinstance(problem, ControlProblem) and needs_mdp(one)
+            features = problem.mdp_features if of_mdp else problem.features
+            assert features is not None  # `validation` refuses a problem without them.
             return features
         case s.Given():
             return np.array(table.rows)
         case s.Function():
-            return function_of(one, table)(process)
+            return function_of(one, table)(
+                process.mdp if isinstance(process, Decisions) else process
+            )
         case s.Grid():
             require_grid_fits(table, n)
             cells = np.indices(table.shape).reshape(-1, n).T
@@ -205,7 +225,9 @@ def _features(one: Experiment, table: s.Features, process: Process) -> ArrayLike
             return jax.random.normal(key_for(one.seed, "features"), (n, table.size))
 
 
-def _times(table: s.Times) -> np.ndarray:
+def _times(table: s.Times | None) -> np.ndarray:
+    if table is None:
+        return np.empty(0)
     if table.spacing == "even":
         return np.linspace(0, table.horizon, table.count)
     return np.r_[0, np.geomspace(table.horizon, table.horizon / 1000, table.count - 1)[::-1]]

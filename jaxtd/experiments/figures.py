@@ -1,101 +1,100 @@
-"""The standard figures of an experiment."""
+"""Drawing an experiment's figures, after a run or again from its folder."""
 
-import functools
-from collections.abc import Callable, Iterator
+import json
+import logging
+import os
+from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
-import xarray as xr
-from matplotlib.axes import Axes
-
 from .. import plots
-from ..dynamics.regions import Box
-from ..rules.td import TD
-from ..transforms.transform import load_transform
-from .construction import setting_of
-from .experiment import Experiment, Piece, file_name
+from ..base.checks import require_float64
+from . import schema as s
+from .experiment import Experiment
 from .folder import Folder
-from .schema import Learned
+from .identity import changed_inputs, identity
+from .input_files import read_inputs
+from .results import Results, load_results
+from .rule_figures import rule_drawings
+from .transform_figures import transform_drawings
 
-_CURVES = 4  # The most values of a swept key that one figure can tell apart.
+_log = logging.getLogger(__name__)
+_BUNDLED = f"{__package__}.bundled."
 
-Drawings = Iterator[tuple[str, Callable[[], Axes]]]
+
+def draw_figures(
+    folder: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
+    *,
+    at: Mapping[str, object] | None = None,
+    inputs: str | os.PathLike[str] | None = None,
+) -> list[Path]:
+    """Draw the figures of a folder of results again, solving nothing, and return the PNG files.
+
+    Args:
+        folder: one that `run_experiment` wrote.
+        out: where the figures go. The default is `figures` in that folder.
+        at: the point of the sweep to show, such as `{"h": 0.01}`, in place of the first.
+        inputs: the folder that has the experiment's data file and modules. A few figures of a
+            transformation, such as the energy, evaluate the problem, and are left out if that
+            needs a file that is not found. Data are looked for in the current folder by default,
+            but your modules are run only if you give this.
+    """
+    require_float64()
+    place = Folder(Path(folder))
+    if not place.results.exists():
+        raise FileNotFoundError(f"There is no file {place.results}. Run the experiment to its end.")
+    results = load_results(place.results)
+    recorded = json.loads(results.dataset.attrs["experiment"])
+    experiment = Experiment.model_validate(recorded, context=Path(inputs or ".").absolute())
+    digests = json.loads(results.dataset.attrs["inputs"])
+    experiment, lacking = _with_inputs(experiment, digests, may_run=inputs is not None)
+    if lacking:
+        _log.warning("The figures that evaluate the problem are left out. %s", lacking)
+    return draw(experiment, results, place, Path(out or place.figures), at, not lacking)
 
 
-def draw(experiment: Experiment, dataset: xr.Dataset, folder: Folder) -> None:
-    """Save the figures for the first point of the sweep that has a gain, and for each swept key.
+def draw(
+    experiment: Experiment,
+    results: Results,
+    folder: Folder,
+    out: Path,
+    at: Mapping[str, object] | None = None,
+    has_problem: bool = True,
+) -> list[Path]:
+    """Save the figures for one point of the sweep, and for each swept key.
 
     A file's name ends with the keys that are held fixed in it.
     """
-    finished = [p for p in experiment.pieces() if not dataset.failure.sel(p.labels).item()]
-    # At h = 0 or λ = 1 the flows coincide, and there is nothing to see.
-    first = next((p for p in finished if dataset.gain.sel(p.labels).count()), finished[0])
-    for name, drawing in _at_point(experiment, dataset, folder, first.point):
-        plots.save(drawing(), folder.figures / file_name(name, first.point))
-    held = {key: value for key, value in first.point.items() if key != "seed"}
-    small = dataset.drop_dims("parameter", errors="ignore")
-    for key in held:
-        others = {other: value for other, value in held.items() if other != key}
-        for name, drawing in _across(small.sel(others), key):
-            plots.save(drawing(), folder.figures / file_name(name, others))
+    given = {key: x for key, x in experiment.point(at or {}).items() if key in (at or ())}
+    drawings = []
+    if (data := results.transforms) is not None and "outcome" in data:
+        drawings += transform_drawings(experiment, data, given, folder if has_problem else None)
+    if (data := results.rules) is not None and "outcome" in data:
+        drawings += rule_drawings(experiment, data, given)
+    return [plots.save(drawing(), out / name)[0] for name, drawing in drawings]
 
 
-def _at_point(
-    experiment: Experiment, dataset: xr.Dataset, folder: Folder, point: dict[str, float]
-) -> Drawings:
-    td = setting_of(experiment.at(**point)).td
-    here = dataset.sel(point).isel(parameter=slice(td.value.size), missing_dims="ignore")
-    each = {name: one for name, one in _by_transform(here).items() if not one.failure.item()}
-    yield "distance", functools.partial(plots.distance, each)
-    if here.sizes["start"] > 1:
-        yield "gains", functools.partial(plots.gains, each)
-    # The chain's currents describe the flow only if neither h nor A was replaced.
-    if (
-        td.process.experience()
-        and (chain := td.process.chain)
-        and experiment.at(**point).td.h is None
-        and len(chain.closed_classes) == 1
-    ):
-        yield "currents", functools.partial(plots.currents, chain)
-    for name in each:
-        if isinstance(table := experiment.transforms[name], Learned):
-            yield from _of_learning(name, table, td, folder.transform_file(Piece(name, point)))
-    for name, one in each.items() if experiment.keep.trajectories else ():
-        yield f"energy-{name}", functools.partial(plots.energy, one, td)
-        if not one.why_no_remainder.item():
-            yield f"remainder-{name}", functools.partial(plots.remainder, one)
-        if td.value.size == 2:
-            portrait = plots.figure_1 if here.sizes["start"] == 1 else plots.phase_portrait
-            yield f"portrait-{name}", functools.partial(portrait, one, td)
-        elif td.value.size > 2:
-            yield f"portrait-{name}", functools.partial(plots.projection, one)
+def _with_inputs(
+    experiment: Experiment, digests: Mapping[str, str], may_run: bool
+) -> tuple[Experiment, str]:
+    """The experiment with the files that its problem is made from, or the reason that it can't be.
 
-
-def _of_learning(name: str, table: Learned, td: TD, file: Path) -> Drawings:
-    transform = load_transform(file, td)
-    if np.isfinite(transform.report.history.step).sum() > 1:
-        yield f"training-{name}", functools.partial(plots.training, transform)
-    if table.box and td.value.size == 2 and float(td.h) > 0:
-        box = Box(table.box.low, table.box.high)
-        yield f"residual-{name}", functools.partial(plots.residual, td, transform, box)
-
-
-def _across(dataset: xr.Dataset, key: str) -> Drawings:
-    """The effect of one swept key, with the seeds pooled."""
-    each, values = _by_transform(dataset), dataset[key].values
-    if key == "h" and (values > 0).sum() > 1:
-        yield "distance-against-h", functools.partial(plots.distance_against_h, each)
-        yield "gain-against-h", functools.partial(plots.gain_against_h, each)
-    elif key != "h" and len(values) > 1:
-        shown = values[[i * (len(values) - 1) // (_CURVES - 1) for i in range(_CURVES)]]
-        for name, one in each.items():
-            curves = {f"{key} {x}": _pooled(one.sel({key: x})) for x in shown}
-            yield f"gains-by-{key}-{name}", functools.partial(plots.gains, curves)
-
-
-def _by_transform(dataset: xr.Dataset) -> dict[str, xr.Dataset]:
-    return {str(name): dataset.sel(transform=name) for name in dataset["transform"].values}
-
-
-def _pooled(dataset: xr.Dataset) -> xr.Dataset:
-    return dataset.stack(every=[axis for axis in ("seed", "start") if axis in dataset.dims])
+    The results may come from someone else, so no code that they name runs unasked.
+    """
+    if not experiment.transforms:
+        return experiment, ""
+    first = next(piece for piece in experiment.pieces() if piece.section == "transforms")
+    problem = experiment.of(first).model_copy(update={"transforms": {}})
+    code = [call.function for call in problem.calls() if not call.function.startswith(_BUNDLED)]
+    if isinstance(problem.process, s.Gymnasium) and ":" in problem.process.env:
+        code.append(problem.process.env)
+    way_out = "Give the folder of the experiment's files, with --inputs or inputs=."
+    if code and not may_run:
+        return experiment, f"They would run {code[0]}. {way_out}"
+    try:
+        problem = problem.holding(read_inputs(problem))
+    except (OSError, ImportError) as error:
+        return experiment, f"{error}. {way_out}"
+    if edited := changed_inputs(digests, identity(problem)["inputs"]):
+        return experiment, f"Since the run, {edited[0]} have changed."
+    return experiment.holding(problem.inputs), ""

@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 from .bundled import bundled_file, bundled_names
 from .experiment import Experiment
 from .schema import mistakes, suggestion
+from .sweep import with_overrides
 from .validation import check
 
 MAX_BYTES = 2**20
@@ -21,22 +22,27 @@ _DEEP_KEY = re.compile(r"""(\.[ \t]*+([\w-]++|"([^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t
 Source = Experiment | Mapping[str, object] | str | os.PathLike[str]
 
 
-def read_experiment(source: Source) -> Experiment:
+def read_experiment(source: Source, overrides: Mapping[str, object] | None = None) -> Experiment:
     """The checked experiment in a TOML file, a bundled name, or a dictionary of the same tables.
 
     Files and modules that it names are looked for beside its file, or else in the current folder.
+    `overrides` gives new values by their dotted keys, as in `{"times.horizon": 50}`.
     """
-    if isinstance(source, Experiment):
+    if isinstance(source, Experiment) and not overrides:
         check(source)
         return source
-    if isinstance(source, Mapping):
+    if isinstance(source, Experiment):
+        name, home, data = "The experiment", source.home, source.tables()
+    elif isinstance(source, Mapping):
         name, home = "The experiment", Path.cwd()
         data = to_jsonable_python(dict(source), fallback=_plain)
     else:
         name = os.fspath(source)
         path = bundled_file(name) if name in bundled_names() else Path(name)
         data, home = _parsed(path), path.absolute().parent
+    changes = to_jsonable_python(dict(overrides or {}), fallback=_plain)
     try:
+        data = with_overrides(data, changes)
         check(experiment := Experiment.model_validate(data, context=home))
     except ValidationError as error:
         raise ValueError(f"{name} is not valid:\n  {mistakes(error, data)}") from None

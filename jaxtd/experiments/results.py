@@ -2,32 +2,16 @@
 
 import dataclasses
 import os
-from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..solvers.outcome import Outcome, tally
-from .experiment import file_name
+from . import summaries
 from .netcdf import read_dataset
 
-_ROWS = 24
-_SHOWN = ["objective", "finished", "gain", "gain_in_theta", "residual"]
-_DISTANCES = ("distance", "transformed_distance")
-_REPORTED = ("residual", "smallest_stretch", "largest_stretch", "warning", "failure")
-_REQUIRED_VARIABLES = (
-    "ts",
-    "h",
-    "objective",
-    "outcome",
-    "ok",
-    "gain",
-    "gain_in_theta",
-    *_DISTANCES,
-    *_REPORTED,
-)
+RULE_PREFIX = "rule_"  # of the rules' variables and axes, if there are transformations too
+_OF_TRANSFORMS = ("ts", "h", "objective", "outcome", "ok", "gain", "gain_in_theta")
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -35,102 +19,75 @@ class Results:
     """What `run_experiment` found.
 
     Attributes:
-        dataset: the contents of results.nc. It has the fields of `Comparison`, after an axis for
-            the transformations and one for each key of the sweep.
+        dataset: the contents of results.nc. Its variables begin with an axis for the
+            transformations or the rules, and one for each key of the sweep.
     """
 
     dataset: xr.Dataset
 
     @property
-    def table(self) -> pd.DataFrame:
-        """The contents of summary.csv. Gains and distances are medians over finished starts."""
+    def transforms(self) -> xr.Dataset | None:
+        """The part of `dataset` that has the fields of `Comparison`, or None if there is none."""
         data = self.dataset
-        columns = {name: data[name] for name in ("objective", "h") if name not in data.dims}
-        columns |= {kind.name.lower(): (data.outcome == kind).sum("start") for kind in Outcome}
-        columns["with_gain"] = data.gain.count("start")
-        columns |= {name: _median(data[name]) for name in ("gain", "gain_in_theta")}
-        columns |= {name: _median(self._largest(name)) for name in _DISTANCES}
-        columns |= {name: data[name] for name in _REPORTED}
-        return xr.Dataset(columns).to_dataframe(data.failure.dims).reset_index()
+        if "transform" not in data.dims:
+            return None
+        names = [x for x in data.data_vars if not str(x).startswith(RULE_PREFIX)]
+        return data[names].drop_vars(["rule", "rule_name"], errors="ignore")
+
+    @property
+    def rules(self) -> xr.Dataset | None:
+        """The part that has the rules' runs and errors, or None if there is none.
+
+        Its first axis is `rule`, and its names are the same with and without transformations.
+        """
+        data = self.dataset
+        if "rule" not in data.coords:
+            return None
+        if "transform" in data.dims:
+            data = data[[x for x in data.data_vars if str(x).startswith(RULE_PREFIX)]]
+            names = {str(x) for x in (*data.dims, *data.variables)} - {"rule_name"}
+            data = data.rename(
+                {x: x[len(RULE_PREFIX) :] for x in names if x.startswith(RULE_PREFIX)}
+            )
+        if "rule" in data.dims:
+            return data
+        return data.expand_dims("rule").assign_coords(rule_name=("rule", [data.rule_name.item()]))
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """summary.csv, with a row for each piece. Its medians are over the finished starts."""
+        parts = {summaries.transform_table: self.transforms, summaries.rule_table: self.rules}
+        tables = [table(part) for table, part in parts.items() if part is not None]
+        table = pd.concat(tables, ignore_index=True)
+        first = [name for name in ("transform", "rule") if name in table]
+        return table[[*first, *table.columns.drop(first)]]
 
     @property
     def failures(self) -> dict[str, str]:
         """The error of each piece that failed, by its name. Starts that diverge fail no piece."""
-        return self._texts("failure")
+        parts = [part for part in (self.transforms, self.rules) if part is not None]
+        return {k: x for part in parts for k, x in summaries.texts(part, "failure").items()}
 
     def __repr__(self) -> str:
-        data, table = self.dataset, self.table
-        outcomes = data.outcome.values
-        shown = table.filter([*data.failure.dims, *_SHOWN]).rename(
-            columns={"gain_in_theta": "gain in θ"}
-        )
-        lines = [
-            f"Median gains over {data.sizes['start']:,} held-out "
-            f"start{'s' * (data.sizes['start'] > 1)}, to t = {float(data.ts[-1]):g}",
-            shown.to_string(index=False, max_rows=_ROWS, na_rep="-", float_format="{:.3g}".format),
-            *self._slopes(),
-            *grouped("Warning", self._texts("warning")),
-            *grouped("Failed", self.failures),
-        ]
-        if (outcomes > Outcome.FINISHED).any():
-            lines.append(f"Not every start finished: {tally(outcomes[outcomes >= 0])}")
-        if unresolved := int((table.finished - table.with_gain).sum()):
-            lines.append(f"Starts too near the solver's error to give a gain: {unresolved:,}")
-        return "\n".join(lines)
-
-    def _largest(self, name: str) -> xr.DataArray:
-        return self.dataset[name].max("time", skipna=False).where(self.dataset.ok)
-
-    def _texts(self, name: str) -> dict[str, str]:
-        variable = self.dataset[name]
-        found = {}
-        for index in np.argwhere(variable.values != ""):
-            one = variable[tuple(index)]
-            point = {str(axis): one[axis].item() for axis in variable.dims}
-            found[file_name(point.pop("transform"), point)] = one.item()
-        return found
-
-    def _slopes(self) -> list[str]:
-        """The order in h of each distance, where h and the seed are all that is swept."""
-        if set(self.dataset.failure.dims) - {"seed"} != {"transform", "h"}:
-            return []
-        before, after = map(self._largest, _DISTANCES)
-        curves = {"TD": before} | {
-            f"z ({name})": after.sel(transform=name) for name in after["transform"].values
-        }
-        slopes = []
-        for name, curve in curves.items():
-            middle = _median(curve, [axis for axis in curve.dims if axis != "h"])
-            known = middle[(middle > 0) & (middle.h > 0)]
-            if known.size > 1:
-                slopes.append(f"{name} {np.polyfit(np.log(known.h), np.log(known), 1)[0]:.2f}")
-        return [f"Slope of log distance against log h: {', '.join(slopes)}"] if slopes else []
+        parts = {summaries.transform_summary: self.transforms, summaries.rule_summary: self.rules}
+        done = [summary(x) for summary, x in parts.items() if x is not None and "outcome" in x]
+        failed = summaries.grouped("Failed", self.failures)
+        return "\n".join(["\n\n".join(map("\n".join, done)), *failed])
 
 
 def load_results(path: str | os.PathLike[str]) -> Results:
     """The results in a results.nc, or in the folder that holds one."""
     file = Path(path, "results.nc") if Path(path).is_dir() else Path(path)
-    dataset = read_dataset(file)
-    if "transform" not in dataset.dims:
+    results = Results(dataset := read_dataset(file))
+    if "transform" not in dataset.dims and "rule" not in dataset.coords:
         raise ValueError(f"{file} is one piece of an experiment. Load its results.nc.")
-    if lacking := [name for name in _REQUIRED_VARIABLES if name not in dataset.variables]:
-        raise ValueError(f"{file} lacks the variables {lacking}. Open it with xarray.")
-    return Results(dataset)
-
-
-def grouped(heading: str, texts: Mapping[str, str]) -> list[str]:
-    """One line for each distinct text, which names the pieces that have it."""
-    pieces: dict[str, list[str]] = {}
-    for name, text in texts.items():
-        pieces.setdefault(text, []).append(name)
-    lines = [
-        f"{heading}, {names[0]}{f' and {len(names) - 1:,} more' * (len(names) > 1)}: {text}"
-        for text, names in pieces.items()
-    ]
-    return lines[:_ROWS] + [f"and {len(lines) - _ROWS:,} others"] * (len(lines) > _ROWS)
-
-
-def _median(values: xr.DataArray, axes: str | Sequence[Hashable] = "start") -> xr.DataArray:
-    # NumPy warns of a median over nothing but NaN, which here is simply unknown.
-    known = values.notnull().any(axes)
-    return values.where(known, 0).median(axes).where(known)
+    required = (
+        (results.transforms, (*_OF_TRANSFORMS, *summaries.DISTANCES, *summaries.REPORTED)),
+        (results.rules, ("ts", "run", "outcome", "ok", "failure")),
+    )
+    for part, names in required:
+        if part is None or ("failure" in part and (part.failure != "").all()):
+            continue
+        if lacking := [name for name in names if name not in part.variables]:
+            raise ValueError(f"{file} lacks the variables {lacking}. Open it with xarray.")
+    return results

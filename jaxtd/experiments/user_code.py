@@ -30,7 +30,7 @@ def require_function(reference: str, home: Path) -> None:
     if (beside := home / f"{name}.py").is_file():
         source = beside.read_text("utf-8", errors="replace")
         if not re.search(rf"\b{attribute}\b|import \*", source):
-            hint = suggestion(attribute, re.findall(r"(?m)^def (\w+)", source))
+            hint = suggestion(attribute, re.findall(r"(?m)^(?:def|class) (\w+)", source))
             raise ValueError(f"{beside} has no function {attribute!r}. {hint}")
         return
     with _searching(home):

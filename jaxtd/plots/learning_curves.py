@@ -17,7 +17,7 @@ from .legends import legend
 from .result_arrays import Result, ResultArrays, finished_only, has
 from .time_series import over_time
 
-Pair = tuple[Rule | Sequence[Rule], Result] | tuple[ArrayLike, ArrayLike]
+Pair = tuple[Rule | Sequence[Rule], Result] | tuple[ArrayLike, ...]
 
 _ERRORS = {
     "value": "value error",
@@ -49,7 +49,8 @@ def errors(
 
     Args:
         runs: by name, a rule and its run from `simulate`, `mean_path` or `sample`. Or times and the
-            errors [start, time] computed at them, with NaN once a start has failed.
+            errors [start, time] computed at them, with NaN once a start has failed. A third entry
+            may give each start's `Outcome`.
         error: `"value"`, `"bellman"` or `"projected_bellman"`.
         against: `"time"` or `"steps"`. The default is steps if every run is in discrete steps.
         problem: which one to draw, of a run of a list of rules.
@@ -59,7 +60,7 @@ def errors(
     if against not in (None, "time", "steps"):
         raise ValueError(f'against must be "time" or "steps", not {against!r}.')
     pairs = _named(runs)
-    discrete = all(isinstance(run, SampledRun) for _, run in pairs.values())
+    discrete = all(isinstance(run, SampledRun) for _, run, *_ in pairs.values())
     in_steps = against == "steps" or (against is None and discrete)
     each = {name: _curves(name, pair, error, in_steps, problem) for name, pair in pairs.items()}
     ax = over_time(ax, next(iter(each.values())).x, _ERRORS[error])
@@ -89,7 +90,7 @@ def _named(runs: Mapping[str, Pair] | Pair) -> Mapping[str, Pair]:
     if not isinstance(runs, Mapping) or not runs:
         raise TypeError('runs must be a dict that is not empty, such as {"TD": (rule, run)}.')
     for name, pair in runs.items():
-        if not isinstance(pair, tuple | list) or len(pair) != 2:
+        if not isinstance(pair, tuple | list) or len(pair) not in (2, 3):
             raise TypeError(
                 f"runs[{name!r}] must be a pair, (rule, run) or (times, errors), not "
                 f"{type(pair).__name__}."
@@ -98,9 +99,9 @@ def _named(runs: Mapping[str, Pair] | Pair) -> Mapping[str, Pair]:
 
 
 def _curves(name: str, pair: Pair, error: str, in_steps: bool, problem: int | None) -> _Curves:
-    rule, run = pair
+    rule, run, *outcome = pair
     if not has(run, "ok"):
-        return _computed(name, rule, run)
+        return _computed(name, rule, run, *outcome)
     starts = ResultArrays(run, problem)  # pyright: ignore[reportArgumentType]
     if isinstance(rule, list | tuple):
         rule = rule[problem or 0]
@@ -117,7 +118,7 @@ def _curves(name: str, pair: Pair, error: str, in_steps: bool, problem: int | No
     return _Curves(x, _finite(rows), starts.ok, "diverged" if diverged else "failed")
 
 
-def _computed(name: str, times: object, values: object) -> _Curves:
+def _computed(name: str, times: object, values: object, outcome: object = None) -> _Curves:
     try:
         x, rows = np.asarray(times, float), np.atleast_2d(np.asarray(values, float))
     except (TypeError, ValueError):
@@ -130,7 +131,13 @@ def _computed(name: str, times: object, values: object) -> _Curves:
             f"runs[{name!r}] has times of shape {x.shape} and errors of shape {rows.shape}, but "
             "they must be [time] and [start, time]."
         )
-    return _Curves(x, _finite(rows), np.isfinite(rows[:, -1]))
+    if outcome is None:
+        return _Curves(x, _finite(rows), np.isfinite(rows[:, -1]))
+    if (codes := np.ravel(np.asarray(outcome))).shape != rows.shape[:1]:
+        raise ValueError(f"runs[{name!r}] has {len(rows)} starts, but {codes.size} outcomes.")
+    ok = codes == Outcome.FINISHED
+    diverged = (codes[~ok] == Outcome.DIVERGED).all()
+    return _Curves(x, _finite(rows), ok, "diverged" if diverged else "failed")
 
 
 def _finite(rows: np.ndarray) -> np.ndarray:

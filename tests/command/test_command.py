@@ -7,14 +7,15 @@ import jaxtd
 from jaxtd.command import inspect_file as inspect_command
 from jaxtd.command import main
 from jaxtd.command.startup import trim_cache
-from tests.experiments.tiny import write_tiny
+from tests.experiments.figures import save_only
+from tests.experiments.tiny import FEATURES, MODULE, TOML, contents, write_tiny
 
 
 @pytest.fixture
 def command(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     # The cache is a global setting, so other tests would get it.
-    for module in ("run_experiment", "inspect_file"):
+    for module in ("run_experiment", "inspect_file", "plot_results"):
         monkeypatch.setattr(f"jaxtd.command.{module}.start_jax", lambda: None)
     return lambda line: (main(line.split()), *capsys.readouterr())
 
@@ -36,6 +37,10 @@ def test_init_writes_a_valid_file_and_never_replaces_one(command, tmp_path):
         ("run absent.toml --out out", "neither a file nor a bundled experiment"),
         ("run tiny.toml --out own.py", "own.py is a file"),
         ("run tiny.toml --out out --processes 2", "--process-id together"),
+        ("run tiny.toml --out out --set h", "--set takes KEY=VALUE"),
+        ("run tiny.toml --out out --set h=.5", "as in a TOML file"),
+        ("plot absent", "There is no folder absent"),
+        ("plot .", "Run the experiment to its end"),
         ("inspect absent.csv", "There is no file absent.csv"),
         ("inspect own.py --counts --state s", "--counts is for a matrix and --state for a log"),
     ],
@@ -64,6 +69,32 @@ def test_a_stopped_or_failed_run_shows_in_the_exit_code(command, tmp_path, monke
     monkeypatch.delenv("TROUBLE")
     code, output, error = command(line + " --quiet")
     assert (code, error) == (0, "") and "gain in θ" in output
+
+
+def test_a_dry_run_lists_the_overridden_pieces_and_writes_nothing(command, tmp_path):
+    write_tiny(tmp_path)
+    code, output, _ = command("run tiny.toml --out out --dry-run --set h=1 --set sweep.seed=[4,2]")
+    assert code == 0 and not (tmp_path / "out").exists()
+    assert output.startswith("to do   own,h=1.0,seed=4\nto do   own,h=1.0,seed=2\n2 pieces: 0 done")
+    code, _, error = command("run tiny.toml --dry-run --set times.spacing=evn")
+    assert code == 1 and "Did you mean 'even'?" in error
+
+
+@pytest.mark.slow
+def test_plot_solves_nothing_and_runs_a_users_module_only_if_asked(command, tmp_path, monkeypatch):
+    own = '{ kind = "function", function = "own:features" }'
+    write_tiny(tmp_path).write_text(TOML.replace(f'{{ kind = "given", rows = {FEATURES} }}', own))
+    (tmp_path / "own.py").write_text(f"{MODULE}features = lambda _: {FEATURES}")
+    assert command("run tiny.toml --out out --no-figures --set h=0.01")[0] == 0
+    before = contents(tmp_path / "out")
+    save_only(monkeypatch)
+    monkeypatch.delattr("jaxtd.experiments.transform_piece.compare")
+    code, output, note = command("plot out --at h=0.01")
+    assert code == 0 and "distance,h=0.01" in output and "energy" not in output
+    assert "They would run own:features" in note
+    code, output, note = command("plot out --inputs .")
+    assert (code, note) == (0, "") and "energy-own,h=0.01" in output
+    assert contents(tmp_path / "out") == before
 
 
 def test_the_cache_keeps_its_newest_whole_entries_up_to_the_limit(tmp_path):

@@ -12,5 +12,6 @@ def save_only(monkeypatch, *names):
             return save(ax, path)
         ax.figure.set_layout_engine("none")
         ax.figure.draw_without_rendering()
+        return path, path
 
     monkeypatch.setattr(plots, "save", save_or_draw)

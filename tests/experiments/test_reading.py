@@ -60,6 +60,7 @@ def test_a_misspelt_bundled_name_gets_the_nearest():
 def test_the_bundled_experiments_are_valid():
     counts = {name: jaxtd.read_experiment(name).piece_count() for name in bundled_names()}
     assert counts.keys() >= {"example-4-1", "frozen-lake", "h-sweep", "gpu-sweep"}
+    assert counts["baird"] == 6 and counts["four-rooms"] == 1
     assert counts["frozen-lake"] == 2
 
 

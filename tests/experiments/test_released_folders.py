@@ -16,7 +16,7 @@ import xarray as xr
 
 import jaxtd
 from jaxtd.experiments import construction
-from jaxtd.experiments.identity import as_recorded
+from jaxtd.experiments.identity import with_earlier_defaults
 from jaxtd.experiments.schema import Table
 from tests.experiments.tiny import contents, flip
 
@@ -57,6 +57,28 @@ def test_a_folder_opens_and_resumes_with_the_defaults_that_it_began_with(missing
 
 
 @pytest.mark.slow
+def test_a_released_folder_grows_twice_and_keeps_the_version_of_each_piece():
+    released, before = jaxtd.load_results("plain").dataset, contents(Path("plain/pieces"))
+    for hs in ([0.02], [0.01, 0.03]):
+        experiment = jaxtd.read_experiment("plain.toml", {"sweep.h": hs, "sweep.seed": [0]})
+        grown = jaxtd.run_experiment(experiment, "plain", figures=False).dataset
+    after = contents(Path("plain/pieces"))
+    assert before.items() < after.items() and len(after) == 3
+    old = grown.sel(h=0.01, seed=0)
+    np.testing.assert_array_equal(old.td, released.td.sel(h=0.01))
+    assert old.version == released.versions
+
+
+@pytest.mark.slow
+def test_a_study_of_rules_in_the_first_format_opens_and_is_finished():
+    with zipfile.ZipFile(Path(__file__).parent / "stored" / "rules-1.zip") as archive:
+        archive.extractall()
+    table = jaxtd.load_results("rules").table.set_index("rule")
+    assert table.value_error["tdc,ratio=10.0"] == pytest.approx(1.935465, rel=1e-6)
+    assert jaxtd.plan_experiment("rules.toml", "rules").done == {"tdc,ratio=10.0": True}
+
+
+@pytest.mark.slow
 def test_a_folder_without_a_saved_transformation_resumes():
     before = contents(Path("given/pieces"))
     np.testing.assert_allclose(run("given").gain, np.ones((1, 2, 2)), rtol=1e-6)
@@ -70,9 +92,9 @@ def test_changed_defaults_and_new_keys_make_no_other_experiment():
         novelty: int = 3
 
     old = {"rtol": 1e-8, "atol": 1e-10}
-    assert as_recorded(Later(), old) == old
-    assert as_recorded(Later(rtol=1e-9, novelty=4), old) == old | {"rtol": 1e-9, "novelty": 4}
-    assert as_recorded(Later(), old | {"rtol": 1e-5})["rtol"] == 1e-9
+    assert with_earlier_defaults(Later(), old) == {"rtol": 1e-8, "novelty": 3}
+    assert with_earlier_defaults(Later(rtol=1e-9), old)["rtol"] == 1e-9
+    assert with_earlier_defaults(Later(), old | {"rtol": 1e-5})["rtol"] == 1e-9
 
 
 def test_a_tolerance_that_the_user_sets_is_not_taken_for_an_old_default():
@@ -115,10 +137,10 @@ def test_damage_to_the_index_of_an_arrays_chunks_is_refused():
             jaxtd.load_results(path)
 
 
-def assert_refused(name, cause):
+def assert_refused(name, cause, grown=None):
     before = contents(Path(name))
     with pytest.raises(FileExistsError, match=f"another problem.*exact,h=0.02, {cause}"):
-        run(name)
+        jaxtd.run_experiment(jaxtd.read_experiment(f"{name}.toml", grown), name, figures=False)
     assert contents(Path(name)) == before
 
 
@@ -129,6 +151,11 @@ def assert_refused(name, cause):
 )
 def test_a_folder_is_never_completed_with_another_problem(name, cause):
     assert_refused(name, cause)
+
+
+@pytest.mark.parametrize("hs", [[0.02, 0.03], [0.03]])
+def test_a_file_that_is_now_read_differently_is_named_and_its_folder_does_not_grow(hs):
+    assert_refused("ended", ".*reads ended.csv differently", {"sweep.h": hs})
 
 
 @pytest.mark.slow

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, JsonValue
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
 
 from .strict_table import Table
 
@@ -59,3 +59,29 @@ class Function(Call):
 class Given(Table):
     kind: Literal["given"]
     rows: Matrix
+
+
+class BuiltIn(Table):
+    """The features, value function or start that comes with a built-in process."""
+
+    kind: Literal["built-in"]
+
+
+class UniformPolicy(Table):
+    kind: Literal["uniform"]
+
+
+class Greedy(Table):
+    kind: Literal["greedy"]
+    epsilon: Fraction = 0.0
+
+
+class Softmax(Table):
+    kind: Literal["softmax"]
+    temperature: Positive
+
+
+Policy = Annotated[
+    Annotated[UniformPolicy | Greedy | Softmax, Field(discriminator="kind")] | Vector | Matrix,
+    BeforeValidator(lambda given: {"kind": given} if isinstance(given, str) else given),
+]

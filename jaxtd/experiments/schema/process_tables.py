@@ -5,37 +5,58 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
-from .common import Count, Fraction, Function, Labels, Matrix, Seed, Square, Vector, Weights
+from .common import Count, Fraction, Function, Labels, Matrix, Policy, Seed, Square, Vector, Weights
 from .strict_table import Table
 
 MAX_TRANSITIONS = 20_000_000
 
 
-class Gymnasium(Table):
+class Decisions(Table):
+    """A process with actions. Its values are those of `policy`, learned under `behaviour`."""
+
+    policy: Policy | None = None
+    behaviour: Policy | None = None
+
+
+class Gymnasium(Decisions):
     kind: Literal["gymnasium"]
     env: str
     options: dict[str, JsonValue] = Field(default_factory=dict)
-    policy: Vector | Matrix | None = None
     discount: Fraction = 0.99
 
 
 class Environment(Table):
-    """A built-in problem that comes with features."""
+    """A function of `jaxtd.problems`, which comes with a value function and a start."""
 
 
-class FourRooms(Environment):
+class Baird(Environment, Decisions):
+    kind: Literal["baird"]
+    discount: Fraction = 0.99
+
+
+class Classic(Environment):
+    kind: Literal["boyan", "random-walk-5", "random-walk-19", "random-walk-1000"]
+
+
+class Spiral(Environment):
+    kind: Literal["spiral"]
+    epsilon: float = 0.05
+    discount: Fraction = 0.9
+
+
+class FourRooms(Environment, Decisions):
     kind: Literal["four-rooms"]
     discount: Fraction = 0.95
     epsilon: Fraction = 0.3
 
 
-class Taxi(Environment):
+class Taxi(Environment, Decisions):
     kind: Literal["taxi"]
     discount: Fraction = 0.9
     epsilon: Fraction = 0.3
 
 
-class MountainCar(Environment):
+class MountainCar(Environment, Decisions):
     kind: Literal["mountain-car"]
     discount: Fraction = 0.99
     epsilon: Fraction = 0.1
@@ -81,6 +102,26 @@ class RandomWalk(Table):
     discount: Fraction = 1.0
 
 
+def _terminal_indices(terminal: Labels | None, states: Labels | None, n: int) -> set[int]:
+    index = {label: i for i, label in enumerate(states or ())}
+    if len(index) < len(states or ()):
+        raise ValueError("states must give each state its own label.")
+    if not any(isinstance(label, int) for label in index):
+        index |= {i: i for i in range(n)}
+    if unknown := [label for label in terminal or () if label not in index]:
+        raise ValueError(f"terminal names {unknown[0]!r}, which is not one of the states.")
+    return {index[label] for label in terminal or ()}
+
+
+def _require_probabilities(key: str, row: list[float], terminal: bool) -> None:
+    # A terminal state's row may have any sum. `MRP` checks errors as small as rounding.
+    if min(row) < 0 or (abs(sum(row) - 1) > 1e-9 and not terminal):
+        raise ValueError(
+            f"{key} must hold probabilities that sum to 1. Its least is {min(row):g} and its sum "
+            f"{sum(row):.12g}."
+        )
+
+
 class Chain(Table):
     kind: Literal["chain"]
     transitions: Square
@@ -92,21 +133,35 @@ class Chain(Table):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        index = {label: i for i, label in enumerate(self.states or ())}
-        if len(index) < len(self.states or ()):
-            raise ValueError("states must give each state its own label.")
-        if not any(isinstance(label, int) for label in index):
-            index |= {i: i for i in range(len(self.transitions))}
-        if unknown := [label for label in self.terminal or () if label not in index]:
-            raise ValueError(f"terminal names {unknown[0]!r}, which is not one of the states.")
-        ends = {index[label] for label in self.terminal or ()}
+        ends = _terminal_indices(self.terminal, self.states, len(self.transitions))
         for i, row in enumerate(self.transitions):
-            # A terminal state's row may have any sum. `MRP` checks errors as small as rounding.
-            if min(row) < 0 or (abs(sum(row) - 1) > 1e-9 and i not in ends):
+            _require_probabilities(f"transitions[{i}]", row, i in ends)
+        return self
+
+
+class Mdp(Decisions):
+    kind: Literal["mdp"]
+    transitions: Annotated[list[Matrix], Field(min_length=1, fail_fast=True)]
+    rewards: Matrix | list[Matrix]
+    discount: Fraction
+    terminal: Labels | None = None
+    start: Weights | None = None
+    states: Labels | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        n, actions = len(self.transitions), len(self.transitions[0])
+        ends = _terminal_indices(self.terminal, self.states, n)
+        for i, rows in enumerate(self.transitions):
+            if (len(rows), len(rows[0])) != (actions, n):
                 raise ValueError(
-                    f"transitions[{i}] must hold probabilities that sum to 1. Its least is "
-                    f"{min(row):g} and its sum {sum(row):.12g}."
+                    f"transitions is [s][a][s′], so transitions[{i}] needs a row for each of the "
+                    f"{actions} actions, with an entry for each of the {n} states."
                 )
+            for action, row in enumerate(rows):
+                _require_probabilities(f"transitions[{i}][{action}]", row, i in ends)
+        if len(self.rewards[0]) != actions:
+            raise ValueError(f"rewards is [s][a] or [s][a][s′], and there are {actions} actions.")
         return self
 
 
@@ -165,12 +220,15 @@ class LogFile(File):
         return self
 
 
-class OwnProcess(Function):
+class OwnProcess(Function, Decisions):
     discount: Fraction | None = None
 
 
 Process = Annotated[
     Gymnasium
+    | Baird
+    | Classic
+    | Spiral
     | FourRooms
     | Taxi
     | MountainCar
@@ -178,6 +236,7 @@ Process = Annotated[
     | Ring
     | RandomWalk
     | Chain
+    | Mdp
     | Raw
     | MatrixFile
     | LogFile

@@ -49,13 +49,20 @@ def mistakes(error: ValidationError, data: object) -> str:
     """One line for each key of `data` that `error` reports."""
     found: dict[str, str] = {}
     details = error.errors(include_url=False)
-    # Where a key takes several forms, a list with an error inside also fails as each other form.
-    inner = [d for d in details if not (d["type"].endswith("_type") and type(d["input"]) is list)]
-    for detail in inner or details:
-        found.setdefault(_key(detail, data), _message(detail))
+    # Where a key takes several forms, a value with an error inside also fails as each other form.
+    keys = [(_key(detail, data), detail) for detail in details]
+    inner = [key for key, detail in keys if not _is_other_form(detail)]
+    for key, detail in keys:
+        related = any(other.startswith(key) or key.startswith(f"{other}[") for other in inner)
+        if not (_is_other_form(detail) and related):
+            found.setdefault(key, _message(detail))
     lines = [f"{key}: {message}" if key else message for key, message in found.items()]
     more = [f"and {len(lines) - _SHOWN} more"] if len(lines) > _SHOWN else []
     return "\n  ".join(lines[:_SHOWN] + more)
+
+
+def _is_other_form(detail: ErrorDetails) -> bool:
+    return detail["type"].endswith("_type")
 
 
 def _key(detail: ErrorDetails, data: object) -> str:
@@ -92,4 +99,6 @@ def _message(detail: ErrorDetails) -> str:
             return f"{reprlib.repr(given)} is unknown. {suggestion(str(given), choices)}"
         case "model_type" | "model_attributes_type" | "dict_type":
             return f"must be a table, not {reprlib.repr(given)}."
+        case "int_type" if isinstance(given, float) and given.is_integer():
+            return f"must be a whole number, written as {int(given):_}, not {given!r}."
     return f"{detail['msg'].removeprefix('Input ')}, not {reprlib.repr(given)}."

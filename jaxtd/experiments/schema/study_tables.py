@@ -1,24 +1,23 @@
-"""The schema of the remaining tables: starts, times, transformations, solver and sweep."""
+"""The schema of the remaining tables: starts, times, transformations and solver."""
 
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from .common import (
+    BuiltIn,
     Count,
     Fraction,
     Function,
     Given,
     NotNegative,
     Positive,
-    Seed,
     Vector,
     Weights,
 )
 from .strict_table import Table
 
-_T = TypeVar("_T")
-_Values = Annotated[list[_T], Field(fail_fast=True)]
+Measure = Literal["value", "bellman", "projected_bellman"]
 
 
 class Bounds(Table):
@@ -69,6 +68,20 @@ class Uniform(Drawn, Bounds):
     kind: Literal["uniform"]
 
 
+class Fixed(Table):
+    """Starts that are not drawn. Each is run `repeats` times, on samples of its own."""
+
+    repeats: Count | None = None
+
+
+class GivenStarts(Given, Fixed):
+    pass
+
+
+class BuiltInStart(BuiltIn, Fixed):
+    pass
+
+
 class Times(Table):
     horizon: Positive
     count: Annotated[int, Field(ge=2, le=2**20)] = 32
@@ -92,6 +105,7 @@ class Algorithm(Table):
     steps: Count | None = None
     trace: Fraction | None = None
     weights: Weights | None = None
+    weight_decay: NotNegative | None = None
 
 
 class Solver(Table):
@@ -104,23 +118,10 @@ class Solver(Table):
 class Keep(Table):
     trajectories: bool = True
     remainder: bool = True
+    errors: Annotated[list[Measure], Field(min_length=1, max_length=3)] | None = None
 
 
-class Sweep(Table):
-    h: _Values[NotNegative] | None = None
-    discount: _Values[Fraction] | None = None
-    trace: _Values[Fraction] | None = None
-    steps: _Values[Count] | None = None
-    width: _Values[Count] | None = None
-    seed: _Values[Seed] | None = None
-
-    @model_validator(mode="after")
-    def _distinct(self) -> Self:
-        for name, values in self.arguments().items():
-            if not values or len(set(values)) < len(values):
-                raise ValueError(f"{name} must list one value or more, and none of them twice.")
-        return self
-
-
-Starts = Annotated[Nearby | Fresh | Uniform | Given, Field(discriminator="kind")]
+Starts = Annotated[
+    Nearby | Fresh | Uniform | GivenStarts | BuiltInStart, Field(discriminator="kind")
+]
 Transform = Annotated[Learned | Affine | Function, Field(discriminator="kind")]

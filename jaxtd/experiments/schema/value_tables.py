@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from .common import Call, Count, Function, Given
+from .common import BuiltIn, Call, Count, Function, Given
 from .strict_table import Table
 
 Smoothness = Annotated[int, Field(ge=0, le=3)]
@@ -24,25 +24,27 @@ class Grid(Table):
     shape: Annotated[list[Count], Field(min_length=1, max_length=32)]
 
 
-class BuiltIn(Table):
-    kind: Literal["built-in"]
-
-
 Features = Annotated[
     BuiltIn | OneHot | Random | Grid | Given | Function, Field(discriminator="kind")
 ]
 
 
-class Tabular(Table):
+class BaseValue(Table):
+    """With `actions`, every rule and transformation works on action values."""
+
+    actions: Count | Literal[True] | None = None
+
+
+class Tabular(BaseValue):
     kind: Literal["tabular"]
 
 
-class Linear(Table):
+class Linear(BaseValue):
     kind: Literal["linear"]
     features: Features
 
 
-class Mlp(Table):
+class Mlp(BaseValue):
     kind: Literal["mlp"]
     features: Features
     width: Count = 16
@@ -50,7 +52,7 @@ class Mlp(Table):
     activation: Literal["tanh", "gelu", "softplus", "sigmoid", "silu", "relu"] = "tanh"
 
 
-class Network(Call):
+class Network(Call, BaseValue):
     kind: Literal["network"]
     features: Features
     width: Count | None = None
@@ -58,10 +60,10 @@ class Network(Call):
     smoothness: Smoothness | None = None
 
 
-class Formula(Call):
+class Formula(Call, BaseValue):
     kind: Literal["formula"]
     size: Count
     smoothness: Smoothness | None = None
 
 
-Value = Annotated[Tabular | Linear | Mlp | Network | Formula, Field(discriminator="kind")]
+Value = Annotated[Tabular | Linear | Mlp | Network | Formula | BuiltIn, Field(discriminator="kind")]

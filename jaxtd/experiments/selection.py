@@ -1,0 +1,28 @@
+"""Taking single pieces, and pooled seeds, back out of the joined results."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+
+Drawings = Iterator[tuple[str, Callable[[], Axes]]]  # each with the name of its file
+
+
+def pooled(data: xr.Dataset) -> xr.Dataset:
+    """One place of the results, without its padding, and with any seeds as further starts."""
+    if "seed" in data.dims:
+        data = data.stack(every=["seed", "start"], create_index=False).rename_dims(every="start")
+    data = data.isel(start=(data.outcome >= 0).values).transpose("start", ...)
+    others = [axis for axis in data.ts.dims if axis != "time"]
+    return data.isel(time=data.ts.notnull().any(others).values)
+
+
+def on_axes(data: xr.Dataset, point: Mapping[str, object]) -> dict[str, object]:
+    """The keys of `point` that are axes of `data`."""
+    return {key: value for key, value in point.items() if key in data.dims}
+
+
+def spread(values: np.ndarray, most: int) -> np.ndarray:
+    """At most that many of `values`, evenly spread, with the first and the last."""
+    return values[np.unique(np.arange(most) * (len(values) - 1) // (most - 1))]
