@@ -15,12 +15,12 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from features import chains, commands, flows, pictures, theory
+from features import chains, commands, flows, pictures, rules, theory
 from measuring import forget_peak, launched, mebibytes, once, timed
 
 import jaxtd
 
-CASES = chains.CASES | flows.CASES | theory.CASES | pictures.CASES | commands.CASES
+CASES = chains.CASES | flows.CASES | rules.CASES | theory.CASES | pictures.CASES | commands.CASES
 PAGE = Path(__file__).parents[1] / "docs" / "timings.md"
 HEADER = "| Feature | Sizes | First call, s | Later call, s | Peak, MiB |\n" + "|---" * 5 + "|\n"
 SEEDS = 101, 102

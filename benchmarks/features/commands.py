@@ -72,6 +72,9 @@ CASES = (
     | scaled("starts", 1, 256, {"jaxtd run, affine T": lambda count, seed: run(seed, count=count)})
     | scaled("starts", 1, 32, {"jaxtd run, learned T, effort 0.05": learned})
     | scaled("pieces", 1, 8, {"jaxtd run, a sweep": sweep})
-    | {f"jaxtd run {name}": bundled(name) for name in ("example-4-1", "frozen-lake", "h-sweep")}
+    | {
+        f"jaxtd run {name}": bundled(name)
+        for name in ("baird", "four-rooms", "example-4-1", "frozen-lake", "h-sweep")
+    }
     | {"jaxtd reproduce": Case(lambda _, seed: (["reproduce", "--out", f"out-{seed}"], 0))}
 )
