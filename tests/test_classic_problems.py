@@ -72,7 +72,7 @@ def test_short_walks_have_linear_values_and_triangular_visits():
 
 def test_the_long_walk_settles_away_from_its_best_fit():
     td = problems.random_walk_1000().td
-    values, masses, features = (
+    values, mu, features = (
         np.asarray(x)[1:-1]
         for x in (td.process.true_values, td.process.stationary, td.value.features)
     )
@@ -85,7 +85,7 @@ def test_the_long_walk_settles_away_from_its_best_fit():
         0.5436885387879932, 0.7305349607661946,
     ]  # fmt: skip
     assert_allclose(fixed, known, atol=1e-12)
-    best = (masses * values) @ features / (masses @ features)
+    best = (mu * values) @ features / (mu @ features)
     known = [
         -0.8300525389093407, -0.6516363960688775, -0.4661438705866971, -0.2790733369503992,
         -0.0866892418722346, 0.09282357290491576, 0.2791024450633428, 0.4661428140173441,
@@ -94,7 +94,7 @@ def test_the_long_walk_settles_away_from_its_best_fit():
     assert_allclose(best, known, atol=1e-12)
     squares, least = ((features @ theta - values) ** 2 for theta in (fixed, best))
     assert_allclose(
-        np.sqrt([masses @ squares, squares.mean(), masses @ least]),
+        np.sqrt([mu @ squares, squares.mean(), mu @ least]),
         [0.11673527317634982, 0.13254319456663488, 0.054376977916033846],
     )
 

@@ -1,11 +1,11 @@
 """The small examples and counterexamples of the literature on TD learning."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 from scipy.sparse import csr_array
 
 from ..base.checks import real_array, real_numpy
@@ -33,7 +33,9 @@ def example_4_1(h: float = 0.1) -> Problem:
     return Problem(TD(process, Formula(_example_values, 2)), np.array([-1.0, 3.0]), transform)
 
 
-def spiral(values: Any = (10, -7, -3), epsilon: float = 0.05, discount: float = 0.9) -> Problem:
+def spiral(
+    values: Sequence[float] | ArrayLike = (10, -7, -3), epsilon: float = 0.05, discount: float = 0.9
+) -> Problem:
     """Tsitsiklis and Van Roy's three states, on which on-policy TD blows up in finite time.
 
     V(θ) = exp(θ(P − Pᵀ + εI))·`values`, which must sum to 0, and V* = 0. From θ₀, with speed θ̇₀,
@@ -64,8 +66,8 @@ def baird(discount: float = 0.99) -> ControlProblem:
     moves = Moves.from_matrix(np.tile(solid, (7, 1)))
     chain = MRP(moves, np.zeros(len(moves.source)), discount)
     start = np.array([1.0, 1, 1, 1, 1, 1, 10, 1])
-    problem = ControlProblem(TD(chain, Linear(features), weights=np.ones(7)), start)
-    return problem.of(mdp, features, policy, behaviour)
+    td = TD(chain, Linear(features), weights=np.ones(7))
+    return ControlProblem.of(td, start, mdp, features, policy, behaviour)
 
 
 def boyan() -> Problem:
@@ -111,7 +113,7 @@ def _groups(count: int, width: int) -> Linear:
     return Linear(np.pad(np.eye(count).repeat(width, axis=0), ((1, 1), (0, 0))))
 
 
-def _number(name: str, value: Any) -> float:
+def _number(name: str, value: object) -> float:
     number = real_numpy(name, value)
     if number.ndim:
         raise ValueError(f"{name} must be one number, not {value!r}.")

@@ -2,6 +2,7 @@
 
 import equinox as eqx
 import numpy as np
+from jaxtyping import Array
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import dijkstra
 
@@ -73,9 +74,10 @@ def _evaluation(
     moves, rewards = _merged(table.under(policy[visited]), table.reward)
     chain = MRP(moves, rewards, discount, start=table.start, states=_labels(reachable[visited]))
     value = Linear(features[reachable[visited]])
-    problem = ControlProblem(TD(_standardised(chain), value), np.zeros(value.size))
+    td, start = TD(_standardised(chain), value), np.zeros(value.size)
+    problem = ControlProblem.of(td, start, mdp, features[reachable], policy, behaviour=policy)
     problem.grid = grid
-    return problem.of(mdp, features[reachable], policy, behaviour=policy)
+    return problem
 
 
 def _on_visited_states(
@@ -121,7 +123,7 @@ def _standardised(chain: MRP) -> MRP:
             "no scale of the rewards gives V* a standard deviation of 1. Change the discount."
         )
 
-    def rewarded(mrp: MRP) -> tuple:
+    def rewarded(mrp: MRP) -> tuple[Array, Array, Array]:
         return mrp.true_values, mrp.rewards, mrp.move_rewards
 
     scaled = tuple(np.asarray(part) / spread for part in rewarded(chain))

@@ -47,12 +47,16 @@ class ControlProblem(Problem):
     behaviour: Float[np.ndarray, "n actions"]
     grid: Grid | None = None
 
+    @classmethod
     def of(
-        self,
+        cls,
+        td: TD,
+        start: Float[np.ndarray, " m"],
         mdp: MDP,
         features: Float[np.ndarray, "n features"],
         policy: Float[np.ndarray, "n actions"],
         behaviour: Float[np.ndarray, "n actions"],
     ) -> Self:
+        self = cls(td, start)
         self.mdp, self.mdp_features, self.policy, self.behaviour = mdp, features, policy, behaviour
         return self

@@ -1,6 +1,4 @@
-"""Built-in chains: Garnet, ring and random walk."""
-
-from typing import Any
+"""Built-in Markov chains: Garnet, ring and random walk."""
 
 import numpy as np
 from jaxtyping import PRNGKeyArray
@@ -37,7 +35,7 @@ def ring(
     forward: float = 0.5,
     backward: float = 0.0,
     *,
-    rewards: Any = None,
+    rewards: object = None,
     discount: float = 0.9,
 ) -> MRP:
     """A ring that steps `forward` or `backward` with those probabilities, and otherwise stays.
@@ -71,7 +69,7 @@ def random_walk(
     return MRP(transitions, rewards, discount, terminal=[0, n + 1], start=states == (n + 1) // 2)
 
 
-def _from_successors(targets: np.ndarray, probabilities: Any) -> csr_array:
+def _from_successors(targets: np.ndarray, probabilities: np.ndarray | list[float]) -> csr_array:
     size, width = targets.shape
     entries = np.broadcast_to(probabilities, targets.shape).ravel()
     return csr_array((entries, (np.arange(size).repeat(width), targets.ravel())), (size, size))

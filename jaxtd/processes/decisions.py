@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from ..base.checks import real_numpy
 from ..base.labelled import Labels, by_labels, is_pandas
-from .inputs import differs_from_one, rounding_of
+from .inputs import differs_from_one, rounding_of, shape_of, size_of
 from .moves import Moves
 
 MAX_OUTCOMES = 50_000_000
@@ -89,7 +89,7 @@ class DecisionTable(NamedTuple):
             state, action = np.argwhere(wrong)[0].tolist()
             raise ValueError(
                 f"transitions[{state}, {action}] sums to {sums[state, action]:.15g}, not 1. "
-                f"{self._advice(sums[state, action], rounding)}"
+                f"{self._advice(float(sums[state, action]), rounding)}"
             )
         return self._replace(
             probability=self.probability * ~terminal[self.source] / sums.ravel()[self.pair],
@@ -122,9 +122,9 @@ def stacked(name: str, value: object) -> tuple[csr_array, float]:
         )
     if _is_sparse_list(value):
         value = _from_sparse_list(name, value)
-    if isinstance(value, scipy.sparse.sparray | scipy.sparse.spmatrix):
+    if scipy.sparse.issparse(value):
         table = scipy.sparse.coo_array(value)
-        _require_axes(name, table.shape)
+        _require_axes(name, shape := shape_of(table))
         _require_few(name, table.nnz)
         where, entries = table.coords, table.data
         if (bad := np.flatnonzero(~np.isfinite(entries))).size:
@@ -132,11 +132,11 @@ def stacked(name: str, value: object) -> tuple[csr_array, float]:
         entries = real_numpy(name, entries)
     else:
         table = real_numpy(name, value)
-        _require_axes(name, table.shape)
+        _require_axes(name, shape := table.shape)
         _require_few(name, int(np.count_nonzero(table)))
         where = np.nonzero(table)
         entries = table[where]
-    *leading, size = table.shape
+    *leading, size = shape
     rows = np.ravel_multi_index(where[:-1], leading)
     return csr_array((entries, (rows, where[-1])), (np.prod(leading), size)), rounding_of(value)
 
@@ -144,21 +144,28 @@ def stacked(name: str, value: object) -> tuple[csr_array, float]:
 def table_from(transitions: csr_array, rewards: object, labels: Labels) -> DecisionTable:
     """The outcomes in a `stacked` matrix, each with its reward."""
     size, entries = len(labels), transitions.tocoo()
-    actions = (len(transitions.indptr) - 1) // size
+    actions = size_of(transitions) // size
     pair, target = (index.astype(np.int32) for index in entries.coords)
     source, action = np.divmod(pair, np.int32(actions))
     given = by_labels("rewards", rewards, labels, range(actions))
-    if not _is_sparse_list(given) and not scipy.sparse.issparse(given):
+    if _is_sparse_list(given):
+        given = _from_sparse_list("rewards", given)
+    sparse = scipy.sparse.issparse(given)
+    if not sparse:
         given = real_numpy("rewards", given)
-    if _is_sparse_list(given) or np.shape(given) in [(size, actions, size), transitions.shape]:
-        paid = stacked("rewards", given)[0]
-        _require_rewards(paid.shape == transitions.shape, paid.shape, size, actions)
+    shape = shape_of(given)
+    if shape in [(size, actions, size), (size * actions, size)]:
+        paid = stacked("rewards", given)[0] if sparse else np.asarray(given).reshape(-1, size)
         reward = paid[pair, target] if pair.size else np.zeros(0)
-    else:
-        shape = np.shape(given)
-        _require_rewards(shape in [(size, actions), (size,)], shape, size, actions)
-        paid = real_numpy("rewards", given.toarray() if scipy.sparse.issparse(given) else given)
+    elif shape in [(size, actions), (size,)]:
+        paid = real_numpy("rewards", scipy.sparse.coo_array(given).toarray() if sparse else given)
         reward = paid[source] if paid.ndim == 1 else paid[source, action]
+    else:
+        raise ValueError(
+            f"rewards has shape {shape}, but transitions has {size} states and {actions} actions: "
+            f"give shape {size, actions}, paid for an action, or {size, actions, size}, paid for "
+            f"an outcome.{' Transpose it.' * (shape == (actions, size))}"
+        )
     ends = np.zeros(pair.size, bool)
     return DecisionTable(source, action, target, entries.data, reward, ends, (size, actions))
 
@@ -172,7 +179,7 @@ def _is_sparse_list(value: object) -> TypeGuard[Iterable[object]]:
 def _from_sparse_list(name: str, matrices: Iterable[object]) -> csr_array:
     """The matrix [s·A + a, s′], from one matrix [s, s′] for each action."""
     blocks = [csr_array(matrix) for matrix in matrices]
-    actions, size = len(blocks), len(blocks[0].indptr) - 1
+    actions, size = len(blocks), size_of(blocks[0])
     if {block.shape for block in blocks} != {(size, size)}:
         raise ValueError(
             f"{name} is a list of sparse matrices, so it must hold one [s, s′] matrix for each "
@@ -214,14 +221,4 @@ def _require_few(name: str, outcomes: int) -> None:
         raise ValueError(
             f"{name} has {outcomes:,} entries that are not 0, and the limit is {MAX_OUTCOMES:,}. "
             "Merge states, or drop the least likely outcomes."
-        )
-
-
-def _require_rewards(fits: bool, shape: object, size: int, actions: int) -> None:
-    if not fits:
-        advice = " Transpose it." * (shape == (actions, size))
-        raise ValueError(
-            f"rewards has shape {shape}, but transitions has {size} states and {actions} actions: "
-            f"give shape {size, actions}, paid for an action, or {size, actions, size}, paid for "
-            f"an outcome.{advice}"
         )

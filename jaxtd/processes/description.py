@@ -1,4 +1,4 @@
-"""What a chain is, in a few lines, and how fast it forgets its start."""
+"""The mixing time of a Markov chain, and a summary of the chain as text."""
 
 import math
 from collections import deque
@@ -34,12 +34,12 @@ def mixing_time(mrp: MRP, distance: float = 0.25) -> float:
         raise ValueError(f"distance must be from 1e-9 to below 0.5, not {distance!r}.")
     if mrp.period > 1:
         return math.inf
-    power, masses = _visited_chain(mrp)
+    power, stationary = _visited_chain(mrp)
 
     def mixed(rows: np.ndarray) -> bool:
-        return np.abs(rows - masses).sum(axis=1).max() / 2 <= distance + 1e-13
+        return np.abs(rows - stationary).sum(axis=1).max() / 2 <= distance + 1e-13
 
-    if mixed(np.eye(masses.size)):
+    if mixed(np.eye(stationary.size)):
         return 0
     # Keeping 40 powers gives the answer exactly up to 2⁴⁰, and to twelve digits beyond.
     powers: deque[tuple[int, np.ndarray]] = deque(maxlen=40)
@@ -73,7 +73,7 @@ def describe(mrp: MRP) -> Description:
     else:
         h = float(mrp.irreversibility)
         rows["period"] = "1 (aperiodic)" if (period := mrp.period) == 1 else str(period)
-        rows["stationary μ"] = _masses(np.asarray(mrp.stationary), states)
+        rows["stationary μ"] = _distribution(np.asarray(mrp.stationary), states)
         rows["irreversibility h"] = f"{h:.4g}" if h else "0 (TD is a gradient flow)"
         for name, line in {
             "scale-free irreversibility": _scale_free,
@@ -123,11 +123,11 @@ def _some(labels: Sequence[Hashable]) -> str:
     return listed(range(len(labels)), labels)
 
 
-def _masses(masses: np.ndarray, states: Sequence[Hashable]) -> str:
-    few = masses.size <= _SHOWN
-    shown = range(masses.size) if few else np.argsort(-masses, kind="stable")[:4]
-    entries = ", ".join(f"{states[i]!r}: {masses[i]:.4g}" for i in shown)
-    return entries if few else f"{entries}, … down to {masses[masses > 0].min():.4g}"
+def _distribution(stationary: np.ndarray, states: Sequence[Hashable]) -> str:
+    few = stationary.size <= _SHOWN
+    shown = range(stationary.size) if few else np.argsort(-stationary, kind="stable")[:4]
+    entries = ", ".join(f"{states[i]!r}: {stationary[i]:.4g}" for i in shown)
+    return entries if few else f"{entries}, … down to {stationary[stationary > 0].min():.4g}"
 
 
 def _scale_free(mrp: MRP) -> str:

@@ -117,7 +117,7 @@ class _Trial:
     def __init__(self, env: gymnasium.Env, table: DecisionTable) -> None:
         self.name, self.table = type(env).__name__, table
         if object in (_definer(env, "step"), _definer(env, "reset")):
-            # Such a function is not copied, so trying it would move the user's own environment.
+            # Such a function is not copied, so trying it would change the user's own environment.
             self._refuse("its step or reset was replaced on the instance")
         self.env = copy.deepcopy(env)
         self.env.render_mode = None
@@ -129,11 +129,11 @@ class _Trial:
         self.expected: dict[tuple[int, int], dict[Outcome, float]] = defaultdict(dict)
         self.seen: dict[tuple[int, int], Counter[Outcome]] = defaultdict(Counter)
         columns = table.source, table.action, table.target, table.probability, table.reward
-        for state, action, target, chance, reward, ends in zip(
+        for state, action, target, probability, reward, ends in zip(
             *(column.tolist() for column in (*columns, table.ends)), strict=True
         ):
-            chances, outcome = self.expected[state, action], _outcome(target, reward, ends)
-            chances[outcome] = chances.get(outcome, 0) + chance
+            probabilities, outcome = self.expected[state, action], _outcome(target, reward, ends)
+            probabilities[outcome] = probabilities.get(outcome, 0) + probability
 
     def start_distribution(self) -> np.ndarray:
         """The table's, or else the uniform one on the states where `reset` is seen to start."""
@@ -175,15 +175,15 @@ class _Trial:
 
     def require_frequencies(self) -> None:
         rows = [
-            (*pair, counts[outcome], counts.total(), chance)
+            (*pair, counts[outcome], counts.total(), probability)
             for pair, counts in self.seen.items()
-            for outcome, chance in self.expected[pair].items()
+            for outcome, probability in self.expected[pair].items()
         ]
         if (unlikely := _unlikely(*map(np.array, list(zip(*rows, strict=True))[2:]))).any():
-            state, action, count, total, chance = rows[unlikely.argmax()]
+            state, action, count, total, probability = rows[unlikely.argmax()]
             self._refuse(
-                f"in state {state}, action {action} had an outcome of probability {chance:.3g} in "
-                f"{count} of {total} steps"
+                f"in state {state}, action {action} had an outcome of probability "
+                f"{probability:.3g} in {count} of {total} steps"
             )
 
     def _reset(self) -> int:
@@ -222,8 +222,12 @@ def _outcome(target: int | None, reward: float, ends: bool) -> Outcome:
     return None if ends else target, float(np.float32(reward)), ends
 
 
-def _unlikely(counts: np.ndarray, totals: np.ndarray | int, chances: np.ndarray) -> np.ndarray:
+def _unlikely(
+    counts: np.ndarray, totals: np.ndarray | int, probabilities: np.ndarray
+) -> np.ndarray:
     """Which counts lie too far out in a tail of their binomial distributions."""
-    chances = chances.clip(0, 1)
-    tails = np.minimum(bdtr(counts, totals, chances), bdtr(totals - counts, totals, 1 - chances))
+    probabilities = probabilities.clip(0, 1)
+    tails = np.minimum(
+        bdtr(counts, totals, probabilities), bdtr(totals - counts, totals, 1 - probabilities)
+    )
     return tails < _FALSE_ALARM / len(counts)

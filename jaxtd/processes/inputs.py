@@ -1,8 +1,8 @@
 """The arguments that describe a chain, checked and put in one form."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence
+from typing import cast
 
 import numpy as np
 import scipy.sparse
@@ -20,7 +20,7 @@ from ..base.labelled import (
 )
 
 
-def require_concrete(name: str, value: Any) -> None:
+def require_concrete(name: str, value: object) -> None:
     """Fail if `value` is being traced."""
     if is_traced(value):
         raise TypeError(
@@ -30,12 +30,13 @@ def require_concrete(name: str, value: Any) -> None:
         )
 
 
-def square_matrix(name: str, value: Any) -> np.ndarray | csr_array:
+def square_matrix(name: str, value: object) -> np.ndarray | csr_array:
     """`value` as a new finite float64 n×n matrix, sparse if it was."""
     require_concrete(name, value)
     matrix = value if scipy.sparse.issparse(value) else real_numpy(name, value)
-    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.shape[0]:
-        raise ValueError(f"{name} must be square, of shape [n, n] with n ≥ 1, not {matrix.shape}.")
+    shape = shape_of(matrix)
+    if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
+        raise ValueError(f"{name} must be square, of shape [n, n] with n ≥ 1, not {shape}.")
     if isinstance(matrix, np.ndarray):
         return matrix
     matrix = csr_array(matrix, copy=True)
@@ -47,31 +48,40 @@ def square_matrix(name: str, value: Any) -> np.ndarray | csr_array:
     return matrix
 
 
-def labelled_matrix(name: str, value: Any, states: Any = None) -> tuple[Any, Any]:
+def labelled_matrix(
+    name: str, value: object, states: object = None
+) -> tuple[object, Labels | None]:
     """A square matrix and its states. A DataFrame's labels give the states, or follow `states`."""
     own = square_labels(name, value)
+    states = None if states is None else as_list(states)
     if own is None:
         if not is_pandas(value):
             return value, states
-        numbered = range(len(value))
+        numbered = range(size_of(value))
         return by_labels(name, value, numbered, numbered), states
-    states = own if states is None else as_list(states)
+    states = own if states is None else states
     states = check_labels(states, len(states))
-    # Names for the states of a table that only numbers them, in order.
+    # If the table only numbers its states, in order, then `states` gives them names.
     rising = list(own) == sorted(label for label in own if isinstance(label, int))
     renamed = rising and not set(map(label_key, own)) & set(map(label_key, states))
     order = own if renamed else states
     return by_labels(name, value, order, order, absent=0.0), states
 
 
-def size_of(matrix: Any) -> int:
-    """The n of an n×n matrix. SciPy types the shape of a sparse one as optional."""
-    return matrix.shape[0]
+def shape_of(array: object) -> tuple[int, ...]:
+    """The shape of a dense or sparse array. SciPy types that of a sparse one as optional."""
+    return np.shape(cast(np.ndarray, array))
 
 
-def rounding_of(value: Any) -> float:
+def size_of(matrix: object) -> int:
+    """The number of rows of a dense or sparse matrix."""
+    return shape_of(matrix)[0]
+
+
+def rounding_of(value: object) -> float:
     """The relative rounding of the type that `value` came in."""
-    dtype = value.dtype if hasattr(value, "dtype") else np.asarray(value).dtype
+    if (dtype := getattr(value, "dtype", None)) is None:
+        dtype = np.asarray(value).dtype
     return float(np.finfo(dtype if dtype in (np.float16, np.float32) else np.float64).eps)
 
 
@@ -80,7 +90,7 @@ def differs_from_one(sums: np.ndarray, terms: np.ndarray | int, rounding: float)
     return np.abs(sums - 1) > rounding * (2 + np.sqrt(terms)) + np.finfo(float).eps * terms
 
 
-def fraction(name: str, value: Any) -> float:
+def fraction(name: str, value: object) -> float:
     """`value` as a float, refused unless it is one number in [0, 1]."""
     require_concrete(name, value)
     number = real_numpy(name, value)
@@ -89,7 +99,7 @@ def fraction(name: str, value: Any) -> float:
     return float(number)
 
 
-def check_labels(states: Any, size: int) -> Labels:
+def check_labels(states: object, size: int) -> Labels:
     """One distinct label for each state, 0 to n − 1 by default."""
     if states is None:
         return range(size)
@@ -102,7 +112,7 @@ def check_labels(states: Any, size: int) -> Labels:
     return labels
 
 
-def terminal_mask(terminal: Any, labels: Labels) -> np.ndarray:
+def terminal_mask(terminal: object, labels: Labels) -> np.ndarray:
     """Which states `terminal` names: by label, by a mask, or by index if no label is an integer."""
     require_concrete("terminal", terminal)
     mask = np.zeros(len(labels), bool)
@@ -128,7 +138,7 @@ def terminal_mask(terminal: Any, labels: Labels) -> np.ndarray:
     return mask
 
 
-def _is_labelled_mask(terminal: Any, labels: Labels) -> bool:
+def _is_labelled_mask(terminal: object, labels: Labels) -> bool:
     """Whether a Series or dict holds a flag for each of its labels, and not a list of states."""
     if (index := row_labels(terminal)) is None:
         return False
@@ -139,7 +149,7 @@ def _is_labelled_mask(terminal: Any, labels: Labels) -> bool:
     return (named or len(values) == len(labels)) and all(value in (0, 1) for value in values)
 
 
-def start_distribution(start: Any, terminal: np.ndarray, labels: Labels) -> np.ndarray:
+def start_distribution(start: object, terminal: np.ndarray, labels: Labels) -> np.ndarray:
     """`start` scaled to sum to 1. By default, uniform over the states that are not terminal."""
     if terminal.all():
         raise ValueError(
@@ -149,7 +159,7 @@ def start_distribution(start: Any, terminal: np.ndarray, labels: Labels) -> np.n
     return distribution("start", ~terminal if start is None else start, terminal, labels)
 
 
-def distribution(name: str, value: Any, terminal: np.ndarray, labels: Labels) -> np.ndarray:
+def distribution(name: str, value: object, terminal: np.ndarray, labels: Labels) -> np.ndarray:
     """A weight for each state, scaled to sum to 1. Terminal states can have none."""
     require_concrete(name, value)
     weights = real_numpy(name, by_label(name, value, labels, absent=0.0))
@@ -187,8 +197,9 @@ def listed(indices: Sequence[int] | np.ndarray, labels: Labels) -> str:
     return f"[{shown}]" if len(indices) <= 8 else f"[{shown}, … {len(indices)} in all]"
 
 
-def as_list(value: Any) -> list[Any]:
+def as_list(value: object) -> list[Hashable]:
     """The items of `value` as Python objects. A lone label is one item."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    items = [value] if isinstance(value, str | int | float) else value
+    if (tolist := getattr(value, "tolist", None)) is not None:
+        value = tolist()
+    items = [value] if isinstance(value, str | int | float) else cast(Iterable[Hashable], value)
     return [item.item() if isinstance(item, np.generic) else item for item in items]

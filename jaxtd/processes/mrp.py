@@ -1,19 +1,19 @@
 """A Markov reward process, continuing or episodic."""
 
 from collections.abc import Hashable
-from typing import Any, Self
+from typing import Self
 
 import equinox as eqx
 import jax
 import numpy as np
 import scipy.sparse
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 from scipy.sparse import csr_array
 
 from .._jax.tracing import on_device
 from .._linalg import m_matrix
-from ..base.checks import is_traced, real_numpy, require_float64
-from ..base.labelled import by_labels
+from ..base.checks import is_traced, real_array, real_numpy, require_float64
+from ..base.labelled import Labels, by_labels
 from . import inputs, structure
 from .bellman import bellman_system, traced_values_for, values_for
 from .experience import Experience
@@ -29,12 +29,12 @@ class MRP(Process):
     """A Markov chain with rewards: A = D_μ(I − γP) and V* = (I − γP)⁻¹R.
 
     `transitions` is [n, n], dense or SciPy sparse, and its rows sum to 1. `rewards` is [n], paid
-    on leaving a state, or [n, n], paid on a move.
+    on leaving a state, or [n, n], paid on a transition.
     An episode ends at the states in `terminal` and at absorbing states without reward, and
-    restarts from the weights `start`. P then loses the mass that ends, and μ is the share of
-    visits. `states` gives the states labels, which by default are a DataFrame's own. Any Series,
-    DataFrame or dict is matched to them by label. `transitions` can also be `Moves`, which say
-    themselves where episodes end, with one reward for each.
+    restarts from the weights `start`. P then leaves out the transitions that end, and μ is the
+    share of visits. `states` gives the states labels, which by default are a DataFrame's own. Any
+    Series, DataFrame or dict is matched to them by label. `transitions` can also be `Moves`, which
+    say themselves where episodes end, with one reward for each.
 
     >>> MRP([[0.5, 0.5], [0, 1]], [-1, 0], discount=1).true_values.tolist()
     [-2.0, 0.0]
@@ -46,34 +46,38 @@ class MRP(Process):
     terminal: Bool[Array, " n"]
     start: Float[Array, " n"]
     moves: Moves
-    move_rewards: Float[Array, " moves"]
+    move_rewards: Float[Array, " transitions"]
     _stationary: Float[Array, " n"]
     _split: Split
-    _labels: inputs.Labels = eqx.field(static=True)
+    _labels: Labels = eqx.field(static=True)
 
     def __init__(
         self,
-        transitions: Any,
-        rewards: Any,
-        discount: Any,
-        terminal: Any = None,
-        start: Any = None,
-        states: Any = None,
+        transitions: object,
+        rewards: object,
+        discount: Float[ArrayLike, ""],
+        terminal: object = None,
+        start: object = None,
+        states: object = None,
     ) -> None:
         require_float64()
         discount = inputs.fraction("discount", discount)
-        given_moves = isinstance(transitions, Moves)
+        traced, edge_list = is_traced(rewards), isinstance(transitions, Moves)
         transitions, states = inputs.labelled_matrix("transitions", transitions, states)
-        moves = transitions if given_moves else Moves.from_matrix(transitions)
+        moves = transitions if isinstance(transitions, Moves) else Moves.from_matrix(transitions)
         labels = inputs.check_labels(states, moves.size)
         ended = inputs.terminal_mask(terminal, labels)
-        rounding = inputs.rounding_of(moves.probability if given_moves else transitions)
+        rounding = inputs.rounding_of(moves.probability if edge_list else transitions)
         moves = moves.normalised(rounding, ended)
-        if given_moves:
-            paid = real_numpy("rewards", rewards)
+        if edge_list:
+            paid = _listed_rewards(moves, rewards, traced)
         else:
-            paid = moves.rewards_from(by_labels("rewards", rewards, labels, labels))
-            ended |= moves.resting(paid, named=terminal is not None, labels=labels)
+            paid = _tabled_rewards(moves, by_labels("rewards", rewards, labels, labels), traced)
+            if not traced:
+                unpaid = moves.by_source((moves.probability > 0) & (paid != 0)) == 0
+                ended |= moves.absorbing() & unpaid
+            elif terminal is None:
+                _require_no_absorbing(moves, labels)
         moves = moves.ending_at(ended)
         start = inputs.start_distribution(start, ended, labels)
 
@@ -81,15 +85,19 @@ class MRP(Process):
         if discount == 1:
             inputs.require_ending(structure.never_ending(graph, ended), labels)
         rates, slack = bellman_system(moves, discount, ended)
-        expected = moves.by_source(paid * moves.probability)
-        values = (traced_values_for if is_traced(expected) else values_for)(rates, slack, expected)
+        if traced:
+            expected = jax.ops.segment_sum(paid * moves.probability, moves.source, moves.size)
+            values = traced_values_for(rates, slack, expected)
+        else:
+            expected = moves.by_source(paid * moves.probability)
+            values = values_for(rates, slack, expected)
 
         full = 4 * rates.nnz > moves.size**2
-        dense = full if given_moves else not scipy.sparse.issparse(transitions)
-        masses, split = _weigh(graph, m_matrix.assembled(rates, slack), dense)
+        dense = full if edge_list else not scipy.sparse.issparse(transitions)
+        shares, split = _stationary_and_split(graph, m_matrix.assembled(rates, slack), dense)
 
         self._labels = labels
-        self._stationary, self._split = on_device((masses, split))
+        self._stationary, self._split = on_device((shares, split))
         self.discount, self.terminal, self.start = on_device((np.float64(discount), ended, start))
         self.moves = on_device(moves)
         self.true_values, self.rewards, self.move_rewards = on_device((values, expected, paid))
@@ -119,13 +127,13 @@ class MRP(Process):
 
     @property
     def transitions(self) -> np.ndarray | csr_array:
-        """The chance of each next state, with terminal states absorbing. Rows sum to 1."""
-        resting = scipy.sparse.diags_array(np.asarray(self.terminal, float))
-        return self._in_own_form(self.host_moves().matrix() + resting)
+        """The probability of each next state, with terminal states absorbing. Rows sum to 1."""
+        loops = scipy.sparse.diags_array(np.asarray(self.terminal, float))
+        return self._in_own_form(self.host_moves().matrix() + loops)
 
     @property
     def continuing(self) -> np.ndarray | csr_array:
-        """The P of A and V*: `transitions` without the moves that end an episode."""
+        """The P of A and V*: `transitions` without the transitions that end an episode."""
         moves = self.host_moves()
         return self._in_own_form(moves.matrix(~moves.ends))
 
@@ -148,7 +156,7 @@ class MRP(Process):
         graph = self._graph()
         return structure.period(graph, structure.closed_classes(graph)[0])
 
-    def with_h(self, h: Any) -> Self:
+    def with_h(self, h: Float[ArrayLike, ""]) -> Self:
         """The chain with the same μ, S, Ω and V* and irreversibility `h`, from 0 up to its own.
 
         Its transitions are Pₛ = ½(P + P*) + ½s(P − P*), with P* the time reversal and s the ratio
@@ -162,7 +170,10 @@ class MRP(Process):
                 f"h must be one number from 0 to this chain's own h = {own:.15g}, not {h}: beyond "
                 "that, probabilities can turn negative. For the flow alone, use TD.with_h."
             )
-        terminal, share = np.asarray(self.terminal), max(0.5 - 0.5 * h / own, 0) if own else 0.0
+        terminal, share = (
+            np.asarray(self.terminal),
+            max(0.5 - 0.5 * float(h) / own, 0) if own else 0.0,
+        )
         moves, start = mix_with_reversal(
             self.host_moves(), np.asarray(self.stationary), np.asarray(self.start), terminal, share
         )
@@ -211,19 +222,58 @@ class MRP(Process):
             )
 
 
-def _weigh(graph: csr_array, bellman: csr_array, dense: bool) -> tuple[np.ndarray, Split]:
+def _listed_rewards(moves: Moves, rewards: object, traced: bool) -> Array | np.ndarray:
+    """The reward of each transition, from just such a list."""
+    paid = (real_array if traced else real_numpy)("rewards", rewards)
+    if paid.shape != moves.source.shape:
+        raise ValueError(
+            f"rewards has shape {paid.shape}, but transitions lists {moves.source.size} "
+            "transitions: give one reward for each."
+        )
+    return paid
+
+
+def _tabled_rewards(moves: Moves, rewards: object, traced: bool) -> Array | np.ndarray:
+    """The reward of each transition, from one for each state left or each pair of states."""
+    if scipy.sparse.issparse(rewards):
+        table = inputs.square_matrix("rewards", rewards)
+    else:
+        table = (real_array if traced else real_numpy)("rewards", rewards)
+    if table.shape == (moves.size,):
+        return table[moves.source]
+    if table.shape == (moves.size, moves.size):
+        return table[moves.source, moves.target] if moves.source.size else np.zeros(0)
+    raise ValueError(
+        f"rewards has shape {table.shape}, but the chain has {moves.size} states: give shape "
+        f"({moves.size},), paid on leaving a state, or {moves.size, moves.size}, paid on a "
+        "transition."
+    )
+
+
+def _require_no_absorbing(moves: Moves, labels: Labels) -> None:
+    if (absorbing := np.flatnonzero(moves.absorbing())).size:
+        raise ValueError(
+            f"States {inputs.listed(absorbing, labels)} are absorbing, so they end an "
+            "episode if they pay nothing, but rewards is traced and can't be read. Name those "
+            "that end one in terminal, or pass terminal=[] if none does."
+        )
+
+
+def _stationary_and_split(
+    graph: csr_array, bellman: csr_array, dense: bool
+) -> tuple[np.ndarray, Split]:
     """μ, and the parts of A = D_μ(I − γP). They are NaN if there are several closed classes.
 
     NaN, not a static flag, keeps the structure of the pytree the same whatever the numbers.
     """
     states, *others = structure.closed_classes(graph)
-    masses = np.zeros(inputs.size_of(graph))
+    shares = np.zeros(inputs.size_of(graph))
     if others:
         undefined = jax.tree.map(
             lambda leaf: np.full(leaf.shape, np.nan) if leaf.dtype == float else leaf,
             split_matrix(bellman, 1.0, dense),
         )
-        return masses[:-1] * np.nan, undefined
-    masses[states], noise = stationary(graph[states][:, states])
-    masses = masses[:-1] / masses[:-1].sum()
-    return masses, split_matrix(csr_array(bellman * masses[:, None]), noise, dense)
+        return shares[:-1] * np.nan, undefined
+    shares[states], noise = stationary(graph[states][:, states])
+    shares = shares[:-1] / shares[:-1].sum()
+    return shares, split_matrix(csr_array(bellman * shares[:, None]), noise, dense)

@@ -57,7 +57,7 @@ def optimum(table: DecisionTable, discount: float) -> Optimum:
 def _value_iteration(onward: csr_array, rewards: ActionValues) -> tuple[ActionValues, bool]:
     """An estimate of Q*, and whether each state's value has converged relative to its own size."""
     paid = np.ascontiguousarray(rewards.T)
-    estimate, values, greedy, gap = paid, np.zeros(len(rewards)), None, np.inf
+    estimate, values, greedy, gap = paid, np.zeros(len(rewards)), np.zeros(0), np.inf
     for sweep in range(1, _MAX_SWEEPS + 1):
         estimate = paid + (onward @ values).reshape(paid.shape)
         previous, values = values, estimate.max(axis=0)

@@ -1,4 +1,4 @@
-"""What TD needs to know of any process."""
+"""The abstract process: the matrix A and the true values V* of TD's mean update."""
 
 import abc
 from typing import TYPE_CHECKING
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Process(eqx.Module):
-    """A source of A = S + hΩ and V*. `MRP`, `Algorithm` and `RawProcess` are the kinds.
+    """A source of A = S + hΩ and V*: an `MRP`, `OffPolicy`, `Algorithm` or `RawProcess`.
 
     The matrices are NumPy arrays, or SciPy ones if large and sparse. Inside `jit`, use `split`.
     """
@@ -32,7 +32,8 @@ class Process(eqx.Module):
     def chain(self) -> "MRP | None":
         """The `MRP` behind it: itself for an `MRP`, and None for a `RawProcess`.
 
-        It does not say what A is: a subclass with its own `split` is simulated, but not sampled.
+        It does not determine A. So a subclass of your own with its own `split` can be simulated,
+        but not sampled.
         """
 
     def experience(self) -> Experience | None:

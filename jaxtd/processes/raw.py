@@ -1,7 +1,6 @@
 """A process given directly by its matrix, with no chain behind it."""
 
 from collections.abc import Hashable
-from typing import Any
 
 import equinox as eqx
 import numpy as np
@@ -9,8 +8,8 @@ import scipy.sparse
 from jaxtyping import Array, Float
 
 from ..base.checks import real_array
-from ..base.labelled import by_label
-from .inputs import Labels, labelled_matrix, size_of, square_matrix
+from ..base.labelled import Labels, by_label
+from .inputs import labelled_matrix, shape_of, size_of, square_matrix
 from .process import Process
 from .splitting import Split, split_matrix
 
@@ -28,10 +27,10 @@ class RawProcess(Process):
     _split: Split
     _labels: Labels | None = eqx.field(static=True, repr=False)
 
-    def __init__(self, matrix: Any, true_values: Any) -> None:
+    def __init__(self, matrix: object, true_values: object) -> None:
         given = matrix
         matrix, self._labels = labelled_matrix("matrix", given)
-        if self._labels and matrix.shape != given.shape:
+        if self._labels and shape_of(matrix) != shape_of(given):
             raise ValueError("matrix must have the same labels on its rows and its columns.")
         entries = scipy.sparse.csr_array(square_matrix("matrix", matrix))
         true_values = by_label("true_values", true_values, self._labels or range(size_of(entries)))

@@ -1,4 +1,4 @@
-"""Mixing a chain with its time reversal, which scales h and keeps μ and S."""
+"""Time reversal. Mixing a chain with its reversal scales h, and keeps μ and S."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ def mix_with_reversal(
     """(1 − share)P + share·P*, with P*[j, i] = μᵢP[i, j]/μⱼ, and the start that keeps μ.
 
     Backwards in time, episodes end where they used to start and start where they used to end.
-    States without mass have no reversal, so they keep their moves.
+    States with μ = 0 have no reversal, so they keep their transitions.
     """
     states = np.arange(moves.size, dtype=np.int32)
     flow = stationary[moves.source] * moves.probability
@@ -31,5 +31,5 @@ def mix_with_reversal(
     )
     if ended.any():
         start = (1 - share) * start + share * ended / ended.sum()
-    # Rows miss 1 by the error in μ, or by more beside a mass that underflowed.
+    # Row sums differ from 1 by the error in μ, or by more beside an entry of μ that underflowed.
     return mixed.normalised(1.0, terminal), start

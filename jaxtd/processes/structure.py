@@ -1,4 +1,4 @@
-"""What the graph of a chain decides: closed classes, period, and which states can end."""
+"""Classification of states: closed classes, the period, and which states can end an episode."""
 
 import numpy as np
 import scipy.sparse

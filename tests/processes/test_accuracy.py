@@ -28,9 +28,9 @@ def birth_death(up, down):
     """The chain and its μ, from detailed balance."""
     rates = scipy.sparse.diags_array([up, down], offsets=[1, -1])
     logs = np.cumsum(np.r_[0, np.log(up / down)])
-    masses = np.exp(logs - logs.max())
+    mu = np.exp(logs - logs.max())
     stay = scipy.sparse.diags_array(1 - rates.sum(axis=1))
-    return scipy.sparse.csr_array(rates + stay), masses / masses.sum()
+    return scipy.sparse.csr_array(rates + stay), mu / mu.sum()
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -63,38 +63,38 @@ def test_a_reversible_chain_with_weak_links_has_its_weights_and_no_skew_part(siz
 
 @pytest.mark.parametrize("order", ["down", "up", "shuffled"])
 @pytest.mark.parametrize("size", [400, 6000])
-def test_masses_beyond_the_range_of_float64_become_zero(size, order):
-    chain, masses = birth_death(np.full(size - 1, 1e-9), np.full(size - 1, 0.5))
+def test_probabilities_beyond_the_range_of_float64_become_zero(size, order):
+    chain, mu = birth_death(np.full(size - 1, 1e-9), np.full(size - 1, 0.5))
     index = np.arange(size)[:: -1 if order == "up" else 1]
     if order == "shuffled":
         np.random.default_rng(0).shuffle(index)
     mrp = MRP(chain[index][:, index], np.ones(size), 0.9)
-    assert_allclose(mrp.stationary, masses[index], rtol=1e-11, atol=1e-280)
+    assert_allclose(mrp.stationary, mu[index], rtol=1e-11, atol=1e-280)
     assert mrp.irreversibility == 0
     assert_allclose(mrp.with_h(0).transitions.sum(axis=1), 1)
 
 
-def test_two_wells_keep_their_mass_across_a_high_barrier():
+def test_two_wells_keep_their_probability_across_a_high_barrier():
     up = np.repeat([1e-9, 0.4], 25)
-    chain, masses = birth_death(up, up[::-1])
-    assert_allclose(MRP(chain, np.ones(51), 0.9).stationary, masses, rtol=1e-10, atol=1e-280)
+    chain, mu = birth_death(up, up[::-1])
+    assert_allclose(MRP(chain, np.ones(51), 0.9).stationary, mu, rtol=1e-10, atol=1e-280)
 
 
 @pytest.mark.parametrize("half", [28, 40, 60, 1100])
 @pytest.mark.parametrize("seed", range(6))
 def test_wells_in_any_order_are_right_or_refused(seed, half):
     up = np.repeat([1e-9, 0.4], half)
-    chain, masses = birth_death(up, up[::-1])
-    index = np.random.default_rng(seed).permutation(masses.size)
+    chain, mu = birth_death(up, up[::-1])
+    index = np.random.default_rng(seed).permutation(mu.size)
     try:
-        mrp = MRP(chain[index][:, index], np.ones(masses.size), 0.9)
+        mrp = MRP(chain[index][:, index], np.ones(mu.size), 0.9)
     except ValueError as error:
         assert "so hard to leave" in str(error)
     else:
-        assert_allclose(mrp.stationary, masses[index], rtol=1e-8, atol=1e-200)
+        assert_allclose(mrp.stationary, mu[index], rtol=1e-8, atol=1e-200)
 
 
-def test_a_cycle_among_tiny_masses_keeps_its_h():
+def test_a_cycle_among_rare_states_keeps_its_h():
     rates = np.zeros((5, 5))
     rates[0, 1], rates[1, 0], rates[1, 2], rates[2, 1] = 0.3, 0.7, 1e-30, 0.5
     rates[2, 3] = rates[3, 4] = rates[4, 2] = 0.25

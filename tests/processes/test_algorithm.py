@@ -22,13 +22,13 @@ def test_matrices_follow_their_definitions(name, off_policy):
     mrp = CHAINS[name]()
     step, eye = float(mrp.discount) * mrp.continuing, np.eye(len(mrp.true_values))
     weights = (1.0 + np.arange(len(eye))) * ~np.asarray(mrp.terminal) if off_policy else None
-    masses = np.diag(weights / weights.sum() if off_policy else mrp.stationary)
+    mu = np.diag(weights / weights.sum() if off_policy else mrp.stationary)
     for steps in (1, 2, 5):
-        expected = masses @ (eye - np.linalg.matrix_power(step, steps))
+        expected = mu @ (eye - np.linalg.matrix_power(step, steps))
         found = process(mrp, steps=steps, weights=weights).matrix
         np.testing.assert_allclose(found, expected, atol=1e-15)
     for trace in (0.3, 1.0):
-        expected = masses @ np.linalg.solve(eye - trace * step, eye - step)
+        expected = mu @ np.linalg.solve(eye - trace * step, eye - step)
         found = process(mrp, trace=trace, weights=weights).matrix
         np.testing.assert_allclose(found, expected, atol=1e-14)
 

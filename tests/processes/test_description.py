@@ -6,9 +6,9 @@ import pytest
 import jaxtd
 
 
-def stepped(chain, masses, distance):
+def stepped(chain, mu, distance):
     rows, steps = np.eye(len(chain)), 0
-    while np.abs(rows - masses).sum(axis=1).max() / 2 > distance:
+    while np.abs(rows - mu).sum(axis=1).max() / 2 > distance:
         rows, steps = rows @ chain, steps + 1
     return steps
 

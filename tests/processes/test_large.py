@@ -17,7 +17,7 @@ from jaxtd._linalg.nested_dissection import dissect
 
 
 def linked_blocks(size, link, blocks=3):
-    """Symmetric weights: random graphs of unequal mass, joined in a line by single links."""
+    """Symmetric weights: random graphs of unequal weight, joined in a line by single links."""
     rng = np.random.default_rng(0)
     source = np.arange(blocks * size).repeat(3)
     target = rng.integers(0, size, source.size) + source // size * size
@@ -40,7 +40,7 @@ def check_walk_on(weights):
 
 
 @pytest.mark.parametrize("link", [1e-18, 1e-4, 1.0])
-def test_weakly_linked_blocks_get_their_true_mass(link):
+def test_weakly_linked_blocks_get_their_true_probability(link):
     check_walk_on(linked_blocks(4000, link))
 
 
@@ -92,10 +92,10 @@ def test_a_chain_that_no_method_can_settle_is_refused(monkeypatch):
 @pytest.mark.parametrize("discount", [0.9, 1 - 1e-10])
 def test_garnet(discount):
     mrp = garnet(20_000, 4, key=jax.random.key(0), discount=discount)
-    masses, values = np.asarray(mrp.stationary), np.asarray(mrp.true_values)
-    assert_allclose(masses @ mrp.transitions, masses, rtol=1e-11)
+    mu, values = np.asarray(mrp.stationary), np.asarray(mrp.true_values)
+    assert_allclose(mu @ mrp.transitions, mu, rtol=1e-11)
     assert_allclose(values, mrp.rewards + discount * (mrp.transitions @ values), 1e-12, 1e-11)
-    assert_allclose(masses @ values, masses @ mrp.rewards / (1 - discount), rtol=1e-9)
+    assert_allclose(mu @ values, mu @ mrp.rewards / (1 - discount), rtol=1e-9)
     norm = scipy.sparse.linalg.svds(mrp.skew, 1, return_singular_vectors=False)
     assert_allclose(norm, 1, rtol=1e-10)
 

@@ -224,6 +224,16 @@ def test_bad_policies_are_refused(episodic, call, message):
         call(episodic)
 
 
+def test_a_data_frame_of_transitions_is_not_taken_by_position():
+    with pytest.raises(TypeError, match="pandas table"):
+        MDP(pd.DataFrame(P.reshape(15, 5)), R, 0.9)
+
+
+def test_a_list_of_transitions_needs_a_reward_for_each(episodic):
+    with pytest.raises(ValueError, match="one reward for each"):
+        jaxtd.MRP(episodic.under(POLICY).host_moves(), [1.0], 0.9, terminal=[4])
+
+
 def test_too_many_outcomes_are_refused(episodic, monkeypatch):
     monkeypatch.setattr(decisions, "MAX_OUTCOMES", 40)
     with pytest.raises(ValueError, match="limit is 40"):

@@ -61,25 +61,25 @@ def check_parts(process, matrix):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_every_number_is_right_relatively(seed):
-    mrp, step, masses, rewards, discount = draw(seed)
+    mrp, step, mu, rewards, discount = draw(seed)
     eye = exact(np.eye(len(step)))
     bellman = eye - discount * step
-    assert_allclose(mrp.stationary, masses.astype(float), rtol=1e-12)
+    assert_allclose(mrp.stationary, mu.astype(float), rtol=1e-12)
     assert_allclose(mrp.true_values, (inverse(bellman) @ rewards).astype(float), rtol=1e-12)
-    check_parts(mrp, masses[:, None] * bellman)
+    check_parts(mrp, mu[:, None] * bellman)
     assert "closed classes" in describe(mrp)
 
     ahead = eye - np.linalg.matrix_power(discount * step, 5)
-    check_parts(Algorithm(mrp, steps=5), masses[:, None] * ahead)
+    check_parts(Algorithm(mrp, steps=5), mu[:, None] * ahead)
     trace = [1e-9, 0.5, 1 - 1e-9, 1.0][seed % 4]
     traced = inverse(eye - discount * Fraction(trace) * step) @ bellman
-    check_parts(Algorithm(mrp, trace=trace), masses[:, None] * traced)
+    check_parts(Algorithm(mrp, trace=trace), mu[:, None] * traced)
     weights = exact(1e-7 ** np.arange(len(step)) * ~np.asarray(mrp.terminal))
     off_policy = Algorithm(mrp, weights=weights.astype(float))
     check_parts(off_policy, (weights / weights.sum())[:, None] * bellman)
 
     half = mrp.with_h(float(mrp.irreversibility) / 2)
     again = MRP(half.host_moves(), half.move_rewards, half.discount, half.terminal, half.start)
-    matrix = masses[:, None] * bellman
+    matrix = mu[:, None] * bellman
     assert_allclose(again.stationary, mrp.stationary, rtol=1e-12)
     check_parts(again, (3 * matrix + matrix.T) / 4)

@@ -37,7 +37,7 @@ def test_the_parts_match_their_definitions(name):
 
 @pytest.mark.parametrize("ratio", [0, 0.3, 1])
 @pytest.mark.parametrize("name", CHAINS)
-def test_with_h_is_a_chain_with_the_same_masses_values_and_symmetric_part(name, ratio):
+def test_with_h_is_a_chain_with_the_same_stationary_values_and_symmetric_part(name, ratio):
     mrp = CHAINS[name]()
     h = ratio * float(mrp.irreversibility)
     scaled = mrp.with_h(h)
