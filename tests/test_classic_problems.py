@@ -29,6 +29,7 @@ def test_example_4_1_comes_with_its_solution():
          [-7, -3.4801444507615553, 6.539212607462025]),
     ],
 )  # fmt: skip
+@pytest.mark.slow
 def test_the_spiral_blows_up_on_time(values, start, speed, blow_up, times, theta):
     td = problems.spiral(values).td
     assert_allclose(td.process.transitions, [[0.5, 0, 0.5], [0.5, 0.5, 0], [0, 0.5, 0.5]])

@@ -49,6 +49,7 @@ def test_four_rooms_agrees_with_value_iteration(settings):
     assert_allclose(problem.features, np.interp(cells, [1, 11], [-1, 1]), atol=1e-15)
 
 
+@pytest.mark.slow
 def test_taxi_agrees_with_gymnasiums_table():
     env, problem = TaxiEnv(), problems.taxi()
     onward, rewards = np.zeros((500, 6, 500)), np.zeros((500, 6))
@@ -110,6 +111,7 @@ def experiment(process):
 @pytest.mark.parametrize(
     ("kind", "shape"), [("four-rooms", (103, 2)), ("taxi", (400, 19)), ("mountain-car", (1600, 2))]
 )
+@pytest.mark.slow
 def test_an_experiment_has_the_same_problem(kind, shape):
     td = jaxtd.experiment_setting(experiment({"kind": kind})).td
     problem = getattr(problems, kind.replace("-", "_"))()

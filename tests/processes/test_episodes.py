@@ -25,6 +25,7 @@ def test_short_random_walks(size, payoffs):
     assert_allclose(mrp.stationary, visits / visits.sum(), rtol=1e-13)
 
 
+@pytest.mark.slow
 def test_thousand_state_walk():
     transitions, rewards = np.zeros((2, 1002, 1002))
     for jump in [*range(-100, 0), *range(1, 101)]:

@@ -215,11 +215,13 @@ def slips_less(env, step, action):
         (slips_less, {}, "probability 0.333"),
     ],
 )
+@pytest.mark.slow
 def test_a_subclass_that_departs_from_its_table_is_refused(change, options, finding):
     with pytest.raises(ValueError, match=f"Changed has a step that does not follow.*{finding}"):
         from_gymnasium(lake_with(change, **options))
 
 
+@pytest.mark.slow
 def test_a_subclass_that_follows_its_table_is_read_and_left_untouched():
     env = lake_with(lambda env, step, action: step(action))
     assert_allclose(from_gymnasium(env).stationary, LAKE_STATIONARY, rtol=1e-12)

@@ -46,6 +46,7 @@ def test_a_raw_process_is_matched_by_label(labels):
 
 @LABELS
 @pytest.mark.parametrize("kind", ["linear", "network"])
+@pytest.mark.slow
 def test_features_are_matched_by_label(labels, kind):
     def value(features):
         if kind == "linear":
@@ -61,6 +62,7 @@ def test_features_are_matched_by_label(labels, kind):
         jaxtd.TD(chain, value(table[:4]))
 
 
+@pytest.mark.slow
 def test_a_tabular_theta_is_matched_by_label():
     td = jaxtd.TD(jaxtd.MRP(P, PAID, 0.8, states=list("dcab")), jaxtd.Tabular(4))
     assert_allclose(td.field(mixed(P[0], list("dcab"))), td.field(P[0]))

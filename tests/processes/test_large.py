@@ -40,6 +40,7 @@ def check_walk_on(weights):
 
 
 @pytest.mark.parametrize("link", [1e-18, 1e-4, 1.0])
+@pytest.mark.slow
 def test_weakly_linked_blocks_get_their_true_probability(link):
     check_walk_on(linked_blocks(4000, link))
 
@@ -50,6 +51,7 @@ def lattice(side, dimensions):
 
 
 @pytest.mark.parametrize(("side", "dimensions"), [(70, 2), (27, 3)])
+@pytest.mark.slow
 def test_a_grid_which_neither_mixes_fast_nor_eliminates_cheaply(side, dimensions):
     check_walk_on(lattice(side, dimensions))
 
@@ -80,6 +82,7 @@ def test_a_sparse_chain_of_middle_size_is_never_held_whole():
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 def test_a_chain_that_no_method_can_settle_is_refused(monkeypatch):
     monkeypatch.setattr("jaxtd._linalg.aggregation._FEW_BLOCKS", 2)
     monkeypatch.setattr("jaxtd._linalg.aggregation.ELIMINATION_SIZE", 2)
@@ -90,6 +93,7 @@ def test_a_chain_that_no_method_can_settle_is_refused(monkeypatch):
 
 
 @pytest.mark.parametrize("discount", [0.9, 1 - 1e-10])
+@pytest.mark.slow
 def test_garnet(discount):
     mrp = garnet(20_000, 4, key=jax.random.key(0), discount=discount)
     mu, values = np.asarray(mrp.stationary), np.asarray(mrp.true_values)
@@ -100,6 +104,7 @@ def test_garnet(discount):
     assert_allclose(norm, 1, rtol=1e-10)
 
 
+@pytest.mark.slow
 def test_long_ring():
     size, discount = 20_000, 0.9999
     mrp = ring(size, 1.0, discount=discount)
@@ -110,6 +115,7 @@ def test_long_ring():
     assert mrp.period == size
 
 
+@pytest.mark.slow
 def test_long_random_walk():
     mrp, states = random_walk(19_999), np.arange(20_001)
     assert_allclose(mrp.true_values[:-1], states[:-1] / 20_000, rtol=1e-12)

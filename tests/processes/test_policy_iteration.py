@@ -56,6 +56,7 @@ def test_a_long_corridor(discount, costly):
     assert_allclose(mdp.under(mdp.greedy_policy()).true_values[:-1], exact, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_near_small_reward_does_not_hide_a_far_large_one():
     size, discount = 5000, 0.9999
     rewards = np.zeros((size, 2))

@@ -33,6 +33,7 @@ def test_set_up_compiles_nothing_and_leaves_only_arrays(caplog):
     assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(chains))
 
 
+@pytest.mark.slow
 def test_values_are_differentiable_in_the_rewards():
     inverse = np.linalg.inv(np.eye(3) - 0.9 * TRANSITIONS)
 
@@ -46,6 +47,7 @@ def test_values_are_differentiable_in_the_rewards():
 @pytest.mark.parametrize(
     "make", [lambda: garnet(3000, 4, key=jax.random.key(0)), lambda: ring(3000)]
 )
+@pytest.mark.slow
 def test_large_chains_are_differentiable_too(make):
     mrp = make()
     transitions, weights = mrp.transitions, np.random.default_rng(0).random(3000)
