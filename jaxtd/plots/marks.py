@@ -134,7 +134,7 @@ def failed_starts(ax: Axes, each: Sequence[Curves]) -> None:
             ends.append((x[last], rows[np.arange(len(rows)), last], style.color))
     for x, y, color in ends:
         (crosses,) = ax.plot([], [], "X", color=color, markersize=5, mew=0, clip_on=False)
-        crosses.set_data(x, np.clip(y, *sorted(ax.get_ylim())))
+        crosses.set_data(x, np.clip(y, min(ax.get_ylim()), max(ax.get_ylim())))
 
 
 def power_law(ax: Axes, x: np.ndarray, rows: np.ndarray, style: Style, label: str) -> None:

@@ -180,7 +180,7 @@ def _letter_ends(ax: Axes, grid: Grid) -> None:
     rows, columns = grid.letters.shape
     for row, column in np.argwhere(np.isin(grid.letters, ENDS)):
         x, y = (column + 0.5) / columns, 1 - (row + 0.55) / rows
-        letter, size = grid.letters[row, column], small_font(ax)
+        letter, size = str(grid.letters[row, column]), small_font(ax)
         ax.text(x, y, letter, transform=ax.transAxes, ha="center", va="center", fontsize=size)
 
 
