@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from .. import plots
 from ..plots import marks
 from ..plots.canvas import prepared
+from ..plots.legends import legend
 from ..solvers.outcome import Outcome
 from .experiment import Experiment, Point, file_name
 from .keys import Scalar
@@ -118,13 +119,13 @@ def _sensitivity(
         )
         failed = outcomes > Outcome.FINISHED
         count = f" ({failed.sum():,} of {np.sum(outcomes >= 0):,} failed)" * bool(failed.any())
-        marks.band(ax, x, ends, style, marks.escaped(name) + count, marked=True, quartiles=True)
+        marks.band(ax, x, ends, style, marks.escaped(name) + count, marked=True)
         at = x[failed.any(axis=0)]
         edge = {"transform": ax.get_xaxis_transform(), "clip_on": False, "color": style.color}
         ax.plot(at, np.ones(len(at)), "X", **edge)
         notes["median and quartiles over the finished starts"] = len(ends) > 1
         notes[_CROSSES] = notes.get(_CROSSES) or len(at)
-    marks.legend(ax, "\n".join(note for note, needed in notes.items() if needed))
+    legend(ax, "\n".join(note for note, needed in notes.items() if needed))
     return ax
 
 
