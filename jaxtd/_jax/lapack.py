@@ -47,11 +47,13 @@ def map_rows(
     return jax.tree.map(lambda x: x[:count], results)
 
 
-def map_points(function: Callable[[Array], Array], points: Float[Array, "*batch m"]) -> Array:
-    """`function` of each point, a few hundred at a time."""
+def map_points(
+    function: Callable[[Array], Array], points: Float[Array, "*batch m"], width: int = 512
+) -> Array:
+    """`function` of each point, `width` at a time."""
     if points.ndim == 1:
         return function(points)
-    results = map_rows(function, points.reshape(-1, points.shape[-1]), 512)
+    results = map_rows(function, points.reshape(-1, points.shape[-1]), width)
     return results.reshape(*points.shape[:-1], *results.shape[1:])
 
 

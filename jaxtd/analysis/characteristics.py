@@ -91,7 +91,9 @@ def characteristic_transform(
     if not len(starts):
         raise ValueError("starts is empty: it needs at least one θ.")
     settings = checks.positive_number("tolerance", tolerance), checks.count("max_steps", max_steps)
-    require_memory("The result", 16 * starts.size * len(ts), "Save fewer times or starts.")
+    require_memory(
+        "The result", 16 * starts.size * len(ts), "Save fewer times or starts.", on_device=True
+    )
     if callable(initial):
         initial = shifts_at(Wrapped(td.checked_transform(cast(Field, initial))), starts)
     initial = td.checked("initial", np.zeros(size) if initial is None else cast(ArrayLike, initial))

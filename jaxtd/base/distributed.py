@@ -1,4 +1,4 @@
-"""Keeping the processes of a `jax.distributed` run in step.
+"""Collective communication, which keeps the processes of a `jax.distributed` run in step.
 
 A solve spans every device, so all processes make the same calls in the same order. They must all
 hear of a failure that only one of them met, and any number that decides what is called next must

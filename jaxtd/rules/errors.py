@@ -15,6 +15,7 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from .._jax.lapack import map_points, map_rows
+from .._linalg.singular_values import left_singular_vectors
 from ..base.checks import is_traced, real_numpy
 from ..values.linear import Linear, Tabular
 from ..values.network import Network
@@ -85,7 +86,8 @@ def _projected_error(value: Value, td_errors: TDErrors, weights: Weights, theta:
         return _norm(_weighted(weights, td_errors(value(theta))) @ basis(theta))
 
     if not isinstance(value, Linear):
-        return map_points(functools.partial(error, basis_at), theta)
+        width = min(512, _MAX_ENTRIES // (value.state_count * value.size))  # Each holds its ∇V.
+        return map_points(functools.partial(error, basis_at), theta, width)
     # The span does not depend on the features' units, so neither should its computed rank.
     columns = jnp.sqrt(weights)[:, None] * value.features
     units = jnp.abs(columns).max(axis=0)
@@ -107,8 +109,7 @@ def _basis(matrix: Float[Array, "n m"]) -> Float[Array, "n rank"]:
     n, m = matrix.shape
     sound = jnp.isfinite(matrix).all()
     matrix = jnp.where(sound, matrix, 0)
-    square = jnp.linalg.qr(matrix.T, mode="r").T if m > n else matrix
-    left, sizes, _ = jnp.linalg.svd(square, full_matrices=False)
+    left, sizes = left_singular_vectors(matrix)
     return jnp.where(sound, left * (sizes > max(n, m) * np.finfo(float).eps * sizes[0]), jnp.nan)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PyTree, UInt32
 
 from .._jax.kernels import kernel_loop
+from ..base.bursts import fori_in_bursts
 from ..base.machine import require_memory
 from ..rules.direction import Sum, stepped
 from ..solvers.driver import HUGE
@@ -105,7 +106,7 @@ def advance(
     """One chunk of the run with the given number. Saves past the chunk's end mean nothing."""
     (job, chunk), (number, state) = shared, member
     updates, m, seeds = job.updates.prepared(), job.parameters, seeds_of(job.key, number)
-    start, loop = state.vectors[0], kernel_loop if updates.in_kernel else jax.lax.fori_loop
+    start, loop = state.vectors[0], kernel_loop if updates.in_kernel else fori_in_bursts
 
     def step(count: Array, state: Progress) -> Progress:
         old, (memory, optimiser_state) = state.vectors, state.memory

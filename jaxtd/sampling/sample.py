@@ -83,7 +83,9 @@ def sample(
     (count, size), m = states.shape[1:], flows[0].parameter_count
     saved = min(checks.count("save", save), steps) + 1 if np.ndim(save) == 0 else np.size(save) + 1
     run_bytes = 8 * saved * (size + m * bool(average))
-    require_memory("The result", len(flows) * count * run_bytes, "Lower save, or the starts.")
+    require_memory(
+        "The result", len(flows) * count * run_bytes, "Lower save, or the starts.", on_device=True
+    )
     saves, step_rules = saved_steps(steps, save), _step_rules(flows, step_size, optimizer)
     ball, batch = _checked_radius(radius), checks.count("batch", batch)
     _check_sampling(sampling, log, batch)

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from .._jax.frozen import Frozen
 from .._jax.kernels import is_arithmetic
 from ..base import checks
+from ..base.bursts import fori_in_bursts
 from .chunks import ChunkLength
 
 StepSize = ArrayLike | Callable[[Array], ArrayLike]
@@ -96,7 +97,7 @@ def _accumulate(
         return time + size, jnp.where((bad >= 0) | ((size >= 0) & (size < np.inf)), bad, count)
 
     def until_saved(carry: Totals, span: tuple[Array, Array]) -> tuple[Totals, Array]:
-        carry = jax.lax.fori_loop(*span, add, carry)
+        carry = fori_in_bursts(*span, add, carry)
         return carry, carry[0]
 
     (earlier, bad), ends = sums, jnp.clip(saves, first, last)

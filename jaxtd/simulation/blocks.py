@@ -18,10 +18,11 @@ from jaxtyping import Array, Bool, PyTree
 
 from .._jax.lapack import map_rows
 from ..base import distributed, interrupts
-from ..base.machine import aligned_empty, cores
+from ..base.machine import aligned_empty, cores, device_memory
 from ..base.progress import progress_bar
 
-_ACCELERATOR_BYTES = 2**32  # working memory for one block on one device
+_CPU_BYTES = 2**32  # the most working memory for one block on a CPU
+_MEMORY_SHARE = 3  # A block gets a third of its device, which leaves a half for the result.
 _GROUPS = 8  # run in turn by each CPU device, so that devices seldom wait for each other
 
 Tree = TypeVar("Tree")
@@ -63,12 +64,12 @@ class Layout(NamedTuple):
         A `traced` batch can't go to threads, so it makes one block. So does an empty batch.
         """
         devices = jax.devices()
-        on_cpu = devices[0].platform == "cpu"
-        widest = max(1, _ACCELERATOR_BYTES // member_bytes)
+        on_cpu = jax.default_backend() == "cpu"
+        threads = cores() if on_cpu and len(devices) == 1 else 1
+        widest = max(1, _block_bytes(traced, threads) // member_bytes)
         widest = min(cpu_width, widest) if on_cpu else widest
         if count == 0 or traced:
             return cls(min(widest, count or 1), count, None, 0, count)
-        threads = cores() if on_cpu and len(devices) == 1 else 1
         share = 2 ** math.ceil(math.log2(math.ceil(count / (threads * len(devices)))))
         # A narrow batch costs hardly more than one member, so it would not repay a second thread.
         width = min(widest, max(share, min(widest // 8, 2 ** math.ceil(math.log2(count)))))
@@ -83,6 +84,7 @@ class Layout(NamedTuple):
         """`function(shared, member)` for each member of one block. It may be `Batched`."""
         if self.mesh is not None:
             distributed.gather(None, "solving")
+            shared = jax.tree.map(_uncommitted, shared)
         results = _apply(function, self.width, self.mesh, shared, members)
         if self.mesh is None or jax.process_count() == 1:
             return results
@@ -99,6 +101,11 @@ class Layout(NamedTuple):
     def numpy(self) -> ModuleType:
         """The array library for the bookkeeping between compiled calls."""
         return jnp if self.traced else np
+
+    @property
+    def on_one_accelerator(self) -> bool:
+        """Whether large arrays should stay on the device between calls, to save copying them."""
+        return self.mesh is None and jax.default_backend() != "cpu"
 
     def budget(self, steps: int) -> np.int32 | None:
         """The limit on one call's steps. Python sees Ctrl-C only between compiled calls."""
@@ -126,7 +133,7 @@ class Layout(NamedTuple):
         if not (index := np.flatnonzero(chosen)).size:
             return state
         if len(index) == len(chosen) == self.block:
-            return step(jax.tree.map(np.asarray, state))
+            return step(state if self.on_one_accelerator else jax.tree.map(np.asarray, state))
         # The chosen members fill blocks of their own, so that they hold up no others.
         state = jax.tree.map(np.array, state)
         for rows, count in self.blocks(index):
@@ -210,6 +217,20 @@ def _apply(
     return jax.shard_map(
         on_one_device, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
     )(shared, members)
+
+
+def _block_bytes(traced: bool, threads: int) -> int:
+    """The working memory of one block on one device."""
+    size = device_memory() // (_MEMORY_SHARE * threads)
+    if jax.default_backend() == "cpu":
+        size = min(size, _CPU_BYTES)
+    # Processes with different memories must still make blocks of one shape.
+    return size if traced else min(distributed.gather(size, "sizing a batch"))
+
+
+def _uncommitted(leaf: object) -> object:
+    """An array that was put on one device can't enter a computation on several."""
+    return np.asarray(leaf) if isinstance(leaf, jax.Array) and leaf.committed else leaf
 
 
 def _map_groups(function: Callable[[Tree], Result], members: Tree, width: int) -> Result:

@@ -142,7 +142,8 @@ def compare(
     starts, ts = checked_starts(systems[0], axes, starts), checked_times(ts)
     if unknown := options.keys() - SolverOptions.__optional_keys__:
         raise TypeError(f"compare got an unexpected argument {unknown.pop()!r}.")
-    require_memory("The comparison", 7 * 8 * starts.size * len(ts), "Save fewer times or starts.")
+    size = 7 * 8 * starts.size * len(ts)
+    require_memory("The comparison", size, "Save fewer times or starts.", on_device=True)
     reasons = [system.why_no_remainder() for system in systems]
     reason = (reasons[0] if all(reasons) else None) if remainder else "it was not asked for."
 

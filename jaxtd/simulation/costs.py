@@ -4,7 +4,6 @@ import math
 from typing import NamedTuple, Self
 
 import jax
-import numpy as np
 
 from ..dynamics.flow import Flow
 from .term import has_exact_jacobian
@@ -64,9 +63,14 @@ def components_pay(flow: Flow, starts: int) -> bool:
     return suited and starts > _COMPONENT_STARTS
 
 
+def bursts_pay(flow: Flow) -> bool:
+    """Whether a step is so short that an accelerator should take several between two waits."""
+    return jax.default_backend() != "cpu" and not is_rolled(flow)
+
+
 def member_bytes(flow: Flow, times: int) -> int:
     """The working memory of one solve, which may hold its own copy of the flow's largest array."""
-    entries = max(map(np.size, jax.tree.leaves(flow)), default=0)
+    entries = max((getattr(leaf, "size", 1) for leaf in jax.tree.leaves(flow)), default=0)
     n, m = flow.output_count, flow.size
     jacobian = 4 * m * m if has_exact_jacobian(flow) else 32 * n * round(m**0.5)
     return 8 * (m * (3 * times + 60) + 2 * entries + jacobian + 16 * n * round(m**0.5))

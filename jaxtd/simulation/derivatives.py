@@ -34,20 +34,24 @@ _Cotangents = tuple[Array, ...]  # of the starts, and then of each moving leaf
 
 
 class _Batch(NamedTuple):
-    """Solves to differentiate. A start that is not `finished` adds nothing to any derivative."""
+    """Solves to differentiate. A start that is not `finished` adds nothing to any derivative.
+
+    `stiff` is None if the method is Tsit5 alone.
+    """
 
     job: Job
     members: Member
     finished: Bool[Array, " member"]
-    stiff: Bool[Array, " member"]
+    stiff: Bool[Array, " member"] | None
 
 
 def differentiable(solve: Callable[[Job, Member], Solved], job: Job, members: Member) -> Solved:
     """`solve(job, members)`, with derivatives of θ in the starts, the flows and the times."""
-    solved = solve(*jax.lax.stop_gradient((job, members)))
+    fixed = jax.lax.stop_gradient(job)._replace(method=job.method)  # The method stays a number.
+    solved = solve(fixed, jax.lax.stop_gradient(members))
     finished = solved.outcome == Outcome.FINISHED
     stiff = finished & solved.stiff & (solved.steps <= _MAX_STIFF_STEPS)
-    batch = _Batch(job, members, finished, stiff)
+    batch = _Batch(job, members, finished, stiff if job.may_switch else None)
     return solved._replace(theta=_with_derivative(solved.theta, batch))
 
 
@@ -104,6 +108,8 @@ class _Maps(NamedTuple):
         batch = self.structure.unflatten(fixed)
         if again:
             return [by_tsit5(batch.finished, diffrax.DirectAdjoint())]
+        if batch.stiff is None:
+            return [by_tsit5(batch.finished, diffrax.ForwardMode())]
         mild = _if_any(batch.finished & ~batch.stiff, by_tsit5, diffrax.ForwardMode())
         return [mild + _if_any(batch.stiff, self._each_stiff, fixed, one, vectors[0])]
 
@@ -122,6 +128,8 @@ class _Maps(NamedTuple):
         if again:
             return by_tsit5(batch.finished, diffrax.DirectAdjoint())
         loop = diffrax.RecursiveCheckpointAdjoint(_CHECKPOINTS)
+        if batch.stiff is None:
+            return by_tsit5(batch.finished, loop)
         mild = _if_any(batch.finished & ~batch.stiff, by_tsit5, loop)
         return jax.tree.map(jnp.add, mild, _if_any(batch.stiff, by_adjoint))
 

@@ -186,6 +186,7 @@ def _kept(
         "The result",
         count * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(kept)),
         "Save fewer times or starts, or pass summary= to keep less of each trajectory.",
+        on_device=True,
     )
     return kept
 

@@ -19,10 +19,10 @@ from ..solvers.driver import RUNNING, UNSUITED, Budget, Loop, Position, Progress
 from ..solvers.explicit import STABILITY_LIMIT, Stages, UnrolledTsit5, stiffness
 from ..solvers.low_rank import LowRankTerm
 from ..solvers.stepper import Scalar
-from ..solvers.wide import run_by_components
+from ..solvers.wide import run_by_components, run_in_bursts
 from .arguments import Stack
 from .blocks import Batched, Layout
-from .costs import Costs, components_pay, is_rolled
+from .costs import Costs, bursts_pay, components_pay, is_rolled
 from .rounding import lost_in_rounding
 from .term import flow_term
 
@@ -44,6 +44,11 @@ class Job(NamedTuple):
     max_steps: Int[Array, ""] | np.int32
     method: int
 
+    @property
+    def may_switch(self) -> bool:
+        """Whether BDF can take part. If not, a traced solve need not compile it."""
+        return self.method != _EXPLICIT
+
 
 class Member(NamedTuple):
     """One solve: which flow, and from where."""
@@ -64,20 +69,26 @@ class Solved(NamedTuple):
 
 
 class _Paused(NamedTuple):
-    """A solve between two compiled calls. BDF last handed it back to Tsit5 at step `returned`."""
+    """A solve between two compiled calls.
+
+    It is `stiff` once it has gone to BDF, which last handed it back to Tsit5 at step `returned`.
+    """
 
     flow: Int[Array, ""]
     at: Position
     atol_scale: Float[Array, ""]
     returned: Int[Array, ""]
+    stiff: Bool[Array, ""]
+
+    def after_tsit5(self, at: Position) -> "_Paused":
+        return self._replace(at=at, stiff=self.stiff | (at.outcome == UNSUITED))
 
 
 class _Block(NamedTuple):
-    """The solves of one block: θ at the times passed so far, and whether BDF has taken part."""
+    """The solves of one block: θ at the times passed so far, and where each stands."""
 
     theta: Float[Array, "member time m"] | None
     paused: _Paused
-    stiff: Bool[Array, " member"]
 
 
 def step_block(layout: Layout, job: Job, members: Member) -> Solved:
@@ -93,14 +104,13 @@ def step_block(layout: Layout, job: Job, members: Member) -> Solved:
         later, paused = layout.apply(
             tsit5, (job, layout.budget(costs.explicit_budget)), block.paused
         )
-        stiff = block.stiff | (numpy.asarray(paused.at.outcome) == UNSUITED)
-        return _Block(_joined(numpy, job.ts, block.paused.at, block.theta, later), paused, stiff)
+        return _Block(_joined(layout, job.ts, block.paused.at, block.theta, later), paused)
 
     def implicit(block: _Block) -> _Block:
         def advance(pair: tuple[Array, Progress]) -> tuple[Array, Progress]:
             shared = job, narrow.budget(costs.implicit_budget)
             later, progress = narrow.apply(_implicit, shared, (block.paused, pair[1]))
-            return _joined(numpy, job.ts, pair[1].at, pair[0], later), progress
+            return _joined(layout, job.ts, pair[1].at, pair[0], later), progress
 
         def running(pair: tuple[Array, Progress]) -> Array:
             return numpy.asarray(pair[1].at.outcome) == RUNNING
@@ -108,10 +118,12 @@ def step_block(layout: Layout, job: Job, members: Member) -> Solved:
         first = cast(Array, block.theta), narrow.apply(_begin_implicit, job, block.paused)
         theta, progress = narrow.repeat(running, advance, first)
         at = jax.tree.map(numpy.asarray, progress.at)
-        return _Block(theta, _handed_back(numpy, block.paused, at), block.stiff)
+        return _Block(theta, _handed_back(numpy, block.paused, at))
 
     def both(block: _Block) -> _Block:
         block = layout.where(outcomes(block) == RUNNING, explicit, block)
+        if not job.may_switch:
+            return block
         return narrow.where(outcomes(block) == UNSUITED, implicit, block)
 
     zeros = numpy.zeros(len(members.flow))
@@ -119,17 +131,18 @@ def step_block(layout: Layout, job: Job, members: Member) -> Solved:
     at = Position(zeros, members.start, steps, steps + RUNNING, zeros)
     # A traced loop needs its result's shape from the start. An eager one saves a copy without it.
     theta = jnp.repeat(members.start[:, None], len(job.ts), axis=1) if layout.traced else None
-    block = _Block(theta, _Paused(members.flow, at, zeros, steps), zeros > 0)
-    theta, (_, at, *_), stiff = layout.repeat(lambda x: outcomes(x) < 0, both, block)
+    block = _Block(theta, _Paused(members.flow, at, zeros, steps, zeros > 0))
+    theta, (_, at, *_, stiff) = layout.repeat(lambda x: outcomes(x) < 0, both, block)
     return Solved(cast(Array, theta), at.t, at.steps, at.outcome, stiff)
 
 
 def _joined(
-    numpy: ModuleType, ts: Array, before: Position, earlier: Array | None, later: Array
+    layout: Layout, ts: Array, before: Position, earlier: Array | None, later: Array
 ) -> Array:
     """θ from `earlier` at the times that a call began after, and from `later` at the others."""
     if earlier is None:
         return later
+    numpy: ModuleType = jnp if layout.on_one_accelerator else layout.numpy
     passed = numpy.asarray(ts) <= numpy.asarray(before.t)[:, None]
     return numpy.where(passed[..., None], earlier, later)
 
@@ -143,8 +156,9 @@ def _explicit(shared: tuple[Job, Budget], paused: _Paused) -> tuple[Array, _Paus
     job, budget = shared
     paused, state = _begin_explicit(job, paused)
     loop = _explicit_loop(job, job.flows[paused.flow].prepared(), paused)
-    theta, state = loop.run(state, budget)
-    return theta, paused._replace(at=state.at)
+    run = run_in_bursts if bursts_pay(job.flows.shared) else Loop.run
+    theta, state = run(loop, state, budget)
+    return theta, paused.after_tsit5(state.at)
 
 
 def _explicit_wide(shared: tuple[Job, Budget], paused: _Paused) -> tuple[Array, _Paused]:
@@ -166,7 +180,7 @@ def _explicit_wide(shared: tuple[Job, Budget], paused: _Paused) -> tuple[Array, 
     except Unsupported:
         return map_rows(functools.partial(_explicit, shared), paused)
     states = jax.vmap(lambda member, state: loop_of(member).ended(state))(members, states)
-    return theta, begun._replace(at=states.at)
+    return theta, begun.after_tsit5(states.at)
 
 
 def _begin_explicit(job: Job, paused: _Paused) -> tuple[_Paused, Progress]:

@@ -11,8 +11,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
 from .._jax.components import by_components, joined, split
-from .driver import RUNNING, Budget, Loop, Progress
+from ..base.bursts import BURST
+from .driver import RUNNING, Budget, Loop, Position, Progress
 from .stepper import choose
+
+_MOST_PAUSES = 64  # iterations in which a member only saves, however many times are saved
 
 # The saved y, and the index and the time of the next save.
 _Saved = tuple[Array, Array, Array]
@@ -55,8 +58,48 @@ def run_by_components(
         saved = jax.lax.while_loop(lambda saved: (saved[2] <= states.at.t).any(), save, saved)
         return taken + 1, states, saved
 
-    passed = ts <= states.at.t[:, None]
-    index = passed.sum(axis=1)
-    saved = jnp.where(passed[..., None], states.at.y[:, None], jnp.nan), index, upcoming[index]
+    ys, index = _saved_at_start(ts, states.at)
+    saved = ys, index, upcoming[index]
     _, states, (ys, *_) = jax.lax.while_loop(going, advance, (jnp.int32(0), split(states), saved))
     return ys, joined(states)
+
+
+def run_in_bursts(
+    loop: Loop, state: Progress, budget: Budget
+) -> tuple[Float[Array, "time m"], Progress]:
+    """`loop.run(state, budget)` with one loop condition for every `BURST` steps.
+
+    An accelerator's host waits for each such condition. The solver must have no Jacobian to renew.
+    """
+    first, window = state.at.steps, jnp.arange(-(-len(loop.ts) // _MOST_PAUSES))
+
+    def times(rows: Array) -> Array:
+        return jnp.asarray(loop.ts).at[rows].get(mode="fill", fill_value=jnp.inf)
+
+    def stepping(state: Progress) -> Array:
+        return (state.at.outcome == RUNNING) & (budget is None or state.at.steps - first < budget)
+
+    def going(carry: tuple[Progress, Array, Array]) -> Array:
+        state, _, index = carry
+        return stepping(state) | (times(index) <= state.at.t)
+
+    # A step that passes more saved times than the window holds is followed by pauses to save them.
+    def advance(_: Array, carry: tuple[Progress, Array, Array]) -> tuple[Progress, Array, Array]:
+        state, ys, index = carry
+        state = choose(stepping(state) & (times(index) > state.at.t), loop.step(state), state)
+        ts = times(index + window)
+        saved = jax.vmap(loop.saved, (None, 0))(state, ts)
+        ys = ys.at[index + window].set(saved, mode="drop", unique_indices=True)
+        return state, ys, index + jnp.sum(ts <= state.at.t)
+
+    carry = state, *_saved_at_start(loop.ts, state.at)
+    state, ys, _ = jax.lax.while_loop(
+        going, lambda x: jax.lax.fori_loop(0, BURST, advance, x), carry
+    )
+    return ys, loop.ended(state)
+
+
+def _saved_at_start(ts: Array, at: Position) -> tuple[Array, Array]:
+    """The start's y at the times passed already and NaN at the others, and how many are passed."""
+    passed = ts <= at.t[..., None]
+    return jnp.where(passed[..., None], at.y[..., None, :], jnp.nan), passed.sum(axis=-1)

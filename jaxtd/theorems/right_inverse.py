@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from .._jax.frozen import Frozen
 from .._jax.lapack import map_rows
+from .._linalg.singular_values import singular_values
 from ..analysis.claims import Assumption, Claim
 from ..base.checks import complaining, count, real_array
 
@@ -107,7 +108,7 @@ def _substituted(equation: _Equation, points: Array) -> tuple[Array, Array, Arra
         return (
             a(theta) @ solution(theta) + slopes - g(theta),
             g(theta),
-            jnp.linalg.svdvals(rows)[-1],
+            singular_values(rows)[-1],
         )
 
     return map_rows(one, points, 1)

@@ -7,6 +7,7 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from .._linalg.lanczos import largest_eigenvalue
+from .._linalg.singular_values import singular_values
 from ..analysis.claims import Assumption, Claim
 from ..analysis.definiteness import definite
 from ..analysis.equilibria import require_concrete
@@ -106,6 +107,6 @@ def _one(
     descent, rows = shared
     error, spectrum = descent.value(theta) - descent.true_values, jnp.zeros(0)
     if rows is not None:
-        spectrum = jnp.linalg.svdvals(descent.value.jacobian(theta)[rows]) ** 2
+        spectrum = singular_values(descent.value.jacobian(theta)[rows]) ** 2
     found = spectrum, jnp.sum(descent(theta) ** 2), error @ (descent.operator @ error) / 2
     return jax.tree.map(lambda x: jnp.where(jnp.isfinite(theta).all(), x, jnp.nan), found)
