@@ -3,6 +3,7 @@
 import abc
 import functools
 from collections.abc import Callable
+from types import MethodType
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar, cast
 
 import equinox as eqx
@@ -26,6 +27,11 @@ State = Float[Array, " size"]
 Points = TypeVar("Points", bound=Array | np.ndarray)
 
 _ROUGHEST = 1e-3  # the most rounding that a field at a point may carry
+# The methods that each call of `simulate` uses on its way, none of which is passed to JAX.
+_BOOKKEEPING = frozenset(
+    {"ode", "bare", "_without_extras", "_replaced", "linear_form", "reduced", "require_accuracy"}
+    | {"in_order", "fitting", "initial_auxiliary", "joined", "split", "_rewards"}
+)
 
 
 class LinearForm(NamedTuple):
@@ -53,6 +59,15 @@ class Flow(Jittable):
     size: eqx.AbstractVar[int]
     # `jit` knows a module by its class and shapes. This also tells it what the methods compute.
     _recording: Recording | None = eqx.field(default=None, static=True, repr=False, kw_only=True)
+
+    if not TYPE_CHECKING:  # A type checker would take this to allow any attribute.
+
+        def __getattribute__(self, name: str) -> object:
+            # equinox wraps a method in a new module at each use, which would double a tiny solve.
+            found = object.__getattribute__(self, name)
+            if type(found) is not MethodType or name in _BOOKKEEPING:
+                return found
+            return eqx.Module.__getattribute__(self, name)
 
     @abc.abstractmethod
     def __call__(self, state: State) -> State:

@@ -1,7 +1,7 @@
 """The arguments that every solve takes, checked: one flow or a list of them, starts and times."""
 
 from collections.abc import Sequence
-from typing import cast
+from typing import Self, cast
 
 import equinox as eqx
 import jax
@@ -17,8 +17,12 @@ from ..processes.operator import padded_alike
 Starts = Float[Array | np.ndarray, "problem start m"]
 
 
-class Stack(eqx.Module):
-    """Pytrees of one shape, with the arrays that they share stored once."""
+@jax.tree_util.register_pytree_node_class
+class Stack:
+    """Pytrees of one shape, with the arrays that they share stored once.
+
+    It is no equinox module, since making one would add a tenth to a tiny solve.
+    """
 
     shared: PyTree
     varying: PyTree
@@ -44,6 +48,15 @@ class Stack(eqx.Module):
         if self.varying is None:
             return self.shared
         return eqx.combine(self.shared, jax.tree.map(lambda x: x[index], self.varying))
+
+    def tree_flatten(self) -> tuple[tuple[PyTree, PyTree], None]:
+        return (self.shared, self.varying), None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, parts: tuple[PyTree, PyTree]) -> Self:
+        stack = cls.__new__(cls)
+        stack.shared, stack.varying = parts
+        return stack
 
 
 def checked_flows(td: Flow | Sequence[Flow]) -> tuple[list[Flow], tuple[int, ...]]:
