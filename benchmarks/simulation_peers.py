@@ -6,33 +6,9 @@ import numpy as np
 import scipy.sparse
 from measuring import timed
 
+from jaxtd.benchmark.race import tsit5 as tsit5
+from jaxtd.benchmark.race import vmapped_tsit5 as vmapped_tsit5
 from jaxtd.processes.operator import Dense, Sparse
-
-
-def tsit5(flow, start, end, rtol, saveat, **options):
-    return diffrax.diffeqsolve(
-        diffrax.ODETerm(lambda t, theta, args: flow(theta)),
-        diffrax.Tsit5(),
-        0.0,
-        end,
-        None,
-        start,
-        saveat=saveat,
-        stepsize_controller=diffrax.PIDController(rtol, rtol / 100),
-        throw=False,
-        **options,
-    )
-
-
-def vmapped_tsit5(td, starts, ts):
-    flow, starts, ts = td.flow(), jax.device_put(starts), jax.device_put(ts)
-
-    def one(start, ts, rtol):
-        return tsit5(flow, start, ts[-1], rtol, diffrax.SaveAt(ts=ts), max_steps=10**6).ys
-
-    solve = jax.jit(jax.vmap(one, (0, None, None)))
-    jax.block_until_ready(solve(starts, 0 * ts, 1e-3))
-    return lambda rtol: solve(starts, ts, rtol)
 
 
 def fastest_field(rule, state):

@@ -11,6 +11,7 @@ from measuring import timed
 
 import jaxtd
 from jaxtd.base.machine import cores
+from jaxtd.benchmark.race import error
 
 
 class Row(NamedTuple):
@@ -24,14 +25,6 @@ class Row(NamedTuple):
             " | " if self.theirs is None else f"{self.theirs:.3g} | {self.theirs / self.ours:.3g}×"
         )
         return f"| {case} | {self.peer} | {self.ours:.3g} | {both} | {self.notes} |\n"
-
-
-def error(theta, truth):
-    """The worst ‖θ − θ_true‖ / max(‖θ_true‖, 1) at a saved time. Infinite if a solve failed."""
-    truth = np.asarray(truth)
-    misses = np.linalg.norm(np.asarray(theta) - truth, axis=-1)
-    worst = np.max(misses / np.maximum(np.linalg.norm(truth, axis=-1), 1))
-    return worst if np.isfinite(worst) else np.inf
 
 
 def ours(td, starts, ts):

@@ -1,6 +1,5 @@
 """The benchmark problems, each made from a seed."""
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import networks
@@ -8,27 +7,8 @@ import numpy as np
 import scipy.sparse
 
 import jaxtd
-
-
-def mlp(inputs, width, depth, activation=jnp.tanh):
-    return lambda key: eqx.nn.MLP(inputs, "scalar", width, depth, activation, key=key)
-
-
-def saved_times(horizon):
-    return np.r_[0, np.geomspace(horizon / 1000, horizon, 31)]
-
-
-def network_problem(seed, states, make_model, inputs):
-    """TD for an MLP on Garnet(states, 3), the MLP's initial θ, and a spare key."""
-    chain, features, model, spare = jax.random.split(jax.random.key(seed), 4)
-    initial = make_model(model)
-    value = jaxtd.Network(initial, jax.random.normal(features, (states, inputs)))
-    return jaxtd.TD(jaxtd.garnet(states, 3, key=chain), value), value.flatten(initial), spare
-
-
-def stiff(seed, count):
-    td, _, key = network_problem(seed, 32, mlp(8, 32, 2), 8)
-    return td, jaxtd.fresh_starts(td.value, mlp(8, 32, 2), count, key=key)
+from jaxtd.benchmark.workloads import mlp, network_problem, stiff
+from jaxtd.benchmark.workloads import saved_times as saved_times
 
 
 def local(seed, count=4096):

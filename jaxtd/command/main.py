@@ -39,7 +39,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     import importlib.metadata  # Imported here, so that signal handlers are installed first.
 
-    from . import init_experiment, inspect_file, plot_results, reproduce_papers, run_experiment
+    from . import (
+        check_gpu,
+        init_experiment,
+        inspect_file,
+        plot_results,
+        reproduce_papers,
+        run_experiment,
+    )
 
     parser = argparse.ArgumentParser(
         prog="jaxtd",
@@ -54,6 +61,7 @@ def _parser() -> argparse.ArgumentParser:
         "init": init_experiment,
         "inspect": inspect_file,
         "reproduce": reproduce_papers,
+        "gpu": check_gpu,
     }
     for name, module in modules.items():
         summary = str(module.__doc__).partition(": ")[2]
