@@ -10,10 +10,11 @@ from tests import problems
 
 
 def solve():
-    """Eleven starts fill no block evenly. One is stiff and one overflows."""
+    """Eleven starts fill no block evenly. One is stiff and one overflows. TD is on one device."""
     starts = np.random.default_rng(0).uniform(-1, 1, (11, 2))
     starts[3], starts[9] = (1e8, -3e7), 1e200
-    run = jaxtd.simulate(problems.example(), starts, np.linspace(0, 10, 11))
+    td = jax.device_put(problems.example(), jax.local_devices()[0])
+    run = jaxtd.simulate(td, starts, np.linspace(0, 10, 11))
     return {"theta": run.theta, "outcome": run.outcome, "stiff": run.stiff}
 
 

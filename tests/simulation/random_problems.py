@@ -14,7 +14,7 @@ TIMES = np.r_[0, np.geomspace(0.1, 100, 10)]
 
 
 def chain(random):
-    """Dense, periodic, with tiny masses, or of two blocks that barely meet."""
+    """Dense, periodic, with tiny stationary probabilities, or nearly decomposable."""
     moves = random.dirichlet(np.full(STATES, 0.5), STATES)
     match random.integers(4):
         case 1:
@@ -43,23 +43,24 @@ def problem(seed):
 def errors(seeds, rtols, **options):
     """The worst ‖Δθ‖ / max(‖θ‖, 1) over rtol, [rtol, seed], with atol = rtol/100."""
     tds, starts = zip(*map(problem, seeds), strict=True)
-    truth = []
+    truth, tolerance = [], max(1e-4 * min(rtols), 1e-14)
     for td, start in zip(tds, starts, strict=True):
         mrp = td.process
         moves = mrp.discount * np.asarray(mrp.transitions)
-        truth.append(_solution(start, (mrp.stationary, mrp.rewards, moves, td.value.features)))
+        arguments = mrp.stationary, mrp.rewards, moves, td.value.features
+        truth.append(_solution(start, arguments, tolerance))
     sizes, factors = np.maximum(np.linalg.norm(truth, axis=-1), 1), []
     for rtol in rtols:
         run = jaxtd.simulate(
             tds, np.array(starts)[:, None], TIMES, "td", rtol, rtol / 100, **options
         )
-        misses = np.linalg.norm(np.asarray(run.theta)[:, 0] - truth, axis=-1)
-        factors.append(np.max(misses / sizes, axis=1) / rtol)
+        distances = np.linalg.norm(np.asarray(run.theta)[:, 0] - truth, axis=-1)
+        factors.append(np.max(distances / sizes, axis=1) / rtol)
     return np.array(factors)
 
 
 @jax.jit
-def _solution(start, arguments):
+def _solution(start, arguments, rtol):
     return diffrax.diffeqsolve(
         diffrax.ODETerm(_expected_update),
         diffrax.Tsit5(),
@@ -68,7 +69,7 @@ def _solution(start, arguments):
         None,
         start,
         arguments,
-        stepsize_controller=diffrax.PIDController(1e-14, 1e-15),
+        stepsize_controller=diffrax.PIDController(rtol, rtol / 10),
         saveat=diffrax.SaveAt(ts=TIMES),
         max_steps=10**6,
     ).ys

@@ -12,6 +12,7 @@ from tests import problems
 from tests.simulation import random_problems
 from tests.simulation.reference import error, network_solution
 
+pytestmark = pytest.mark.slow
 TIMES = np.r_[0, np.geomspace(0.3, 300, 10)]
 
 

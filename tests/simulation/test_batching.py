@@ -13,6 +13,7 @@ from tests import problems
 from tests.simulation.reference import STARTS, TIMES, compilations, error, network_solution
 
 
+@pytest.mark.slow
 def test_new_numbers_do_not_compile():
     simulate(problems.example(), STARTS, TIMES)
     other = problems.example(0.3)
@@ -22,6 +23,7 @@ def test_new_numbers_do_not_compile():
     assert not seen
 
 
+@pytest.mark.slow
 def test_a_list_of_h_compiles_once_and_adds_a_first_axis():
     td, ts = problems.example(), TIMES / 10
     alone = [simulate(td.with_h(h), STARTS, ts).theta for h in (0, 0.1, 0.5)]
@@ -34,6 +36,7 @@ def test_a_list_of_h_compiles_once_and_adds_a_first_axis():
     assert_allclose(own.theta[1], alone[0][::-1], atol=1e-12)
 
 
+@pytest.mark.slow
 def test_sparse_chains_with_different_patterns_and_rewards_share_a_call():
     (td, theta), ts = problems.network(states=520, width=2), TIMES / 10
     tds = [td, jaxtd.TD(jaxtd.garnet(520, 4, key=jax.random.key(1)), td.value)]
@@ -48,6 +51,7 @@ def test_problems_of_different_shapes_are_refused():
 
 
 @pytest.mark.parametrize("cores", [1, 3])
+@pytest.mark.slow
 def test_a_summary_is_kept_for_each_start_of_many_blocks(cores, monkeypatch):
     monkeypatch.setattr(blocks, "cores", lambda: cores)
     td, starts = problems.example(), np.random.default_rng(0).uniform(-1, 1, (700, 2))
@@ -61,6 +65,12 @@ def test_a_summary_is_kept_for_each_start_of_many_blocks(cores, monkeypatch):
 
 def ends_and_peak(theta):
     return {"end": theta[-1], "peak": jnp.max(theta)}
+
+
+def test_a_flows_formulas_stay_pytrees_though_its_bookkeeping_is_plain():
+    td = problems.example()
+    assert len(jax.tree.leaves(td.gradient_at)) == len(jax.tree.leaves(td)) > 1
+    assert jax.tree.leaves(td.split) == [td.split]
 
 
 def test_no_starts_give_an_empty_run():
@@ -80,6 +90,7 @@ def test_a_traced_batch_that_does_not_fill_its_width_keeps_its_order():
     assert_array_equal(doubled(), 2 * np.arange(7))
 
 
+@pytest.mark.slow
 def test_a_list_of_traces_may_include_0_on_a_sparse_chain():
     chain = jaxtd.garnet(600, 3, key=jax.random.key(0))
     value = jaxtd.Linear(np.random.default_rng(0).normal(size=(600, 3)))

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxtd
 from jaxtd import Outcome, compare
 from tests import problems
-from tests.simulation.reference import STARTS, TIMES, compilations, scipy_solution
+from tests.simulation.reference import STARTS, TIMES, compilations, jit_once, scipy_solution
 
 SWAP = np.array([[-1.0, 1], [1, -1]])
 
@@ -18,6 +18,7 @@ def linear_map(matrix):
     return jax.tree_util.Partial(jnp.matmul, jnp.asarray(matrix))
 
 
+@pytest.mark.slow
 def test_example_values_and_table():
     hs = [0.1, 0.05, 0.025, 0.0125]
     tds = [problems.example().with_h(h) for h in hs]
@@ -36,6 +37,7 @@ def test_example_values_and_table():
     assert_allclose(result.defect, 0, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_integrating_the_transformed_equation_gives_the_same_z():
     """Equation (11), ż = −𝒮(z) + h²R^h, for a T that is neither linear nor exact."""
     td = problems.example()
@@ -55,6 +57,7 @@ def test_integrating_the_transformed_equation_gives_the_same_z():
     assert_allclose(result.remainder, result.defect + result.second_order, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_gain_in_theta_pulls_the_distance_back():
     result = compare(problems.example(), linear_map(-0.5 * np.eye(2)), STARTS, TIMES)
     assert_allclose(result.gain_in_theta, result.gain / 2, rtol=1e-10)
@@ -62,6 +65,7 @@ def test_gain_in_theta_pulls_the_distance_back():
     assert_array_equal(collapsed.gain_in_theta, 0)
 
 
+@pytest.mark.slow
 def test_a_reversible_process_gives_no_gain_and_no_remainder():
     result = compare(problems.example(0), problems.example_transform(0), STARTS, TIMES)
     assert np.all(result.ok)
@@ -70,6 +74,7 @@ def test_a_reversible_process_gives_no_gain_and_no_remainder():
     assert "gain: none" in repr(result)
 
 
+@pytest.mark.slow
 def test_failed_starts_are_counted_and_give_no_gain():
     starts = STARTS.copy()
     starts[2] = 1e200
@@ -81,6 +86,7 @@ def test_failed_starts_are_counted_and_give_no_gain():
     assert_array_equal(broken.outcome, Outcome.NOT_FINITE)
 
 
+@pytest.mark.slow
 def test_new_numbers_do_not_compile():
     compare(problems.example(), problems.example_transform(), STARTS, TIMES)
     td, transform = problems.example(0.2), problems.example_transform(0.2)
@@ -89,9 +95,10 @@ def test_new_numbers_do_not_compile():
     assert not seen
 
 
+@pytest.mark.slow
 def test_jit_matches_the_eager_call():
     arguments = problems.example(), problems.example_transform(), STARTS, TIMES
-    traced, eager = jax.jit(compare)(*arguments), compare(*arguments)
+    traced, eager = jit_once(compare)(*arguments), compare(*arguments)
     for name in ("transformed", "gain", "gain_in_theta", "remainder"):
         assert_allclose(getattr(traced, name), getattr(eager, name), atol=1e-8)
 
@@ -101,6 +108,7 @@ def nearly_exact(gap):
     return problems.example(1e-4), linear_map((1 - gap) * 1e-4 * SWAP)
 
 
+@pytest.mark.slow
 def test_a_gain_near_the_solvers_error_is_right_or_absent():
     for gap, known in (1e-1, True), (1e-2, True), (1e-4, False), (0, False):
         arguments = *nearly_exact(gap), STARTS, TIMES
@@ -113,6 +121,7 @@ def test_a_gain_near_the_solvers_error_is_right_or_absent():
     assert "too near the solver's error" in repr(result)
 
 
+@pytest.mark.slow
 def test_noise_that_the_inverse_magnifies_gives_no_gain_in_theta():
     """T squashes θ₃, where z and g(z₀) agree, so that a tiny error there would decide the gain."""
     process = jaxtd.RawProcess([[2, 1, 0], [0, 1, 0], [0, 0, 1]], [0, 0, 0])
@@ -123,18 +132,27 @@ def test_noise_that_the_inverse_magnifies_gives_no_gain_in_theta():
         assert np.isfinite(result.gain_in_theta[0]) == known
 
 
+@pytest.mark.slow
 def test_derivatives_of_the_gains_match_finite_differences():
     def gains(size):
         transform = linear_map(size * SWAP)
         result = compare(
-            problems.example(), transform, STARTS, TIMES, 1e-11, 1e-13, remainder=False
+            problems.example(),
+            transform,
+            STARTS,
+            TIMES,
+            1e-11,
+            1e-13,
+            remainder=False,
+            method="explicit",
         )
         return result.gain.sum() + result.gain_in_theta.sum()
 
     expected = (gains(0.05 + 1e-5) - gains(0.05 - 1e-5)) / 2e-5
-    assert_allclose(jax.jit(jax.grad(gains))(0.05), expected, rtol=1e-4)
+    assert_allclose(jit_once(jax.grad(gains))(0.05), expected, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_tiny_rewards_leave_the_gain_of_linear_values_unchanged():
     td, gains = problems.linear(), []
     for scale in (1, 1e-12):
@@ -145,6 +163,7 @@ def test_tiny_rewards_leave_the_gain_of_linear_values_unchanged():
     assert_allclose(gains[1], gains[0], rtol=1e-8, equal_nan=False)
 
 
+@pytest.mark.slow
 def test_no_starts_give_an_empty_comparison():
     result = compare(problems.example(), jnp.sin, np.empty((0, 2)), TIMES, remainder=False)
     assert result.transformed.shape == (0, 11, 2)

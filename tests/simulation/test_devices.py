@@ -1,16 +1,27 @@
 """Several devices and several processes give the results of one device."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests import launch
 from tests.simulation import on_devices
 
+pytestmark = pytest.mark.slow
+
 
 def check(folder, devices, *launches):
     outputs = [folder / f"{i}.npz" for i in range(len(launches))]
     processes = [
-        launch.start(folder, "-m", on_devices.__name__, output, *arguments, JAX_PLATFORMS="cpu")
+        launch.start(
+            folder,
+            "-m",
+            on_devices.__name__,
+            output,
+            *arguments,
+            JAX_PLATFORMS="cpu",
+            **launch.QUICK_COMPILING,
+        )
         for output, arguments in zip(outputs, launches, strict=True)
     ]
     try:

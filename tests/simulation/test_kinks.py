@@ -12,15 +12,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxtd
 from jaxtd import Outcome, compare, simulate
 from tests import problems
-from tests.simulation.reference import compilations
+from tests.simulation.reference import compilations, jit_once
 
 TIMES = np.r_[0, np.geomspace(0.02, 20, 10)]
 SIZE = 20  # too many parameters for the trial with Tsit5
 
 
 def errors(theta, truth, scale=1):
-    misses = np.linalg.norm(np.asarray(theta) - truth, axis=-1)
-    return (misses / np.maximum(np.linalg.norm(truth, axis=-1), scale)).max(axis=-1)
+    distances = np.linalg.norm(np.asarray(theta) - truth, axis=-1)
+    return (distances / np.maximum(np.linalg.norm(truth, axis=-1), scale)).max(axis=-1)
 
 
 @functools.cache
@@ -53,6 +53,7 @@ def clipped(theta):
     return jnp.clip(theta, -1e200, 1e200)
 
 
+@pytest.mark.slow
 def test_a_relu_network_is_accurate_and_states_its_error():
     td, starts, truth = network()
     run = simulate(td, starts, TIMES / 4)
@@ -62,6 +63,7 @@ def test_a_relu_network_is_accurate_and_states_its_error():
     assert "kinks" in repr(run)
 
 
+@pytest.mark.slow
 def test_a_looser_tolerance_is_cheaper_and_compiles_nothing():
     td, starts, truth = network()
     default = simulate(td, starts, TIMES / 4)
@@ -73,6 +75,7 @@ def test_a_looser_tolerance_is_cheaper_and_compiles_nothing():
 
 
 @pytest.mark.parametrize("size", [2, SIZE])
+@pytest.mark.slow
 def test_sliding_is_solved_to_the_root_of_rtol_at_any_scale(size):
     start, ts = np.linspace(-1, 2, size) / size**0.5, TIMES / 10
     truth = absolute_path(start, ts)
@@ -82,12 +85,14 @@ def test_sliding_is_solved_to_the_root_of_rtol_at_any_scale(size):
         assert run.error > errors(run.theta, scale * truth) / 2
 
 
+@pytest.mark.slow
 def test_a_start_that_rests_on_a_kink_at_zero_finishes():
     run = simulate(absolute(SIZE), np.zeros(SIZE), TIMES / 100, rtol=1e-6)
     assert run.ok[0]
     assert np.abs(run.theta).max() < 1e-3
 
 
+@pytest.mark.slow
 def test_a_formula_that_only_crosses_kinks_keeps_its_digits():
     """V = θ above 0 and 2θ below, with V* = 1. θ reaches 0 at t = ln(3)/4."""
     value = jaxtd.Formula(lambda theta: jnp.minimum(theta, 2 * theta), 1)
@@ -97,6 +102,7 @@ def test_a_formula_that_only_crosses_kinks_keeps_its_digits():
     assert true / 2 < run.error[0] < 5 * true < 1e-5
 
 
+@pytest.mark.slow
 def test_a_stiff_flow_takes_the_steps_that_stability_allows():
     matrix = np.diag(np.geomspace(0.05, 2000, SIZE)) + 0.05 * np.eye(SIZE, k=1)
     td = jaxtd.TD(jaxtd.RawProcess(matrix, np.zeros(SIZE)), jaxtd.Formula(clipped, SIZE))
@@ -106,6 +112,7 @@ def test_a_stiff_flow_takes_the_steps_that_stability_allows():
     assert run.steps[0] < 8 * 2000 * TIMES[-1] / 16
 
 
+@pytest.mark.slow
 def test_each_start_has_its_own_outcome():
     matrix = np.diag(np.r_[-20.0, np.ones(SIZE - 1)])
     td = jaxtd.TD(jaxtd.RawProcess(matrix, np.zeros(SIZE)), jaxtd.Formula(clipped, SIZE))
@@ -122,6 +129,7 @@ def test_each_start_has_its_own_outcome():
     assert simulate(roots, np.zeros(SIZE), TIMES).outcome[0] == Outcome.NOT_FINITE
 
 
+@pytest.mark.slow
 def test_lists_and_summaries_work_under_jit_and_vmap():
     rates, ts = (1.0, 2.0), TIMES / 10
     tds, starts = [absolute(2, rates=rate) for rate in rates], np.array([[0.1, 1], [-9, 8]])
@@ -129,12 +137,13 @@ def test_lists_and_summaries_work_under_jit_and_vmap():
     def solve(start, rtol):
         return simulate(tds, start, ts, rtol=rtol, summary=lambda path: path[-4])
 
-    run = jax.jit(jax.vmap(solve, (0, None)))(starts, 1e-8)
+    run = jit_once(jax.vmap(solve, (0, None)))(starts, 1e-8)
     truth = [[[absolute_path(start, ts, rate)[-4]] for rate in rates] for start in starts]
     assert_allclose(run.summary, truth, atol=1e-4)
     assert np.all((run.error > 0) & (run.error < 1e-4))
 
 
+@pytest.mark.slow
 def test_a_named_method_keeps_the_tolerances_of_each_step():
     td, starts, truth = network()
     run = simulate(td, starts[0], TIMES / 4, rtol=1e-7, atol=1e-7, method="explicit")
@@ -148,6 +157,7 @@ def test_derivatives_are_refused():
         )
 
 
+@pytest.mark.slow
 def test_a_network_is_compared_without_a_remainder():
     td, starts, _ = network()
     result = compare(td, jnp.zeros_like, starts, TIMES / 4)
@@ -157,6 +167,7 @@ def test_a_network_is_compared_without_a_remainder():
     assert "error about" in repr(result)
 
 
+@pytest.mark.slow
 def test_a_gain_is_right_or_absent():
     """The first two entries are a linear problem with a known T. The others chatter at 0."""
     matrix = scipy.linalg.block_diag([[2, 1.1], [0.9, 1]], np.eye(SIZE - 2))

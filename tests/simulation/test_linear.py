@@ -30,6 +30,7 @@ def by_eigenvectors(matrix, features, target, starts, ts):
     ("states", "size", "discount", "reward"),
     [(8, 3, 0.9, 1), (8, None, 0.999, 1), (8, 9, 0.9, 1), (8, 3, 0.9, 1e9), (2000, 16, 0.9, 1)],
 )
+@pytest.mark.slow
 def test_closed_form_gives_ten_digits(flow, states, size, discount, reward):
     chain = jaxtd.garnet(states, 3, key=jax.random.key(0))
     chain = jaxtd.MRP(chain.transitions, reward * np.asarray(chain.rewards), discount)
@@ -85,6 +86,7 @@ def test_closed_form_compiles_nothing_and_serves_a_list():
     assert_allclose(together, alone, rtol=1e-13)
 
 
+@pytest.mark.slow
 def test_a_large_chain_is_stepped_at_the_size_of_its_features():
     td, starts = problems.linear(states=2000, size=3), np.ones((1, 3))
     stepped = simulate(td, starts, TIMES[:4], method="explicit")
@@ -97,6 +99,7 @@ def test_a_large_chain_is_stepped_at_the_size_of_its_features():
 
 @pytest.mark.parametrize("scale", [1e-12, 1e12])
 @pytest.mark.parametrize("method", ["explicit", "implicit"])
+@pytest.mark.slow
 def test_stepping_loses_no_digits_to_the_scale_of_the_rewards(scale, method):
     td = problems.linear(states=100, size=3)
     chain, ts = td.process, TIMES[:4]
@@ -105,6 +108,7 @@ def test_stepping_loses_no_digits_to_the_scale_of_the_rewards(scale, method):
     assert error(stepped / scale, np.asarray(simulate(td, np.zeros(3), ts).theta)) < 1e-7
 
 
+@pytest.mark.slow
 def test_bairds_counterexample_diverges_except_from_its_equilibrium():
     features = np.block([[2 * np.eye(6), np.zeros((6, 1)), np.ones((6, 1))], [np.zeros(6), 1, 2]])
     matrix = (np.eye(7) - 0.99 * np.eye(7)[[6] * 7]) / 7

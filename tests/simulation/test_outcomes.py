@@ -28,6 +28,7 @@ def spiral(v0):
 
 
 @pytest.mark.parametrize("method", ["auto", "implicit"])
+@pytest.mark.slow
 def test_one_member_diverges_and_the_others_match_their_closed_forms(method):
     run = simulate(spiral([1, -1, 0]), [[0], [40], [-10]], [0.5, 2], method=method)
     assert_array_equal(run.outcome, [Outcome.FINISHED, Outcome.DIVERGED, Outcome.FINISHED])
@@ -37,6 +38,7 @@ def test_one_member_diverges_and_the_others_match_their_closed_forms(method):
     assert "3 starts, 2 finished, 1 diverged" in repr(run)
 
 
+@pytest.mark.slow
 def test_the_spiral_of_tsitsiklis_and_van_roy():
     run = simulate(spiral([10, -7, -3]), [[0]], [0.1, 0.5, 0.6, 1])
     known = [1.7119370167290389, 15.450947228724994, 28.832968442242038, np.nan]
@@ -54,6 +56,7 @@ def test_the_spiral_of_tsitsiklis_and_van_roy():
         (1e200, Outcome.NOT_FINITE),
     ],
 )
+@pytest.mark.slow
 def test_a_huge_start_ends_soon_and_changes_no_other(size, outcome):
     starts = STARTS.copy()
     starts[1] = size, -0.3 * size
@@ -63,11 +66,13 @@ def test_a_huge_start_ends_soon_and_changes_no_other(size, outcome):
     assert_array_equal(np.delete(run.theta, 1, axis=0), np.delete(clean.theta, 1, axis=0))
 
 
+@pytest.mark.slow
 def test_a_long_stiff_solve_is_not_mistaken_for_a_huge_start():
     run = simulate(problems.example(), 1e6 * STARTS, 1e6 * TIMES, rtol=1e-12, atol=1e-14)
     assert np.all(run.ok & run.stiff & (run.steps > 1000))
 
 
+@pytest.mark.slow
 def test_the_step_limit_keeps_what_was_reached():
     whole, cut = (simulate(problems.example(), STARTS, TIMES, max_steps=n) for n in (9999, 60))
     assert_array_equal(cut.outcome, Outcome.STEP_LIMIT)
@@ -76,6 +81,7 @@ def test_the_step_limit_keeps_what_was_reached():
     assert_array_equal(cut.theta, np.where(reached[..., None], whole.theta, np.nan))
 
 
+@pytest.mark.slow
 def test_a_field_that_turns_nan_is_not_finite():
     td = jaxtd.TD(jaxtd.RawProcess([[1]], [-1]), jaxtd.Formula(lambda x: x + 0 * jnp.sqrt(x), 1))
     run = simulate(td, [[1]], [0.5, 2])
@@ -83,6 +89,7 @@ def test_a_field_that_turns_nan_is_not_finite():
     assert_allclose(run.stop_time[0], np.log(2), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_times_may_repeat_or_all_be_zero():
     td = problems.example()
     still = simulate(td, STARTS, 0 * TIMES)
@@ -141,6 +148,7 @@ def test_a_discount_too_near_1_for_float64_is_refused():
         td(1 - 2**-53).field([0, 0])
 
 
+@pytest.mark.slow
 def test_a_first_step_that_overflows_is_only_too_long():
     td, unit = problems.example(), 1e-12
     tiny = jaxtd.TD(td.process, jaxtd.Formula(lambda theta: theta.sum() ** 2 / unit + theta, 2))

@@ -1,6 +1,5 @@
 """Default accuracy is relative to θ's own size, whatever the value function."""
 
-import jax
 import numpy as np
 import pytest
 import scipy.linalg
@@ -8,7 +7,9 @@ from numpy.testing import assert_allclose
 
 import jaxtd
 from jaxtd import simulate
+from tests.simulation.reference import jit_once
 
+pytestmark = pytest.mark.slow
 TRANSITIONS = np.array([[0.2, 0.8, 0.0], [0.0, 0.3, 0.7], [0.6, 0.0, 0.4]])
 REWARDS, START = np.array([1.0, 0, -2]), np.array([0.5, -1, 2])
 FEATURES = np.array([[1.0, 0.5, 0], [2, -1, 1], [-1, 0.3, 2]])
@@ -33,7 +34,7 @@ def test_tiny_rewards_cost_a_formula_no_digits(scale, share, horizon):
 
 def test_huge_features_cost_no_digits_under_jit():
     td = jaxtd.TD(jaxtd.MRP(TRANSITIONS, REWARDS, 0.9), jaxtd.Linear(1e8 * FEATURES))
-    solve, ts = jax.jit(lambda start: simulate(td, start, ts).theta[0]), 1e-16 * np.arange(1, 30)
+    solve, ts = jit_once(lambda start: simulate(td, start, ts).theta[0]), 1e-16 * np.arange(1, 30)
     for start in 1e-8 * START, 0 * START:
         assert relative_error(solve(start), td, 1e8 * FEATURES, start, ts) < 1e-7
 

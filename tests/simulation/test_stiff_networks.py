@@ -11,8 +11,9 @@ import jaxtd
 from jaxtd import simulate
 from jaxtd.solvers.gauss_newton import Nystrom
 from tests import problems
-from tests.simulation.reference import error, network_solution, scipy_solution
+from tests.simulation.reference import error, jit_once, network_solution, scipy_solution
 
+pytestmark = pytest.mark.slow
 TIMES = np.r_[0, np.geomspace(1, 1000, 7)]
 
 
@@ -79,7 +80,7 @@ def test_a_batch_shares_its_renewals(monkeypatch):
     monkeypatch.setattr(Nystrom, "renewed", counted)
     td, theta = problems.network(states=9, width=15)
     starts = theta + 0.3 * np.random.default_rng(0).normal(size=(16, theta.size))
-    solve = jax.jit(lambda starts: simulate(td, starts, [1000.0], method="implicit").ok)
+    solve = jit_once(lambda starts: simulate(td, starts, [1000.0], method="implicit").ok)
     assert np.all(solve(np.tile(starts[0], (16, 1))))
     alone = len(renewals)
     assert np.all(solve(starts))

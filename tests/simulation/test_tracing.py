@@ -3,13 +3,15 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxtd
 from jaxtd import simulate
 from tests import problems
-from tests.simulation.reference import STARTS, TIMES
+from tests.simulation.reference import STARTS, TIMES, jit_once
 
+pytestmark = pytest.mark.slow
 TRANSITIONS = np.array([[0.2, 0.8, 0.0], [0.0, 0.3, 0.7], [0.6, 0.0, 0.4]])
 FEATURES = np.array([[1.0, 0.5], [2, -1], [-1, 0.3]])
 
@@ -42,13 +44,14 @@ def test_gradients_in_starts_rewards_and_h_match_finite_differences():
     point = np.array([0.5, -1, 1, 0, -2, 0.2])
     expected = [(loss(point + step) - loss(point - step)) / 2e-4 for step in 1e-4 * np.eye(6)]
     assert np.abs(expected).min() > 1e-3
-    assert_allclose(jax.jit(jax.grad(loss))(point), expected, rtol=1e-5)
+    assert_allclose(jit_once(jax.grad(loss))(point), expected, rtol=1e-5)
 
 
 def test_forward_derivative_at_an_equilibrium_is_the_linearised_flow():
     """θ does not move there, so only the derivative can keep the steps short enough."""
     td = problems.example()
-    found = jax.jit(jax.jacfwd(lambda start: simulate(td, start, [3]).theta[0, 0]))(np.zeros(2))
+    final = jax.jacfwd(lambda start: simulate(td, start, [3], method="explicit").theta[0, 0])
+    found = jit_once(final)(np.zeros(2))
     rates, modes = np.linalg.eig(td.process.matrix)
     assert_allclose(found, modes * np.exp(-3 * rates) @ np.linalg.inv(modes), atol=1e-7)
 
@@ -61,6 +64,6 @@ def test_batched_and_second_derivatives_match_a_closed_form():
         return simulate(td.with_h(h), [1.0, 0], [2.0]).theta[0, 0, 0]
 
     hs = np.array([0.3, 0.9])
-    slopes, bends = jax.jit(jax.vmap(lambda h: jax.jvp(jax.grad(first), (h,), (1.0,))))(hs)
+    slopes, bends = jit_once(jax.vmap(lambda h: jax.jvp(jax.grad(first), (h,), (1.0,))))(hs)
     assert_allclose(slopes, -2 * np.sin(2 * hs) / np.e, rtol=1e-6)
     assert_allclose(bends, -4 * np.cos(2 * hs) / np.e, rtol=1e-6)

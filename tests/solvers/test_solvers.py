@@ -55,6 +55,7 @@ evaluate = eqx.filter_jit(lambda solution, ts: jax.vmap(solution.evaluate)(ts))
     "solver", [LowRankBDF(), UnrolledTsit5(), UnrolledTsit5(True)], ids=["bdf", "tsit5", "rolled"]
 )
 @pytest.mark.parametrize(("rate", "span"), [(3, (0, 6)), (-3, (6, 0))])
+@pytest.mark.slow
 def test_dense_output_follows_the_tolerance_in_both_directions(solver, rate, span):
     ts = np.linspace(0, 6, 101)
     for tolerance in (1e-5, 1e-9):
@@ -63,6 +64,7 @@ def test_dense_output_follows_the_tolerance_in_both_directions(solver, rate, spa
 
 
 @pytest.mark.parametrize(("sign", "span"), [(1, (0, 6)), (-1, (6, 0))])
+@pytest.mark.slow
 def test_stiffness_does_not_shorten_the_steps_of_bdf(sign, span):
     mild, stiff = (solve(LowRankBDF(), sign * rate, span, 1e-7) for rate in (1, 1e8))
     assert stiff.stats["num_steps"] < 1.5 * mild.stats["num_steps"]
@@ -84,6 +86,7 @@ def one_step_error(order, dt):
 
 
 @pytest.mark.parametrize("order", [1, 2, 3, 4, 5])
+@pytest.mark.slow
 def test_bdf_and_its_interpolation_have_each_order(order):
     coarse, fine = (
         one_step_error(np.asarray(order, np.int32), np.asarray(dt)) for dt in (0.04, 0.02)
@@ -117,6 +120,7 @@ def test_tsit5_knows_how_near_the_edge_of_stability_it_is():
         assert_allclose(estimate, rate, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_fixed_step_that_newton_cannot_solve_is_reported():
     rates, nothing = np.array([1e2, 1e3, 1e4]), LowRank(jnp.eye(3), jnp.zeros((3, 3)))
     blind = LowRankTerm(lambda t, y, _: -rates * y, lambda *_: nothing)
