@@ -35,7 +35,7 @@ def execute(options: argparse.Namespace) -> int:
     if count < 1 or not 0 < options.minutes <= 24 * 60:
         raise ValueError("--starts must be at least 1, and --minutes above 0 and at most 1440.")
     # This process starts no backend, so that each worker in turn has all of the GPU's memory.
-    from ..benchmark.report import Records, report
+    from ..benchmark.records import Records, report
     from ..benchmark.workloads import RACES
 
     table = Path(options.out) / "gpu.md"

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..benchmark.agreement import checks
 from ..benchmark.race import own_timings, peer_timings
-from ..benchmark.report import Records
+from ..benchmark.records import Records
 from ..benchmark.workloads import RACES, saved_times
 from ..rules.td import TD
 from ..simulation.simulate import simulate

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jaxtd.benchmark import race
-from jaxtd.benchmark.report import Records, report
+from jaxtd.benchmark.records import Records, report
 from jaxtd.command import check_gpu, main
 from tests import problems
 from tests.simulation.reference import STARTS, TIMES, scipy_solution
