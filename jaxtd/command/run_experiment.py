@@ -37,7 +37,7 @@ def execute(options: argparse.Namespace) -> int:
     from ..experiments.reading import read_experiment
     from ..experiments.sizes import require_memory_for
 
-    if options.out is None and not options.dry_run:
+    if not (options.out or options.dry_run):
         options.usage_error("the following arguments are required: --out")
     experiment = read_experiment(options.experiment, assignments("--set", options.set))
     if options.dry_run:
@@ -46,7 +46,7 @@ def execute(options: argparse.Namespace) -> int:
 
         print(plan_experiment(experiment, options.out))
         return 0
-    several = _several_processes(options)
+    out, several = str(options.out), _several_processes(options)
     require_memory_for(experiment)
     start_jax()
     if several:
@@ -55,11 +55,11 @@ def execute(options: argparse.Namespace) -> int:
         join_processes(options.coordinator, options.processes, options.process_id)
     from ..experiments.runner import resuming_note, run_experiment
 
-    shutdown.note = "" if options.process_id else resuming_note(options.out)
+    shutdown.note = "" if options.process_id else resuming_note(out)
     with showing_progress(not (options.quiet or options.process_id)):
         results = run_experiment(
             experiment,
-            options.out,
+            out,
             figures=not options.no_figures,
             keep_going=not options.debug,
             progress=False if options.quiet else None,
@@ -67,7 +67,7 @@ def execute(options: argparse.Namespace) -> int:
     if results is None:
         return 0
     print(results)
-    print(f"Saved in {options.out}")
+    print(f"Saved in {out}")
     if failed := len(results.failures):
         raise RuntimeError(
             f"{failed:,} of {experiment.piece_count():,} pieces failed. The same command tries "

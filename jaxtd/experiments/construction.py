@@ -161,7 +161,8 @@ def _value(one: Experiment, process: Process | Decisions, n: int) -> Value:
         case s.BuiltIn() if not needs_mdp(one):
             return built_in(one).td.value
         case s.BuiltIn() | s.Linear():
-            features = _features(one, getattr(table, "features", table), process, n)
+            own = table.features if isinstance(table, s.Linear) else table
+            features = _features(one, own, process, n)
             if actions and np.ndim(features) == 2:  # Each action gets weights of its own.
                 features = np.einsum("ab,sf->sabf", np.eye(actions), features).reshape(
                     n, actions, -1
@@ -205,10 +206,10 @@ def _features(
     match table:
         case s.BuiltIn():
             problem = built_in(one)
-            of_mdp = isinstance(problem, ControlProblem) and needs_mdp(one)
-            features = problem.mdp_features if of_mdp else problem.features
-            assert features is not None  # `validation` refuses a problem without them.
-            return features
+            if isinstance(problem, ControlProblem) and needs_mdp(one):
+                return problem.mdp_features
+            assert problem.features is not None  # `validation` refuses a problem without them.
+            return problem.features
         case s.Given():
             return np.array(table.rows)
         case s.Function():

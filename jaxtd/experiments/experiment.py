@@ -140,7 +140,11 @@ class Experiment(Table):
         each = self._swept_keys().items()
         pieces = [Piece(*table, point) for table, keys in each for point in self._points(keys)]
         order = {key: {x: i for i, x in enumerate(values)} for key, values in self.sweep.items()}
-        return sorted(pieces, key=lambda p: [at.get(p.point.get(k), 0) for k, at in order.items()])  # pyright: ignore[reportArgumentType]
+
+        def place(piece: Piece) -> list[int]:
+            return [at[piece.point[key]] if key in piece.point else 0 for key, at in order.items()]
+
+        return sorted(pieces, key=place)
 
     def pieces_of_first_seed(self) -> list[Piece]:
         """The pieces that differ in more than their random draws."""
@@ -191,7 +195,7 @@ class Experiment(Table):
 
     def _swept_keys(self) -> dict[tuple[Section, str], list[str]]:
         tables: list[tuple[Section, str]] = [("transforms", name) for name in self.transforms]
-        tables += [("rules", name) for name in rules_of(self.tables(sweep=False))]
+        tables.extend(("rules", name) for name in rules_of(self.tables(sweep=False)))
         return {table: list(self.swept_settings(*table)) for table in tables}
 
     def _points(self, keys: list[str]) -> list[Point]:

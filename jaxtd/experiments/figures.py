@@ -16,6 +16,7 @@ from .input_files import read_inputs
 from .results import Results, load_results
 from .rule_figures import rule_drawings
 from .transform_figures import transform_drawings
+from .value_figures import value_drawings
 
 _log = logging.getLogger(__name__)
 _BUNDLED = f"{__package__}.bundled."
@@ -71,6 +72,7 @@ def draw(
         drawings += transform_drawings(experiment, data, given, folder if has_problem else None)
     if (data := results.rules) is not None and "outcome" in data:
         drawings += rule_drawings(experiment, data, given)
+    drawings += value_drawings(experiment, results, given)
     return [plots.save(drawing(), out / name)[0] for name, drawing in drawings]
 
 

@@ -122,8 +122,8 @@ def with_earlier_defaults(table: Table, recorded: Tables) -> Tables:
     earlier = {
         key: old
         for key, _ in leaves(filled)
-        if ".options." not in key
-        and (old := value_at(recorded, key)) in _EARLIER_DEFAULTS.get(key.rpartition(".")[2], ())
+        if (defaults := _EARLIER_DEFAULTS.get(key.rpartition(".")[2]))
+        and (old := value_at(recorded, key)) in defaults
         and value_at(given, key) is None
     }
     return replaced(filled, earlier)

@@ -64,7 +64,8 @@ class Inventory:
         self._known = {fingerprint(each): each for each in (self.identity, *records)}
         self._read_earlier: dict[tuple[str, bool], dict[str, Origin]] = {}
         self.saved = [saved for path in folder.piece_files() if (saved := self._read(path))]
-        self.earlier = [self._known[key] for key in dict(list(self._read_earlier))]
+        used = {key for key, _ in self._read_earlier}
+        self.earlier = [each for key, each in self._known.items() if key in used]
         if not (records or self.saved) and (taken := folder.contents(with_record=True)):
             raise FileExistsError(
                 f"{taken[0]} is not known to belong to this experiment, since {folder.record} is "
@@ -87,7 +88,7 @@ class Inventory:
         digest = attributes.get("transform_sha256")
         try:
             origin = self._origin(attributes, checked=digest is not None)
-        except (KeyError, ValueError):
+        except (KeyError, TypeError, ValueError):
             origin = None
         if origin is None or attributes["piece"] != name:
             raise FileExistsError(

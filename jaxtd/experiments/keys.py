@@ -64,9 +64,10 @@ def leaves(tables: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str
 
 
 def differences(old: object, new: object, key: str = "") -> list[str]:
-    """The keys at which two sets of tables differ."""
+    """The keys at which two sets of tables differ. A missing table counts as an empty one."""
     if old == new:
         return []
+    old, new = ({} if x is None and isinstance(y, dict) else x for x, y in ((old, new), (new, old)))
     if isinstance(old, dict) and isinstance(new, dict):
         pairs = {f"{key}.{name}": (old.get(name), new.get(name)) for name in old | new}
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):

@@ -60,7 +60,7 @@ class Results:
         tables = [table(part) for table, part in parts.items() if part is not None]
         table = pd.concat(tables, ignore_index=True)
         first = [name for name in ("transform", "rule") if name in table]
-        return table[[*first, *table.columns.drop(first)]]
+        return table.reindex(columns=[*first, *table.columns.drop(first)])
 
     @property
     def failures(self) -> dict[str, str]:

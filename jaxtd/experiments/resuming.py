@@ -99,6 +99,7 @@ def _stored_report(data: xr.Dataset, path: Path, setting: Setting) -> tuple[bool
     """Whether the piece's T is intact, and its report if it has one that can be loaded."""
     if not data.report.item():
         return True, None
+    assert isinstance(setting.td, TD)
     try:
         storage.read(path, setting.td.value, None)
     except storage.MisfitError:  # It holds the weights of the user's own network.

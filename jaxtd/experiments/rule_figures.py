@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping
+from typing import cast
 
 import numpy as np
 import xarray as xr
@@ -14,6 +15,7 @@ from ..plots.legends import legend
 from ..solvers.outcome import Outcome
 from .experiment import Experiment, Point, file_name
 from .keys import Scalar
+from .schema import Measure
 from .selection import Drawings, on_axes, pooled, spread
 from .summaries import ERRORS, final
 
@@ -25,9 +27,7 @@ _CROSSES = "crosses: values at which starts failed, as by diverging"
 def rule_drawings(experiment: Experiment, data: xr.Dataset, at: Point) -> Drawings:
     """Each error against time at one point of the sweep, and the first error against each key."""
     errors = [name for name in ERRORS if name in data]
-    data = data[
-        ["piece", "run", "outcome", "ok", "ts", *errors, *data.data_vars.keys() & {"updates"}]
-    ]
+    data = data[["run", "outcome", "ok", "ts", *errors, *data.data_vars.keys() & {"updates"}]]
     point = experiment.point(at)
     if "seed" in at and "seed" in data.dims:
         data = data.sel(seed=at["seed"])
@@ -92,7 +92,7 @@ def _learning_curves(
         }
         against = "time" if variable == "ts" else "steps"
         suffix = "-in-steps" * bool(in_time and against == "steps")
-        measure = error.removesuffix("_error")
+        measure = cast(Measure, error.removesuffix("_error"))
         if pairs:
             drawing = functools.partial(plots.errors, pairs, measure, against=against)
             yield file_name(stem + suffix, held), drawing

@@ -1,10 +1,12 @@
 """Taking single pieces, and pooled seeds, back out of the joined results."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+
+from .experiment import Piece, Point
 
 Drawings = Iterator[tuple[str, Callable[[], Axes]]]  # each with the name of its file
 
@@ -18,7 +20,12 @@ def pooled(data: xr.Dataset) -> xr.Dataset:
     return data.isel(time=data.ts.notnull().any(others).values)
 
 
-def on_axes(data: xr.Dataset, point: Mapping[str, object]) -> dict[str, object]:
+def agrees(piece: Piece, point: Point) -> bool:
+    """Whether `piece` lies at `point`, in the keys that both have."""
+    return all(point.get(key, value) == value for key, value in piece.point.items())
+
+
+def on_axes(data: xr.Dataset, point: Point) -> Point:
     """The keys of `point` that are axes of `data`."""
     return {key: value for key, value in point.items() if key in data.dims}
 

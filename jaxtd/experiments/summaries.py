@@ -72,7 +72,7 @@ def rule_summary(data: xr.Dataset) -> list[str]:
     """The lines that are printed of the rules."""
     pooled = ["seed"] * ("seed" in data.dims)
     table = rule_table(data, pooled)
-    unseen = [name for name in _OUTCOMES[1:] if not table[name].any()]
+    unseen = [name for name in _OUTCOMES[1:] if not table[name].to_numpy().any()]
     shown = table.drop(columns=["failure", *unseen])
     shown.columns = [x.removesuffix("_error") if x.endswith(ERRORS) else x for x in shown.columns]
     seeds = f" of {data.sizes['seed']:,} seeds" if data.sizes.get("seed", 1) > 1 else ""
@@ -117,7 +117,7 @@ def _rows(data: xr.Dataset, columns: Mapping[str, xr.DataArray]) -> pd.DataFrame
     for key in axes[1:]:
         if not (used := names.str.contains(f",{key}=", regex=False)).all():
             table[key] = table[key].where(used)
-    return table[~names.duplicated()].reset_index(drop=True)
+    return table.drop(names.index[names.duplicated()]).reset_index(drop=True)
 
 
 def _counts(data: xr.Dataset, axes: str | Sequence[str] = "start") -> dict[str, xr.DataArray]:

@@ -66,8 +66,8 @@ def _axis_name(tables: Tables, key: str, where: str) -> str:
             )
     if key in short or "." in key:
         return next((name for name, full in short.items() if full == key), key)
-    own = (found for found, _ in leaves(tables | {"sweep": {}}) if found.endswith(f".{key}"))
-    if found := next(own, None):
+    own = (found.removeprefix("sweep.") for found, _ in leaves(tables))
+    if found := next((found for found in own if found.endswith(f".{key}")), None):
         raise ValueError(f"{where}: unknown key {key[:60]!r}. Did you mean {found!r}?")
     raise ValueError(
         f"{where}: unknown key {key[:60]!r}. {suggestion(key, short)} Write any other key with its "

@@ -16,7 +16,7 @@ from .experiment import Experiment, Piece, Point, file_name
 from .folder import Folder
 from .resuming import OtherProblem, compare_arrays
 from .schema import Learned
-from .selection import Drawings, on_axes, pooled, spread
+from .selection import Drawings, agrees, on_axes, pooled, spread
 
 _log = logging.getLogger(__name__)
 _CURVES = 4  # The most values of a swept key that one figure can tell apart.
@@ -33,14 +33,14 @@ def transform_drawings(
     finished = [
         piece
         for piece in pieces
-        if _agrees(piece, at) and (data.failure.sel(piece.labels) == "").all()
+        if agrees(piece, at) and (data.failure.sel(piece.labels) == "").all()
     ]
     if not finished:
         return
     # At h = 0 or λ = 1 the flows coincide, and there is nothing to see.
     first = next((p for p in finished if data.gain.sel(p.labels).count()), finished[0])
     point = on_axes(data, experiment.point(at | first.point))
-    here = [piece for piece in finished if _agrees(piece, point)]
+    here = [piece for piece in finished if agrees(piece, point)]
     for name, drawing in _at_point(experiment, data.sel(point), here, folder):
         yield file_name(name, point), drawing
     held = {key: value for key, value in point.items() if key != "seed"}
@@ -49,10 +49,6 @@ def transform_drawings(
         others = {other: value for other, value in held.items() if other != key}
         for name, drawing in _across(small.sel(others), key):
             yield file_name(name, others), drawing
-
-
-def _agrees(piece: Piece, point: Point) -> bool:
-    return all(point.get(key, value) == value for key, value in piece.point.items())
 
 
 def _at_point(

@@ -147,7 +147,7 @@ def _check_process(one: Experiment) -> None:
         )
     if process.kind == "raw" and (steps > 1 or trace or algorithm.weights):
         raise ValueError("steps, trace and weights need a Markov chain, not a 'raw' process.")
-    if process.kind in ("garnet", "ring") and process.discount == 1:
+    if process.kind in ("garnet", "ring") and one.values_of("discount") == [1]:
         raise ValueError(f"discount: a {process.kind!r} process never ends, so it must be below 1.")
     if one.has_action_values() and not isinstance(process, s.Decisions):
         raise ValueError(
