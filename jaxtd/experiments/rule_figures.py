@@ -21,7 +21,7 @@ from .summaries import ERRORS, final
 
 _CURVES = 7  # The most that one figure can tell apart.
 _LABELS = {name: name.replace("_", " ").replace("bellman", "Bellman") for name in ERRORS}
-_CROSSES = "crosses: values at which starts failed, as by diverging"
+_CROSSES = "crosses: values at which starts diverged or failed"
 
 
 def rule_drawings(experiment: Experiment, data: xr.Dataset, at: Point) -> Drawings:
@@ -43,17 +43,18 @@ def rule_drawings(experiment: Experiment, data: xr.Dataset, at: Point) -> Drawin
         if key == "seed" or key not in data.coords or len(values) < 2:
             continue
         rest = {other: x for other, x in held.items() if other != key}
+        fixed = {other: x for other, x in named.items() if other != key}
         if key in own:
             one = _with_values(data.sel(rest), {k: x for k, x in own.items() if k != key})
             one = one.isel(rule=one[key].isin(values).values).swap_dims(rule=key)
             across = {key.split(".")[1]: one}
             labels = {f"{key.split('.', 2)[2]} = {x}": x for x in spread(np.array(values), _CURVES)}
             curves = {label: one.sel({key: x}) for label, x in labels.items()}
-            yield from _learning_curves(f"{_stem(errors[0])}-by-{key}", rest, curves, errors[0])
+            yield from _learning_curves(f"{_stem(errors[0])}-by-{key}", fixed, curves, errors[0])
         else:
             across = _by_rule(shown.sel(rest))
         drawing = functools.partial(_sensitivity, across, key, values, errors[0])
-        yield file_name(f"{_stem(errors[0])}-against-{key}", rest), drawing
+        yield file_name(f"{_stem(errors[0])}-against-{key}", fixed), drawing
 
 
 def _stem(error: str) -> str:
@@ -103,7 +104,6 @@ def _sensitivity(
 ) -> Axes:
     """The error at the end against a swept key. A cross on the top edge marks failed starts."""
     ax = prepared(None, marks.escaped(key), f"{_LABELS[error]} at the end")
-    ax.set_yscale("log")
     if all(type(value) in (int, float) for value in values):
         x = np.array(values := sorted(values), float)
         if x[0] > 0 and x[-1] >= 10 * x[0]:
@@ -125,6 +125,8 @@ def _sensitivity(
         ax.plot(at, np.ones(len(at)), "X", **edge)
         notes["median and quartiles over the finished starts"] = len(ends) > 1
         notes[_CROSSES] = notes.get(_CROSSES) or len(at)
+    if ax.dataLim.ymax > 10 * ax.dataLim.minposy:
+        ax.set_yscale("log")
     legend(ax, "\n".join(note for note, needed in notes.items() if needed))
     return ax
 
