@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 from numpy.typing import ArrayLike
 
-from .._jax.tracing import is_tracing
+from .._jax.tracing import is_tracing, unless_traced
 from .._jax.wrapped import Wrapped
 from ..base import checks
 from ..base.machine import require_memory
@@ -49,9 +49,8 @@ class Characteristics(eqx.Module):
     def __iter__(self) -> Iterator[Array]:
         return iter((self.theta, self.shift))
 
+    @unless_traced
     def __repr__(self) -> str:
-        if checks.is_traced(self):
-            return eqx.tree_pformat(self)
         return f"Characteristics at {self.theta.shape[1]} times: {tally(self.outcome)}"
 
 

@@ -47,7 +47,7 @@ class _Rotation(Flow):
 
 def parts(td: GradientSystem) -> tuple[Flow, Flow]:
     """The fields −𝒮 and 𝒜_Ω."""
-    return td.flow("gradient"), _Rotation(td.gradient_flow(), td.size)
+    return td.flow("gradient"), _Rotation(size=td.size, system=td.gradient_flow())
 
 
 def batch_size(td: Flow) -> int:

@@ -13,8 +13,9 @@ from numpy.typing import ArrayLike
 
 from .._jax.frozen import frozen, is_frozen
 from .._jax.jaxprs import without_stops
+from .._jax.tracing import known
 from .._jax.wrapped import Wrapped
-from ..base.checks import is_traced, output_shapes, real_array
+from ..base.checks import output_shapes, real_array
 from . import bracket
 from .bracket import Field
 from .flow import Flow, State
@@ -76,7 +77,7 @@ class GradientSystem(Flow):
         new = real_array("h", h)
         if new.ndim:
             raise ValueError(f"h must be one number, not an array of shape {new.shape}.")
-        if not is_traced(new) and float(new) < 0:
+        if known(new) < 0:
             raise ValueError(f"h is {h}, but it is a norm and can't be negative.")
         self._require_skew_part(new)
         return self._with_h(new)
@@ -111,7 +112,7 @@ class GradientSystem(Flow):
         """The reason that R^h is undefined for this problem, or None where it is defined."""
         if self.smoothness < 3:
             return self._why_not_smooth()
-        if not is_traced(self.h) and float(self.h) == 0:
+        if known(self.h) == 0:
             return "R^h is the remainder divided by h², and h is 0: the process is reversible."
         return None
 

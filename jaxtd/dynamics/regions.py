@@ -1,10 +1,9 @@
 """Regions of θ, on which a transformation is learned or a problem examined."""
 
-from typing import Any
-
 import equinox as eqx
 import numpy as np
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from ..base.checks import positive_number, real_numpy
 
@@ -20,7 +19,7 @@ class Trajectories(eqx.Module):
     starts: Float[np.ndarray, "start m"]
     horizon: float
 
-    def __init__(self, starts: Any, horizon: float) -> None:
+    def __init__(self, starts: ArrayLike, horizon: float) -> None:
         self.starts = real_numpy("starts", starts)
         self.horizon = positive_number("horizon", horizon)
         if self.starts.ndim != 2 or not self.starts.size:
@@ -35,7 +34,7 @@ class Box(eqx.Module):
     low: Float[np.ndarray, " m"]
     high: Float[np.ndarray, " m"]
 
-    def __init__(self, low: Any, high: Any) -> None:
+    def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
         low, high = real_numpy("low", low), real_numpy("high", high)
         if max(low.ndim, high.ndim) > 1 or (low.ndim and high.ndim and low.size != high.size):
             raise ValueError(

@@ -13,7 +13,7 @@ from .classic import (
     random_walk_1000,
     spiral,
 )
-from .evaluation import four_rooms, mountain_car, taxi
+from .policy_evaluation import four_rooms, mountain_car, taxi
 from .problem import ControlProblem, Problem
 
 __all__ = [

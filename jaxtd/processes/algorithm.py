@@ -1,13 +1,11 @@
 """n-step TD, TD(λ) and off-policy weights, each of which changes only the matrix A."""
 
-from typing import Any
-
 import numpy as np
 from jaxtyping import Array, Float, Int
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
-from .._jax.tracing import on_device
+from .._jax.tracing import known, on_device
 from .._linalg import m_matrix
 from .._linalg.gth_elimination import factorised
 from .._linalg.sparse_elimination import off_diagonal
@@ -21,6 +19,8 @@ from .splitting import Split, split_matrix
 
 FULL_SIZE = 4096  # The most states for which a matrix that fills in is formed.
 _NOISE = 4e-14
+
+Matrix = csr_array | np.ndarray
 
 
 class Algorithm(Process):
@@ -89,8 +89,8 @@ class Algorithm(Process):
         source = self._source.experience()
         if source is None or type(self).split is not Algorithm.split:
             return None
-        steps = self.steps if is_traced(self.steps) or int(self.steps) > 1 else None
-        trace = self.trace if is_traced(self.trace) or float(self.trace) else None
+        steps = None if known(self.steps) == 1 else self.steps
+        trace = None if known(self.trace) == 0 else self.trace
         return source._replace(weights=self.weights, steps=steps, trace=trace)
 
     def split(self) -> Split:
@@ -120,8 +120,8 @@ def _with_steps(chain: MRP, slack: np.ndarray, steps: int) -> System:
     """I − (γP)ⁿ by squaring. Each power stays sparse for as long as that is cheaper."""
     size = slack.size
 
-    def product(left: Any, right: Any) -> Any:
-        if isinstance(left, csr_array):
+    def product(left: Matrix, right: Matrix) -> Matrix:
+        if isinstance(left, csr_array) and isinstance(right, csr_array):
             terms = np.diff(right.indptr)[left.indices].sum()
             if size <= FULL_SIZE and terms > size**2:
                 return left.toarray() @ right.toarray()

@@ -2,7 +2,8 @@
 
 import abc
 from collections.abc import Sequence
-from typing import Any, Self
+from types import ModuleType
+from typing import Self, TypeGuard, cast
 
 import equinox as eqx
 import jax
@@ -10,7 +11,7 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
-from .._jax.tracing import is_traced, on_device
+from .._jax.tracing import on_device
 from .inputs import size_of
 
 DENSE_SIZE = 512  # Up to here sparse input is stored whole, which XLA multiplies faster.
@@ -109,13 +110,13 @@ def operators_of(
     return [Sparse(on_device(np.pad(x, extra)), *where, size=rows) for x in entries]
 
 
-def padded_alike(trees: Sequence[PyTree]) -> Sequence[PyTree]:
+def padded_alike(trees: Sequence[PyTree], traced: bool) -> Sequence[PyTree]:
     """The trees, with explicit zeros added until their operators hold equally many entries."""
 
-    def sparse(node: Any) -> bool:
+    def sparse(node: object) -> TypeGuard[Sparse]:
         return isinstance(node, Sparse)
 
-    def whole(node: Any) -> Any:
+    def whole(node: object) -> object:
         if not sparse(node):
             return node
         zeros = jax.numpy.zeros((node.size, node.size))
@@ -130,10 +131,10 @@ def padded_alike(trees: Sequence[PyTree]) -> Sequence[PyTree]:
     if len(counts) < 2:
         return trees
 
-    def padded(node: Any) -> Any:
+    def padded(node: object) -> object:
         if not sparse(node):
             return node
-        numpy: Any = jax.numpy if is_traced(node) else np
+        numpy = cast(ModuleType, jax.numpy if traced else np)
         extra = 0, max(counts) - node.entries.size
         where = (numpy.pad(index, extra, "edge") for index in (node.rows, node.columns))
         return Sparse(numpy.pad(node.entries, extra), *where, size=node.size)

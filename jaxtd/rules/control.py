@@ -31,7 +31,7 @@ from ..processes.pair_chain import PairChain
 from ..values.formula import Formula
 from ..values.pairs import over_pairs
 from ..values.value import Value
-from .bellman import Bellman
+from .expected_update import Bellman
 from .pointwise import Pointwise
 from .target import Bootstrapping, Target
 from .td import TD

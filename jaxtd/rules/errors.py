@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from .._jax.lapack import map_points, map_rows
 from .._linalg.singular_values import left_singular_vectors
-from ..base.checks import is_traced, real_numpy
+from ..base.checks import real_numpy
 from ..values.linear import Linear, Tabular
 from ..values.network import Network
 from ..values.value import Value
@@ -46,7 +46,7 @@ def points_of(theta: Parameters, in_order: Callable[[str, ArrayLike], ArrayLike]
             raise ValueError("The run kept a summary in place of θ. Put the error in the summary.")
         theta = theta.theta
     given = in_order("theta", theta)  # pyright: ignore[reportArgumentType]
-    if is_traced(given) or isinstance(given, jax.Array):
+    if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(given)):
         return jnp.asarray(given, np.float64)
     real_numpy("theta", np.nan_to_num(np.asarray(given)))
     return jnp.asarray(np.asarray(given, np.float64))

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, PyTree
 from numpy.typing import ArrayLike
 
 from .._jax.frozen import Recording
+from .._jax.tracing import known
 from ..base.checks import is_traced, real_array, require_float64
 from ..base.labelled import Labels, by_label, is_pandas, label_key
 from ..processes.experience import Experience, Transition
@@ -19,9 +20,9 @@ from ..values.linear import Linear, Tabular
 from ..values.rows import WithFeatures
 from ..values.value import Value
 from . import errors
-from .bellman import Bellman
 from .direction import Direction
 from .errors import Parameters
+from .expected_update import Bellman
 from .pointwise import Pointwise, padded, pointwise, suits_kernel
 from .value_flow import ValueFlow
 
@@ -234,7 +235,7 @@ def rate(name: str, value: ArrayLike, *, positive: bool = False) -> Float[Array,
             f"{name} must be one number, not an array of shape {number.shape}. For several, pass a "
             "list of rules."
         )
-    if not is_traced(number) and (float(number) <= 0 if positive else float(number) < 0):
+    if known(number) <= 0 if positive else known(number) < 0:
         raise ValueError(f"{name} is {value}, but must be {'above' if positive else 'at least'} 0.")
     return number
 

@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 from numpy.typing import ArrayLike
 
-from .._jax.tracing import on_device
+from .._jax.tracing import known, on_device
 from ..base.checks import count, is_traced
 from ..dynamics.flow import Flow, Points, State
 from ..dynamics.stiff_part import Coupling, Product
@@ -52,7 +52,7 @@ class Target(NamedTuple):
         if polyak is None:
             return None if rate is None else cls(checked_rate("rate", rate), None, None)
         share = checked_rate("polyak", polyak)
-        if not is_traced(share) and float(share) > 1:
+        if known(share) > 1:
             raise ValueError(f"polyak is {polyak}, but it is a share of θ − θ̄: at most 1.")
         return cls(None, share, None)
 

@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 from numpy.typing import ArrayLike
 
+from .._jax.tracing import known
 from ..base.checks import count, is_traced
 from ..dynamics.flow import LinearForm, State
 from ..dynamics.gradient_system import GradientSystem
@@ -25,8 +26,8 @@ from ..processes.operator import Dense, Operator
 from ..processes.process import Process
 from ..values.linear import Linear, Tabular
 from ..values.value import Value
-from .bellman import Bellman
 from .direction import Direction
+from .expected_update import Bellman
 from .pointwise import Pointwise
 from .rule import Rule, Update, state_values
 
@@ -165,7 +166,7 @@ class TD(Rule, GradientSystem):  # pyright: ignore[reportIncompatibleVariableOve
             )
         if is_traced(own := process.irreversibility):
             return experience._replace(valid=self.h == own)
-        if not is_traced(self.h) and float(self.h) == float(own):
+        if known(self.h) == float(own):
             return experience
         if is_traced(self.h) or process is not experience.target:
             raise ValueError(

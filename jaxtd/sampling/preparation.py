@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._jax.tracing import is_traced
+from .._jax.tracing import is_traced, known
 from ..dynamics.flow import Flow
 from ..dynamics.stiff_part import Coupling
 from ..rules.rule import Rule
@@ -84,5 +84,5 @@ def _coupling(rule: Rule) -> Coupling:
     Each costs a pass over θ, where a table's update touches one entry. The rule's numbers go to
     NumPy, since JAX would compile their products, and under `jit` hide the results.
     """
-    known = jax.tree.map(lambda x: x if is_traced(x) or np.ndim(x) else np.asarray(x), rule)
-    return {at: x for at, x in known.coupling().items() if is_traced(x) or float(x)}
+    on_host = jax.tree.map(lambda x: x if is_traced(x) or np.ndim(x) else np.asarray(x), rule)
+    return {at: x for at, x in on_host.coupling().items() if known(x) != 0}

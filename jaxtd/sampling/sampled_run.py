@@ -4,7 +4,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ..base.checks import is_traced
+from .._jax.tracing import unless_traced
 from ..dynamics.bracket import Field
 from ..dynamics.images import transformed
 from ..solvers.outcome import Outcome, tally
@@ -43,8 +43,7 @@ class SampledRun(eqx.Module):
         """z = θ + T(θ) at each saved step."""
         return transformed(transform, self.theta)
 
+    @unless_traced
     def __repr__(self) -> str:
-        if is_traced(self):
-            return eqx.tree_pformat(self)
         steps, time = np.asarray(self.steps)[..., -1].max(), np.asarray(self.ts)[..., -1].max()
         return f"Sampled run of {steps:,} steps, to t = {time:g}: {tally(self.outcome)}"

@@ -31,7 +31,7 @@ class Stack:
         if len(trees) == 1:
             self.shared, self.varying = trees[0], None
             return
-        trees = padded_alike(trees)
+        trees = padded_alike(trees, traced := is_traced(trees))
         if len({_signature(tree) for tree in trees}) > 1:
             raise ValueError(
                 "The problems in a list must have one shape: the same numbers of states and "
@@ -40,7 +40,7 @@ class Stack:
             )
         same = jax.tree.map(lambda first, *rest: all(x is first for x in rest), *trees)
         self.shared = eqx.filter(trees[0], same)
-        stack = jnp.stack if is_traced(trees) else lambda xs: jax.device_put(np.stack(xs))
+        stack = jnp.stack if traced else lambda xs: jax.device_put(np.stack(xs))
         differing = [eqx.filter(tree, same, inverse=True) for tree in trees]
         self.varying = jax.tree.map(lambda *leaves: stack(leaves), *differing)
 

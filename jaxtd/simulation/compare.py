@@ -13,10 +13,9 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from numpy.typing import ArrayLike
 
 from .._jax.lapack import map_rows
-from .._jax.tracing import is_tracing
+from .._jax.tracing import is_tracing, unless_traced
 from .._jax.wrapped import Wrapped
 from .._linalg.conjugate_residuals import pull_back
-from ..base.checks import is_traced
 from ..base.machine import require_memory
 from ..dynamics.bracket import Field, bracket
 from ..dynamics.bracket import remainder as exact_remainder
@@ -83,9 +82,8 @@ class Comparison(eqx.Module):
         """Whether all three solves from each start reached the last time."""
         return self.outcome == Outcome.FINISHED
 
+    @unless_traced
     def __repr__(self) -> str:
-        if is_traced(self):
-            return eqx.tree_pformat(self)
         details = [f"gain: {_spread(self.gain)}", f"gain in θ: {_spread(self.gain_in_theta)}"]
         if count := np.sum(np.asarray(self.ok) & np.isnan(np.asarray(self.gain_in_theta))):
             details.append(

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from numpy.typing import ArrayLike
 
 from .._jax.frozen import frozen
-from .._jax.tracing import is_tracing
+from .._jax.tracing import is_tracing, unless_traced
 from .._jax.wrapped import Wrapped
 from ..base import checks, interrupts
 from ..base.machine import require_memory
@@ -65,9 +65,8 @@ class Run(eqx.Module):
         """Whether each start reached the last time."""
         return self.outcome == Outcome.FINISHED
 
+    @unless_traced
     def __repr__(self) -> str:
-        if checks.is_traced(self):
-            return eqx.tree_pformat(self)
         tolerances = f"rtol {float(np.max(self.rtol)):g}, atol {float(np.max(self.atol)):g}"
         return described("Run", self.ts, self.outcome, self.error, f"tolerances: {tolerances}")
 

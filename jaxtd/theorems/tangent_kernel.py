@@ -98,7 +98,8 @@ def along_points(td: TD, theta: np.ndarray, states: np.ndarray | None) -> tuple[
         if isinstance(td.value, Linear):
             constant = np.linalg.svdvals(np.asarray(td.value.features)[states]) ** 2
         spectrum = np.where(np.isnan(rest[1])[:, None], np.nan, constant)
-    return tuple(part.reshape(theta.shape[:-1] + part.shape[1:]) for part in (spectrum, *rest))
+    parts = map(np.asarray, (spectrum, *rest))
+    return tuple(part.reshape(theta.shape[:-1] + part.shape[1:]) for part in parts)
 
 
 def _one(

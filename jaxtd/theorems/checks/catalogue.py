@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...base.files import replacing
 from ...plots.canvas import save
-from . import convergence, sampled_td, stability, transformation, ultimate_bounds
+from . import convergence, nonlinear_conditions, sampled_td, transformation, ultimate_bounds
 from .findings import Check, Entries, Finding, Picture, Row
 
 CHECKS: tuple[Check, ...] = (
@@ -22,16 +22,16 @@ CHECKS: tuple[Check, ...] = (
     ultimate_bounds.example_bound,
     ultimate_bounds.learned_bound,
     ultimate_bounds.energy_offset,
-    stability.kernel,
+    nonlinear_conditions.kernel,
     transformation.operators,
     sampled_td.algorithm,
     convergence.lemmas,
     convergence.mean_rate,
     sampled_td.sampled_flow,
     sampled_td.finite_time,
-    stability.geometry,
-    stability.divergence,
-    stability.other_algorithms,
+    nonlinear_conditions.geometry,
+    nonlinear_conditions.divergence,
+    nonlinear_conditions.other_algorithms,
 )
 
 
