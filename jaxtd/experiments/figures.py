@@ -16,7 +16,7 @@ from .input_files import read_inputs
 from .results import Results, load_results
 from .rule_figures import rule_drawings
 from .transform_figures import transform_drawings
-from .value_figures import value_drawings
+from .value_figures import may_have_grid, value_drawings
 
 _log = logging.getLogger(__name__)
 _BUNDLED = f"{__package__}.bundled."
@@ -72,7 +72,8 @@ def draw(
         drawings += transform_drawings(experiment, data, given, folder if has_problem else None)
     if (data := results.rules) is not None and "outcome" in data:
         drawings += rule_drawings(experiment, data, given)
-    drawings += value_drawings(experiment, results, given)
+    if has_problem:
+        drawings += value_drawings(experiment, results, given)
     return [plots.save(drawing(), out / name)[0] for name, drawing in drawings]
 
 
@@ -83,13 +84,16 @@ def _with_inputs(
 
     The results may come from someone else, so no code that they name runs unasked.
     """
-    if not experiment.transforms:
+    if may_have_grid(experiment):  # The values of every rule are drawn.
+        needed = experiment
+    elif experiment.transforms:
+        needed = experiment.of(next(p for p in experiment.pieces() if p.section == "transforms"))
+    else:
         return experiment, ""
-    first = next(piece for piece in experiment.pieces() if piece.section == "transforms")
-    problem = experiment.of(first).model_copy(update={"transforms": {}})
+    problem = needed.model_copy(update={"transforms": {}})
     code = [call.function for call in problem.calls() if not call.function.startswith(_BUNDLED)]
-    if isinstance(problem.process, s.Gymnasium) and ":" in problem.process.env:
-        code.append(problem.process.env)
+    if isinstance(problem.process, s.Gymnasium):
+        code += [str(env) for env in experiment.values_of("process.env") if ":" in str(env)]
     way_out = "Give the folder of the experiment's files, with --inputs or inputs=."
     if code and not may_run:
         return experiment, f"They would run {code[0]}. {way_out}"

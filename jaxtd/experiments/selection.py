@@ -1,12 +1,18 @@
 """Taking single pieces, and pooled seeds, back out of the joined results."""
 
+import logging
 from collections.abc import Callable, Iterator
 
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from .experiment import Piece, Point
+from ..rules.rule import Rule
+from .construction import setting_of
+from .experiment import Experiment, Piece, Point
+from .resuming import OtherProblem, compare_arrays
+
+_log = logging.getLogger(__name__)
 
 Drawings = Iterator[tuple[str, Callable[[], Axes]]]  # each with the name of its file
 
@@ -23,6 +29,23 @@ def pooled(data: xr.Dataset) -> xr.Dataset:
 def agrees(piece: Piece, point: Point) -> bool:
     """Whether `piece` lies at `point`, in the keys that both have."""
     return all(point.get(key, value) == value for key, value in piece.point.items())
+
+
+def unpadded(piece: xr.Dataset) -> xr.Dataset:
+    """One piece at its own numbers of parameters and states."""
+    sizes = {"parameter": int(piece.parameter_count), "state": int(piece.true_values.count())}
+    return pooled(piece).isel({k: slice(x) for k, x in sizes.items()}, missing_dims="ignore")
+
+
+def rule_of(settings: Experiment, piece: xr.Dataset) -> Rule | None:
+    """The rule of a piece, unless its files are now read as another problem."""
+    setting = setting_of(settings)
+    try:
+        compare_arrays(piece, setting)
+    except OtherProblem as difference:
+        _log.warning("The figures that evaluate the problem are left out, since %s", difference)
+        return None
+    return setting.td
 
 
 def on_axes(data: xr.Dataset, point: Point) -> Point:

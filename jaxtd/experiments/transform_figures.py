@@ -1,7 +1,6 @@
 """The figures of an experiment's transformations."""
 
 import functools
-import logging
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +10,11 @@ from .. import plots
 from ..dynamics.regions import Box
 from ..rules.td import TD
 from ..transforms.transform import load_transform
-from .construction import setting_of
 from .experiment import Experiment, Piece, Point, file_name
 from .folder import Folder
-from .resuming import OtherProblem, compare_arrays
 from .schema import Learned
-from .selection import Drawings, agrees, on_axes, pooled, spread
+from .selection import Drawings, agrees, on_axes, pooled, rule_of, spread, unpadded
 
-_log = logging.getLogger(__name__)
 _CURVES = 4  # The most values of a swept key that one figure can tell apart.
 
 
@@ -54,7 +50,7 @@ def transform_drawings(
 def _at_point(
     experiment: Experiment, data: xr.Dataset, pieces: list[Piece], folder: Folder | None
 ) -> Drawings:
-    each = {piece.table: _unpadded(data.sel(transform=piece.table)) for piece in pieces}
+    each = {piece.table: unpadded(data.sel(transform=piece.table)) for piece in pieces}
     first, settings = each[pieces[0].table], experiment.of(pieces[0])
     yield "distance", functools.partial(plots.distance, each)
     if first.sizes["start"] > 1:
@@ -64,7 +60,7 @@ def _at_point(
             yield f"remainder-{name}", functools.partial(plots.remainder, one)
         if one.sizes["parameter"] > 2:
             yield f"portrait-{name}", functools.partial(plots.projection, one)
-    if folder is None or (td := _problem(settings, first)) is None:
+    if folder is None or not isinstance(td := rule_of(settings, first), TD):
         return
     # The chain's currents describe the flow only if neither h nor A was replaced.
     if (
@@ -83,23 +79,6 @@ def _at_point(
         if settings.keep.trajectories and td.value.size == 2:
             portrait = plots.figure_1 if one.sizes["start"] == 1 else plots.phase_portrait
             yield f"portrait-{name}", functools.partial(portrait, one, td)
-
-
-def _unpadded(piece: xr.Dataset) -> xr.Dataset:
-    sizes = {"parameter": int(piece.parameter_count), "state": int(piece.true_values.count())}
-    return pooled(piece).isel({k: slice(x) for k, x in sizes.items()}, missing_dims="ignore")
-
-
-def _problem(settings: Experiment, piece: xr.Dataset) -> TD | None:
-    """The `TD` of a piece, unless its files are now read as another problem."""
-    setting = setting_of(settings)
-    try:
-        compare_arrays(piece, setting)
-    except OtherProblem as difference:
-        _log.warning("The figures that evaluate the problem are left out, since %s", difference)
-        return None
-    assert isinstance(setting.td, TD)
-    return setting.td
 
 
 def _of_learning(name: str, table: Learned, td: TD, file: Path) -> Drawings:

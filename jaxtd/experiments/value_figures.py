@@ -1,34 +1,58 @@
-"""Maps of the learned values beside the true ones, for an experiment on a grid."""
+"""The figures of an experiment on a grid environment: the learned values beside the true ones."""
 
 import functools
 
+import gymnasium
+
 from .. import plots
-from .construction import setting_of
+from ..plots.value_maps import grid_of
+from ..problems.grid import Grid
+from . import schema as s
 from .experiment import Experiment, Point, file_name
 from .process_construction import built_in
 from .results import Results
-from .selection import Drawings, agrees
+from .schema.process_tables import FourRooms, MountainCar
+from .selection import Drawings, agrees, on_axes, rule_of, unpadded
 
-_GRIDS = ("four-rooms", "mountain-car")
+
+def may_have_grid(experiment: Experiment) -> bool:
+    """Whether the states may form a grid, as far as the tables tell without running any code."""
+    known = isinstance(experiment.process, FourRooms | MountainCar | s.Gymnasium)
+    return experiment.keep.trajectories and (known or _shape(experiment) is not None)
 
 
 def value_drawings(experiment: Experiment, results: Results, at: Point) -> Drawings:
-    """The values where each rule ends, and where TD does beside the transformations."""
-    if experiment.process.kind not in _GRIDS:
-        return
-    point, failed, drawn = experiment.point(at), results.failures, set()
-    for piece in experiment.pieces():
+    """The last values of each rule, and of the transformations' TD, at one point of the sweep."""
+    point, drawn = experiment.point(at), set()
+    for piece in experiment.pieces() if may_have_grid(experiment) else ():
+        data = getattr(results, piece.section)
         stem = f"values-{piece.table}" if piece.section == "rules" else "values"
-        if not agrees(piece, point) or piece.name in failed or stem in drawn:
+        if stem in drawn or not agrees(piece, point) or data is None or "outcome" not in data:
             continue
-        one, data = experiment.of(piece), getattr(results, piece.section)
-        if one.keep.trajectories and set(one.input_names()) <= set(experiment.inputs or ()):
-            data = data.sel({x: y for x, y in (point | piece.labels).items() if x in data.dims})
-            if data.ok.any():
-                rule, paths = setting_of(one).td, data["theta" if one.rules else "td"]
-                ends = paths.values[data.ok.values, int(data.ts.count()) - 1, : rule.value.size]
-                grid = built_in(one)
-                actions = rule.value.state_count // grid.td.value.state_count
-                drawing = functools.partial(plots.values, rule, ends, grid, actions=actions)
-                drawn.add(stem)
-                yield file_name(stem, piece.point), drawing
+        one, run = experiment.of(piece), data.sel(on_axes(data, point | piece.labels))
+        if run.failure.item() or (grid := _grid(one)) is None:
+            continue
+        run = unpadded(run)
+        actions, rest = divmod(run.sizes["state"], len(grid.cells))
+        # Taxi has a map, but its states are not the map's cells.
+        if rest or (actions > 1 and not one.has_action_values()) or not (rule := rule_of(one, run)):
+            continue
+        drawn.add(stem)
+        drawing = functools.partial(plots.values, rule, run, grid, actions=actions)
+        yield file_name(stem, piece.point), drawing
+
+
+def _grid(one: Experiment) -> Grid | None:
+    if isinstance(table := one.process, FourRooms | MountainCar):
+        return grid_of(built_in(one))
+    if isinstance(table, s.Gymnasium):
+        with gymnasium.make(table.env, **table.arguments()["options"]) as env:
+            if hasattr(env.unwrapped, "desc") or len(getattr(env.unwrapped, "shape", ())) == 2:
+                return grid_of(env)
+    return None if (shape := _shape(one)) is None else grid_of(shape)
+
+
+def _shape(experiment: Experiment) -> list[int] | None:
+    """The rows and columns of features of the kind "grid"."""
+    features = getattr(experiment.value, "features", None)
+    return features.shape if isinstance(features, s.Grid) and len(features.shape) == 2 else None

@@ -72,14 +72,17 @@ def errors(
         label = marks.escaped(name) + f" ({np.sum(~ok):,} of {ok.size:,} {failure})" * (
             not ok.all()
         )
+        median, stride = len(ax.lines), len(x) // 5 + 1
         marks.band(ax, x, finished_only(rows, ok), style, label)
+        if len(each) > 2:  # Markers take turns, so that rules with the same error all show.
+            offset = len(drawn) * stride // len(each)
+            ax.lines[median].set(marker=style.marker, markersize=3.5, markevery=(offset, stride))
         drawn.append(marks.Curves(x, rows, ok, style))
     marks.failed_starts(ax, drawn)
     sizes = " and ".join(dict.fromkeys(f"{c.ok.size:,}" for c in each.values() if c.ok.size > 1))
     notes = [f"median and quartiles over {sizes} starts"] * bool(sizes)
     if not all(curves.ok.all() for curves in each.values()):
-        notes = [f"{note}, less those that failed" for note in notes]
-        notes.append("thin lines: failed starts, each ending in a cross")
+        notes.append("failed starts are left out, and drawn thin to a cross")
     legend(ax, "\n".join(notes))
     return ax
 

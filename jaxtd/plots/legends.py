@@ -8,6 +8,7 @@ from matplotlib.legend import Legend
 from matplotlib.transforms import offset_copy
 
 from .canvas import label_depth, make_room, small_font, text_width
+from .marks import plain_ticks
 
 _CHARACTER = 0.54  # the mean width of a character, in font sizes
 _LINE = 1.25  # the height of a line, in font sizes
@@ -17,6 +18,8 @@ def legend(ax: Axes, note: str | None = None) -> None:
     """A legend below the axes, in as many columns as fit, and `note` above them."""
     if _limit_empty_log_axes(ax):
         note = f"{note or ''}\nnothing to draw: every value is 0 or unknown".strip()
+    if ax.get_yscale() == "log" and _is_short(*sorted(ax.get_ylim())):
+        plain_ticks(ax.yaxis)
     size, before = small_font(ax), _height(ax.get_legend())
     if ax.get_legend_handles_labels()[0]:
         _below(ax, size)
@@ -38,6 +41,11 @@ def wrapped(text: str, width: int) -> str:
             else:
                 lines[-1] += word
     return "\n".join(lines)
+
+
+def _is_short(low: float, high: float) -> bool:
+    """Whether a log axis reads better as 0.5, 1, 2 than in powers of ten."""
+    return low > 1e-3 and high < min(1e4, 30 * low)
 
 
 def _length(text: str) -> int:

@@ -51,7 +51,9 @@ def field(result: object, name: str) -> np.ndarray:
 def theta_label(result: object) -> str:
     """The legend entry of a comparison's θ, or of that of the first in a list."""
     first = result[0] if isinstance(result, list | tuple) else result
-    return escaped(getattr(first, "flow_name", "TD")) + r", $\theta$"
+    # A dataset has a name for each piece, which is empty where the piece failed.
+    names = np.ravel(np.asarray(getattr(first, "flow_name", ""))).tolist()
+    return escaped(next((x for x in names if x and isinstance(x, str)), "TD")) + r", $\theta$"
 
 
 def by_legend_suffix(results: _T | Mapping[str, _T]) -> dict[str, _T]:

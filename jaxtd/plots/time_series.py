@@ -82,9 +82,9 @@ def energy(result: Result, td: Flow, *, problem: int | None = None, ax: Axes | N
         sizes, rose = np.abs(rows), _rises(rows[starts.ok])
         if rose.size:
             label += (
-                f": rises on {_percent(rose.mean())} of intervals"
+                f": $E$ rises on {_percent(rose.mean())} of intervals"
                 if rose.any()
-                else ": never rises"
+                else ": $E$ never rises"
             )
         middle = marks.band(ax, starts.ts, finished_only(sizes, starts.ok), style, label)
         drawn.append(marks.Curves(starts.ts, sizes, starts.ok, style))
@@ -142,7 +142,7 @@ def _bars_of_rises(ax: Axes, ts: np.ndarray, rising: list[tuple[np.ndarray, mark
         corners = [
             [(ts[i], low), (ts[i + 1], low), (ts[i + 1], high), (ts[i], high)] for i in shown
         ]
-        colors = [(style.color, 0.25 + 0.75 * shares[i]) for i in shown]
+        colors = [(style.color, 0.4 + 0.6 * shares[i]) for i in shown]
         bars = PolyCollection(corners, facecolors=colors, linewidths=0, antialiaseds=False)
         bars.set_transform(ax.get_xaxis_transform())
         ax.add_collection(bars, autolim=False)

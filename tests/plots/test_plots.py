@@ -49,6 +49,11 @@ def test_a_band_leaves_failed_starts_out_and_counts_them(sweep):
     assert "4 of 4 failed" in note(plots.distance(sweep.assign(ok=sweep.ok & False), problem=0))
 
 
+def test_a_stored_sweep_names_its_flow(sweep):
+    ax = plots.distance_against_h(sweep.assign(flow_name=("h", ["", "Own", "Own"])))
+    assert r"Own, $\theta$: slope 1.00" in curves(ax)
+
+
 def test_rounding_at_time_0_does_not_stretch_the_axis(sweep):
     ax = plots.distance(sweep.assign(distance=sweep.distance + 1e-16), problem=0)
     assert ax.get_ylim()[0] > 1e-4 and ax.get_xscale() == "linear"
@@ -142,7 +147,8 @@ def test_energy_and_remainder_match_the_example(comparison):
     values = s[..., None] ** 2 + theta
     energy = np.einsum("sti,ij,stj->st", values, [[2, 1], [1, 1]], values) / 2
     np.testing.assert_allclose(
-        curves(plots.energy(comparison, example()))[r"TD, $\theta$: never rises"], energy.mean(0)
+        curves(plots.energy(comparison, example()))[r"TD, $\theta$: $E$ never rises"],
+        energy.mean(0),
     )
     whole = 2**0.5 * np.abs(2 * s**2 + s)
     np.testing.assert_allclose(curves(plots.remainder(comparison))["whole"], whole.mean(0), 1e-8)

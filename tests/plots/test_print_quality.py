@@ -131,7 +131,7 @@ def test_energy_counts_and_marks_rises_that_twenty_decades_would_hide():
         {"theta": (("start", "time", "m"), sizes[..., None] * [1, 1]), "ok": ("start", [1, 1])}
     )
     ax = plots.energy(data.assign(ts=("time", TS)), td)
-    assert ax.get_legend_handles_labels()[1] == [r"$\theta$: rises on 10% of intervals"]
+    assert ax.get_legend_handles_labels()[1] == [r"$\theta$: $E$ rises on 10% of intervals"]
     (bar,) = ax.collections[-1].get_paths()
     assert_allclose(np.unique(bar.vertices[:, 0]), TS[1:3])
     assert ax.get_ylim()[0] < 1e-24 and ax.get_ylim()[1] > 1
