@@ -1,16 +1,11 @@
 """What this machine can hold and run at once."""
 
 import functools
-import math
 import os
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 import psutil
-from numpy.typing import DTypeLike
-
-_ALIGNMENT = 64  # bytes, which XLA asks of the memory that it shares
 
 
 def cores() -> int:
@@ -31,14 +26,6 @@ def require_memory(what: str, size: int, way_out: str, *, on_device: bool = Fals
             f"{what} would take {size / 2**30:,.1f} GiB, and this {owner} has "
             f"{total / 2**30:,.1f} GiB, of which a result may use half. {way_out}"
         )
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> np.ndarray:
-    """An empty array, aligned so that a CPU's `device_put` needs no copy."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + _ALIGNMENT, np.uint8)
-    first = -raw.ctypes.data % _ALIGNMENT
-    return raw[first : first + size].view(dtype).reshape(shape)
 
 
 @functools.cache

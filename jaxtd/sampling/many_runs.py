@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from ..base import interrupts
-from ..base.machine import aligned_empty
+from ..base.alignment import aligned_empty
 from ..simulation.blocks import Layout
 from .chunks import ChunkLength
 from .iteration import Chunk, Ending, Job, Saved, advance, at_start

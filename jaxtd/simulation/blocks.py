@@ -18,7 +18,8 @@ from jaxtyping import Array, Bool, PyTree
 
 from .._jax.lapack import map_rows
 from ..base import distributed, interrupts
-from ..base.machine import aligned_empty, cores, device_memory
+from ..base.alignment import aligned_empty
+from ..base.machine import cores, device_memory
 from ..base.progress import progress_bar
 
 _CPU_BYTES = 2**32  # the most working memory for one block on a CPU

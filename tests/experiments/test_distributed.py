@@ -83,7 +83,7 @@ def test_every_start_is_judged_with_the_transformation_that_is_saved(ran):
 def test_what_cannot_be_shared_fails_its_piece_and_hangs_no_one(ran):
     failures = ran[1].failures
     assert "Its T is not that of process 0" in failures["closure,h=0.02"]
-    assert "process 1 is solving" in failures["alone,h=0.02"]
+    assert "Every process must make the same calls" in failures["alone,h=0.02"]
 
 
 def test_sampling_in_short_calls_gives_the_runs_of_one_process(ran):
