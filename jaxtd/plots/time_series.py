@@ -26,6 +26,7 @@ from .result_arrays import (
 )
 
 _RISE = 1e-9  # of the energy at the start, which a rise must exceed to count
+_UNCOUNTED = "0.55"  # the grey of smaller rises
 
 
 def distance(
@@ -79,7 +80,7 @@ def energy(result: Result, td: Flow, *, problem: int | None = None, ax: Axes | N
     ax = over_time(ax, starts.ts, "size of the energy, $|E|$" if indefinite else "energy $E$")
     drawn, rising = [], []
     for (_, style, label), rows in zip(curves, energies, strict=True):
-        sizes, rose = np.abs(rows), _rises(rows[starts.ok])
+        sizes, rose, small = np.abs(rows), _rises(rows[starts.ok]), _small_rises(rows[starts.ok])
         if rose.size:
             label += (
                 f": $E$ rises on {_percent(rose.mean())} of intervals"
@@ -88,7 +89,8 @@ def energy(result: Result, td: Flow, *, problem: int | None = None, ax: Axes | N
             )
         middle = marks.band(ax, starts.ts, finished_only(sizes, starts.ok), style, label)
         drawn.append(marks.Curves(starts.ts, sizes, starts.ok, style))
-        rising += [(rose.mean(axis=0), style)] if rose.any() else []
+        if rose.any() or small.any():
+            rising.append([(small.mean(axis=0), _UNCOUNTED), (rose.mean(axis=0), style.color)])
         if indefinite:
             below = 2 * np.sum(rows[starts.ok] < 0, axis=0) > starts.ok.sum()
             keywords = {"markerfacecolor": "w", "markersize": 3, "markevery": below.sum() // 16 + 1}
@@ -100,8 +102,8 @@ def energy(result: Result, td: Flow, *, problem: int | None = None, ax: Axes | N
     notes += ["bars: where $E$ rises" + ", darker for more starts" * (starts.ok.size > 1)] * bool(
         rising
     )
-    if any(_has_uncounted_rise(rows[starts.ok]) for rows in energies):
-        notes.append("rises below $10^{-9}$ of the first $E$ are not counted")
+    if any(_small_rises(rows[starts.ok]).any() for rows in energies):
+        notes.append("grey: by under $10^{-9}$ of the first $E$, so not counted")
     cause = "$S$ is not positive definite; " * isinstance(system, TD)
     notes += [f"{cause}circles: $E < 0$"] * indefinite
     legend(ax, "\n".join(notes).strip())
@@ -124,25 +126,26 @@ def _rises(energies: np.ndarray) -> np.ndarray:
     return np.diff(energies) > _RISE * np.abs(energies[:, :1])
 
 
-def _has_uncounted_rise(energies: np.ndarray) -> bool:
-    """Whether E doubles somewhere, which shows on a log axis, yet by too little to count."""
-    return bool(((np.diff(energies) > np.abs(energies[:, :-1])) & ~_rises(energies)).any())
+def _small_rises(energies: np.ndarray) -> np.ndarray:
+    """The rises of over 1% that are too small to count, as they may be the solver's error."""
+    return (np.diff(energies) > 0.01 * np.abs(energies[:, :-1])) & ~_rises(energies)
 
 
 def _percent(share: float) -> str:
     return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
 
 
-def _bars_of_rises(ax: Axes, ts: np.ndarray, rising: list[tuple[np.ndarray, marks.Style]]) -> None:
-    """A row of bars below the curves for each flow, from the share of starts on which E rises."""
+def _bars_of_rises(ax: Axes, ts: np.ndarray, rising: list[list[tuple[np.ndarray, str]]]) -> None:
+    """A row of bars below the curves for each flow, from shares of the starts and their colours."""
     ax.set_ymargin(0.05 + 0.04 * len(rising))
-    for row, (shares, style) in enumerate(reversed(rising)):
-        shown = np.flatnonzero((shares > 0) & ((ts[:-1] > 0) | (ax.get_xscale() != "log")))
+    visible = (ts[:-1] > 0) | (ax.get_xscale() != "log")
+    for row, layers in enumerate(reversed(rising)):
         low, high = 0.012 + 0.035 * row + np.array([0, 0.025])
-        corners = [
-            [(ts[i], low), (ts[i + 1], low), (ts[i + 1], high), (ts[i], high)] for i in shown
-        ]
-        colors = [(style.color, 0.4 + 0.6 * shares[i]) for i in shown]
+        corners, colors = [], []
+        for shares, color in layers:
+            for i in np.flatnonzero((shares > 0) & visible):
+                corners.append([(ts[i], low), (ts[i + 1], low), (ts[i + 1], high), (ts[i], high)])
+                colors.append((color, 0.4 + 0.6 * shares[i]))
         bars = PolyCollection(corners, facecolors=colors, linewidths=0, antialiaseds=False)
         bars.set_transform(ax.get_xaxis_transform())
         ax.add_collection(bars, autolim=False)

@@ -125,13 +125,15 @@ def test_wrapping_keeps_formulas_whole():
 
 def test_energy_counts_and_marks_rises_that_twenty_decades_would_hide():
     td = jaxtd.TD(jaxtd.RawProcess(np.eye(2), [0, 0]), jaxtd.Tabular(2))
-    falling = np.array([1, 1e-1, 1e-2, 1e-6, 1e-9, 1e-12])
-    sizes = np.array([falling, falling * [1, 1, 10.1, 1, 1, 1]])
+    falling = np.array([1, 1e-1, 1e-2, 1e-6, 1e-11, 1e-14])
+    sizes = np.array([falling, falling * [1, 1, 10.1, 1, 1, 2000]])
     data = xr.Dataset(
         {"theta": (("start", "time", "m"), sizes[..., None] * [1, 1]), "ok": ("start", [1, 1])}
     )
     ax = plots.energy(data.assign(ts=("time", TS)), td)
     assert ax.get_legend_handles_labels()[1] == [r"$\theta$: $E$ rises on 10% of intervals"]
-    (bar,) = ax.collections[-1].get_paths()
+    small, bar = ax.collections[-1].get_paths()
     assert_allclose(np.unique(bar.vertices[:, 0]), TS[1:3])
-    assert ax.get_ylim()[0] < 1e-24 and ax.get_ylim()[1] > 1
+    assert_allclose(np.unique(small.vertices[:, 0]), TS[4:])
+    assert "not counted" in ax.get_title("right")
+    assert ax.get_ylim()[0] < 1e-20 and ax.get_ylim()[1] > 1
