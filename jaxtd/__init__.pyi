@@ -84,6 +84,7 @@ from .theorems.sampling_gap import sampling_gap as sampling_gap
 from .theorems.tangent_kernel import tangent_kernel as tangent_kernel
 from .transforms.affine import affine_transform as affine_transform
 from .transforms.learning import learn_transform as learn_transform
+from .transforms.neural.settings import LearningSettings as LearningSettings
 from .transforms.report import Report as Report
 from .transforms.transform import Transform as Transform
 from .transforms.transform import load_transform as load_transform

@@ -13,7 +13,7 @@ import jaxtd
 from jaxtd.base import interrupts
 from jaxtd.sampling import chunks
 from jaxtd.transforms import learning
-from jaxtd.transforms.neural import objectives as lessons
+from jaxtd.transforms.neural import objectives
 from tests.sampling.test_chunks import CHAIN, LINEAR
 from tests.transforms.test_few_parameters import KEY, LAYER, POINTS, own
 
@@ -62,7 +62,7 @@ def test_ctrl_c_in_a_garbage_collectors_callback_is_not_dropped():
 
 @pytest.mark.slow
 def test_ctrl_c_in_training_returns_the_best_network_without_judging_it(monkeypatch):
-    press_at(monkeypatch, lessons.Equation, "loss", 5)
+    press_at(monkeypatch, objectives.Equation, "loss", 5)
     monkeypatch.setattr(learning, "assess", None)
     stopped, waiting = own(key=jax.random.split(KEY))
     assert stopped.report.interrupted and "before T was judged" in stopped.report.verdict

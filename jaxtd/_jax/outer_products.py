@@ -110,7 +110,7 @@ def factored_gradient(
 
     def pulled_back(theta: Array, others: PyTree, cotangent: Array) -> tuple[Array, Array]:
         values, pull_back = jax.vjp(lambda theta: function(theta, *others), theta)
-        return values, pull_back(cotangent if shape else jnp.ones(()))[0]
+        return values, pull_back(cotangent if shape else jnp.ones_like(values))[0]
 
     traced, _ = jaxprs.trace(pulled_back, theta, others, jax.ShapeDtypeStruct(shape, np.float64))
     flat = jaxprs.inlined(traced, _replacement)

@@ -1,4 +1,4 @@
-"""Solving L(T) = 𝒜 for a few parameters. L is linear, so a polynomial T is least squares."""
+"""Chebyshev collocation for L(T) = 𝒜 with a few parameters. L is linear, so it is least squares."""
 
 import math
 from typing import NamedTuple, Self
@@ -12,7 +12,7 @@ from numpy.polynomial import chebyshev
 from .._jax.padded import in_blocks
 from .._linalg.monomials import monomials
 from ..analysis.local import batch_size, local
-from ..rules.td import TD
+from ..dynamics.gradient_system import GradientSystem
 from .shifts import Chebyshev
 from .starts import require_finite
 
@@ -77,13 +77,13 @@ class _Basis(NamedTuple):
         return columns.reshape(len(columns), -1).T
 
     def residual(self, coefficients: Float[np.ndarray, "term m"]) -> float:
-        bent = np.einsum("pij,pj->pi", self.sample.hessian, self.values.T @ coefficients)
-        misses = self.along_flow.T @ coefficients - bent - self.sample.skew
-        return _rms(misses) / (_rms(self.sample.skew) or 1)
+        curved = np.einsum("pij,pj->pi", self.sample.hessian, self.values.T @ coefficients)
+        residuals = self.along_flow.T @ coefficients - curved - self.sample.skew
+        return _rms(residuals) / (_rms(self.sample.skew) or 1)
 
 
 def fit_polynomials(
-    td: TD, training: np.ndarray, validation: np.ndarray, surplus: float, effort: float
+    td: GradientSystem, training: np.ndarray, validation: np.ndarray, surplus: float, effort: float
 ) -> list[Fit]:
     """Fits of rising degree, each at least twice as good as the last on `validation`.
 
@@ -121,7 +121,7 @@ def fit_polynomials(
     return fits
 
 
-def _fields(td: TD, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _fields(td: GradientSystem, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """𝒮, D𝒮 and 𝒜, from the compiled code that the search for obstructions also uses."""
 
     def side_by_side(block: np.ndarray) -> np.ndarray:

@@ -1,47 +1,81 @@
-"""Solving for the trajectories that T is trained on."""
+"""The trajectories that T is fitted to, and the times at which they are saved."""
 
 import math
 from functools import partial
-from typing import Any
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
 
 from ..base.checks import finite
+from ..dynamics.gradient_system import GradientSystem
 from ..dynamics.regions import judged_times
-from ..rules.td import TD
 from ..simulation.simulate import simulate
 from .starts import Starts
 
 TOLERANCE = 1e-4  # at its loosest
 KINKED_TOLERANCE = 3e-7  # at its tightest with kinks, where each further digit costs threefold
 _GRIDS = 4  # groups of starts, each saved at its own times, so that T sees all times
+_TAIL_SHARE = 0.07  # of the times, for each unit of log t past the horizon
 _TIMES = len(judged_times(1))
 
 
+class TimeGrid(NamedTuple):
+    """A distribution of times, by its distribution function `shares` at the logarithms `knots`."""
+
+    knots: Float[np.ndarray, " knot"]
+    shares: Float[np.ndarray, " knot"]
+
+    @classmethod
+    def logarithmic(cls, starts: Starts) -> Self:
+        """Evenly in log t, from early in the transient to the horizon."""
+        return cls(np.log([starts.first_time, starts.horizon]), np.array([0.0, 1.0]))
+
+    @classmethod
+    def following(
+        cls, starts: Starts, gaps: Float[np.ndarray, "start time m"], arrival: float | None
+    ) -> Self:
+        """Densest where the `gaps` at the judged times change in ways that differ between starts.
+
+        If TD reaches V* only after the horizon, the times go on to that `arrival`.
+        """
+        times = starts.times()
+        knots = np.log([min(starts.first_time, times[1]) / 3, *times[1:]])
+        changes = np.linalg.norm(np.diff(gaps - gaps.mean(axis=0), axis=1), axis=-1)
+        arcs, spans = np.median(changes, axis=0), np.diff(knots)
+        masses = 0.6 * arcs / (arcs.sum() or 1) + 0.4 * spans / spans.sum()
+        if arrival and arrival > starts.horizon:
+            knots = np.append(knots, np.log(arrival))
+            masses = np.append(masses, _TAIL_SHARE * (knots[-1] - knots[-2]))
+        return cls(knots, np.append(0, np.cumsum(masses)) / masses.sum())
+
+    def drawn(self, count: int, intervals: int, random: np.random.Generator) -> np.ndarray:
+        """For each group of `count` starts, 0 and then times of which the last is near the end."""
+        groups = math.ceil(min(_GRIDS, count / 32))
+        phases = (np.arange(groups)[:, None] + random.uniform(size=(groups, 1))) / groups
+        shares = (np.arange(intervals) + phases) / (intervals - 0.5)
+        slope = np.diff(self.knots)[-1] / np.diff(self.shares)[-1]
+        logs = np.interp(shares, self.shares, self.knots) + slope * np.maximum(shares - 1, 0)
+        return np.pad(np.exp(logs), ((0, 0), (1, 0)))
+
+
 def region_points(
-    td: TD, starts: Starts, group: np.ndarray, random: np.random.Generator
+    td: GradientSystem, starts: Starts, group: np.ndarray, random: np.random.Generator
 ) -> Float[np.ndarray, "point m"]:
     """The points that some starts stand for: themselves, or their TD paths in random order."""
     if not starts.followed:
         return group
-    paths = solved_paths(td, group, time_grids(starts, len(group), random), "td", TOLERANCE)
+    grids = TimeGrid.logarithmic(starts).drawn(len(group), starts.intervals, random)
+    paths = solved_paths(td, group, grids, "td", TOLERANCE)
     return random.permutation(paths[finite_rows(paths)].reshape(-1, paths.shape[-1]))
 
 
-def time_grids(starts: Starts, count: int, random: np.random.Generator) -> np.ndarray:
-    """Log-spaced times from early in the transient to just past the horizon, for each group."""
-    first, intervals = starts.first_time, starts.intervals
-    groups = math.ceil(min(_GRIDS, count / 64))
-    phases = (np.arange(groups)[:, None] + random.uniform(size=(groups, 1))) / groups
-    exponents = (np.arange(intervals) + phases) / (intervals - 1)
-    return np.pad(first * (starts.horizon / first) ** exponents, ((0, 0), (1, 0)))
-
-
-def solved_paths(td: TD, starts: np.ndarray, grids: np.ndarray, flow: str, tolerance: float) -> Any:
+def solved_paths(
+    td: GradientSystem, starts: np.ndarray, grids: np.ndarray, flow: str, tolerance: float
+) -> np.ndarray:
     """Paths [start, time, m]. Start i of N is saved at the times of grid ⌊i·len(grids)/N⌋."""
     groups = np.arange(len(starts)) * len(grids) // len(starts)
-    tolerance = tolerance if td.value.smoothness else max(tolerance, KINKED_TOLERANCE)
+    tolerance = tolerance if td.smoothness else max(tolerance, KINKED_TOLERANCE)
     # `simulate` takes atol as a share of θ's largest entry, where that is below 1.
     atol = tolerance * (4 * np.sqrt(np.mean(starts**2)) / np.abs(starts).max().clip(1e-150, 1) or 1)
     # Shorter grids repeat their last time, so that training and judging share one compiled solver.
@@ -51,9 +85,9 @@ def solved_paths(td: TD, starts: np.ndarray, grids: np.ndarray, flow: str, toler
     return np.concatenate(runs)[:, : grids.shape[1]]
 
 
-def step_limit(td: TD) -> int:
+def step_limit(td: GradientSystem) -> int:
     """The steps after which a solve counts as failed, so that hopeless starts cost little."""
-    return 10_000 if td.value.smoothness else 200_000
+    return 10_000 if td.smoothness else 200_000
 
 
 def furthest(vectors: Float[np.ndarray, "start time m"]) -> Float[np.ndarray, " start"]:

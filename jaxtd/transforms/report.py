@@ -1,7 +1,7 @@
-"""What is known about one transformation."""
+"""The held-out figures of one transformation, and their verdict."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import equinox as eqx
@@ -23,7 +23,7 @@ _MEANINGS = {
 }
 
 
-def _number(default: Any = np.nan, kind: Any = np.float64) -> Any:
+def _number(default: float | None = np.nan, kind: Callable[..., object] = np.float64) -> Any:
     """A NumPy scalar, which `jit` traces, so that a new report compiles nothing."""
     return eqx.field(default=default, converter=kind)
 
@@ -72,6 +72,9 @@ class Report(eqx.Module):
         interrupted, met_nan: whether Ctrl-C ended training early, and whether it met a NaN.
         unresolved: how many held-out starts give no gain, being within the solver's error.
         examined: at how many held-out points I + DT was examined.
+        energy_rises, transformed_energy_rises: the shares of the held-out intervals between judged
+            times on which E(θ) and E(z) rise. A Lyapunov function rises on none.
+        withdrawn: whether T is 0 because what was found did worse than that on validation starts.
     """
 
     objective: str = eqx.field(static=True)
@@ -94,6 +97,9 @@ class Report(eqx.Module):
     met_nan: bool = _number(False, np.bool_)
     unresolved: int = _number(0, np.int64)
     examined: int = _number(0, np.int64)
+    energy_rises: float = _number()
+    transformed_energy_rises: float = _number()
+    withdrawn: bool = _number(False, np.bool_)
 
     @property
     def invertible(self) -> bool | None:
@@ -142,6 +148,22 @@ class Report(eqx.Module):
         return bool(self.interrupted and not self.held_out and np.isnan(self.residual))
 
     @property
+    def advice(self) -> str | None:
+        """What to try if T does not help, and otherwise None."""
+        if self.helps is not False:
+            return None
+        if self._mostly_failed:
+            return "Try a shorter horizon, or starts from which the flow does not diverge."
+        if self.objective != "trajectories":
+            return 'Try objective="trajectories", which fits z at this h, or a smaller h.'
+        last = np.flatnonzero(np.isfinite(self.history.training))[-1:]
+        if (2 * self.history.training[last] < self.history.validation[last]).any():
+            return "T fits only its training starts: try more starts, or a lower settings.reuse."
+        return (
+            "Try more effort, a shorter horizon, starts that lie closer together, or a smaller h."
+        )
+
+    @property
     def verdict(self) -> str:
         """The report's first line: whatever is wrong with T, or else what it achieves."""
         least, singular = np.fmin(self.gain, self.gain_in_theta), self.smallest_stretch <= _SINGULAR
@@ -187,6 +209,8 @@ class Report(eqx.Module):
             f"distances between starts: at least {self.separation:.3g} of what they were": (
                 self.separation
             ),
+            f"the energy rises on {self.energy_rises:.1%} of the intervals in θ, and on "
+            f"{self.transformed_energy_rises:.1%} in z": self.energy_rises,
             f"‖K₁‖ = {self.slope:.3g}: good for h well below {self.h_limit:.3g}": self.slope,
         }
         lines = [row for row, figure in rows.items() if not np.isnan(figure)]
@@ -197,6 +221,10 @@ class Report(eqx.Module):
         if (self.interrupted or self.met_nan) and not self._untrained:
             cause = "was interrupted" if self.interrupted else "met a NaN"
             lines.append(f"training {cause}: this is its best validated state")
+        if self.withdrawn:
+            lines.append("the T that was found did worse than none, so this T is 0")
+        if self.advice:
+            lines.append(self.advice)
         return "\n  ".join([self.verdict, *lines])
 
 

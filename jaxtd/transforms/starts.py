@@ -1,15 +1,15 @@
-"""From a user's region to three separate sets of θ: to train, to select and to report."""
+"""The split of a region into training, validation and test (held-out) starts."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..analysis.extent import given_points
+from ..analysis.extent import Region, given_points
 from ..base.checks import finite
+from ..dynamics.gradient_system import GradientSystem
 from ..dynamics.regions import Box, Trajectories, judged_times
-from ..rules.td import TD
 
 _DRAWN = 16384
 _FEWEST = 8
@@ -49,7 +49,7 @@ class Starts(NamedTuple):
         return judged_times(self.horizon)
 
 
-def split_region(td: TD, region: Any, random: np.random.Generator) -> Starts:
+def split_region(td: GradientSystem, region: Region, random: np.random.Generator) -> Starts:
     """The starts in a `Box`, `Trajectories`, array of points or sampler `key -> θ`."""
     followed = isinstance(region, Trajectories)
     # A repeated start would be both trained on and held out.
@@ -59,10 +59,11 @@ def split_region(td: TD, region: Any, random: np.random.Generator) -> Starts:
             f"The region has {len(points)} different starts, and learning needs at least {_FEWEST},"
             " since some are held out. Hundreds work far better: see jaxtd.nearby_starts."
         )
-    random.shuffle(points)
+    # The split ignores the key, so that a T trained further is still judged on unseen starts.
+    np.random.default_rng(0).shuffle(points)
     aside = min(max(len(points) // 8, 2), 128 if followed else 1024)
     held_out, validation, training = np.split(points, [aside, 2 * aside])
-    energies, gradients, skews = jax.device_get(_fields(td, validation[:128]))
+    energies, gradients, skews = jax.device_get(_fields(td.bare(), validation[:128]))
     require_finite(validation, energies, gradients, skews)
     speeds = np.sum(gradients**2, axis=-1)
     moving = speeds > 0
@@ -95,8 +96,8 @@ def edge_points(box: Box, size: int, random: np.random.Generator) -> Float[np.nd
     return low + (high - low) * np.sin(np.pi / 2 * (even % 1)) ** 2
 
 
-def _points(td: TD, region: Any, random: np.random.Generator) -> np.ndarray:
-    size = td.value.size
+def _points(td: GradientSystem, region: Region, random: np.random.Generator) -> np.ndarray:
+    size = td.size
     count = int(np.clip(2**24 // size, 256, _DRAWN))
     if isinstance(region, Box):
         return random.uniform(*region.bounds(size), (count, size))
@@ -122,5 +123,5 @@ def _uncorrelated(points: np.ndarray) -> bool:
 
 
 @jax.jit
-def _fields(td: TD, points: Array) -> tuple[Array, Array, Array]:
+def _fields(td: GradientSystem, points: Array) -> tuple[Array, Array, Array]:
     return td.energy(points), td.gradient(points), td.skew(points)

@@ -1,6 +1,7 @@
 """The file of a saved transformation: a NumPy archive of arrays and one JSON description.
 
-Only the classes in `_classes` are rebuilt from it, so loading runs no code from the file.
+Only the classes in `_classes` are rebuilt from it, so loading runs no code from the file. Their
+names and fields are part of the format. Version 2 only added some, so version 1 reads as it is.
 """
 
 import dataclasses
@@ -9,12 +10,12 @@ import os
 import zipfile
 import zlib
 from tokenize import TokenError
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import PyTree
 
 from ..base.archives import require_small_archive
 from ..base.checks import require_float64
@@ -22,10 +23,10 @@ from ..base.files import replacing
 from ..values.network import Network
 from ..values.value import Value
 from . import shifts
-from .neural import model as network
+from .neural import format_1, invariance, landmarks, layers, model, neurons
 from .report import History, Report
 
-FORMAT, VERSION = "jaxtd transform", 1
+FORMAT, VERSION = "jaxtd transform", 2
 _PARTS = ("function", "factor", "report", "signature", "check")
 _MAX_BYTES, _MAX_DESCRIPTION = 2**32, 2**20
 # What zipfile, NumPy and json raise on a damaged file. RuntimeError covers deep nesting.
@@ -35,11 +36,11 @@ _DAMAGE += (OSError, ValueError, TypeError, KeyError, AttributeError, SyntaxErro
 Path = str | os.PathLike[str]
 
 
-def write(path: Path, parts: dict[str, Any]) -> None:
+def write(path: Path, parts: dict[str, PyTree]) -> None:
     """Store `parts`, which may hold arrays, JSON values, jaxtd's forms of T and one of a user's."""
-    arrays: dict[str, Any] = {}
+    arrays: dict[str, PyTree] = {}
 
-    def describe(part: Any) -> Any:
+    def describe(part: PyTree) -> PyTree:
         if eqx.is_array(part):
             name = f"array_{len(arrays)}"
             arrays[name] = np.asarray(part)
@@ -61,7 +62,7 @@ def write(path: Path, parts: dict[str, Any]) -> None:
         np.savez(file, description=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
 
 
-def read(path: Path, value: Value, like: Any) -> dict[str, Any]:
+def read(path: Path, value: Value | None, like: PyTree) -> dict[str, PyTree]:
     """The parts that `write` stored, around the value function `value` and the network `like`.
 
     The part "value" is `value`, or the same network with all its arrays in θ if T takes more.
@@ -69,7 +70,7 @@ def read(path: Path, value: Value, like: Any) -> dict[str, Any]:
     require_float64()
     header, arrays = _contents(path)
 
-    def build(part: Any) -> Any:
+    def build(part: PyTree) -> PyTree:
         match part:
             case {"array": name}:
                 return arrays[name]
@@ -99,7 +100,7 @@ class MisfitError(ValueError):
     """The file is whole, but `like` does not fit it."""
 
 
-def _require_whole(parts: dict[str, Any]) -> None:
+def _require_whole(parts: dict[str, PyTree]) -> None:
     report, (size,) = parts["report"], parts["check"].shape
     numbers = parts["factor"], parts["signature"], parts["check"]
     if [(x.shape, x.dtype) for x in numbers] != [(s, float) for s in ((), (3, size), (size,))]:
@@ -109,17 +110,20 @@ def _require_whole(parts: dict[str, Any]) -> None:
     repr(report)  # Reads every figure.
 
 
-def _is_numeric(leaf: Any) -> bool:
+def _is_numeric(leaf: PyTree) -> bool:
     return eqx.is_array(leaf) and not jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def _classes() -> dict[str, type]:
-    kinds = [Report, History, shifts.Zero, shifts.Affine, shifts.Chebyshev, network.ShiftNetwork]
-    kinds += [network.Scales, network.Weights, network.NeuronWeights, network.Exchange]
-    return {kind.__name__: kind for kind in (*kinds, network.Gated)}
+    kinds = [Report, History, shifts.Zero, shifts.Affine, shifts.Chebyshev, layers.Gated]
+    kinds += [format_1.ShiftNetwork, format_1.Scales, format_1.Weights, format_1.NeuronWeights]
+    kinds += [format_1.Exchange, model.ShiftModel, model.ModelScales, model.ModelWeights]
+    kinds += [model.Frame, landmarks.Landmarks, neurons.NeuronScales]
+    kinds += [invariance.Corrected, invariance.Faded]
+    return {kind.__name__: kind for kind in (*kinds, neurons.NeuronNetwork, neurons.Round)}
 
 
-def _contents(path: Path) -> tuple[dict[str, Any], dict[str, jax.Array]]:
+def _contents(path: Path) -> tuple[dict[str, PyTree], dict[str, jax.Array]]:
     try:
         require_small_archive(path, _MAX_BYTES)
         with np.load(path, allow_pickle=False) as archive:
@@ -135,15 +139,15 @@ def _contents(path: Path) -> tuple[dict[str, Any], dict[str, jax.Array]]:
         raise
     except _DAMAGE as error:
         raise ValueError(f"{path} is not a saved transformation, or is damaged: {error}") from error
-    if (kind, version) != (FORMAT, VERSION):
+    if kind != FORMAT or version not in range(1, VERSION + 1):
         raise ValueError(
             f"{path} holds a {kind!r} of format version {version}, and this jaxtd reads "
-            f"{FORMAT!r} version {VERSION}. Upgrade jaxtd to open it."
+            f"{FORMAT!r} up to version {VERSION}. Upgrade jaxtd to open it."
         )
     return header, arrays
 
 
-def _filled(path: Path, like: Any, leaves: tuple[jax.Array, ...]) -> Any:
+def _filled(path: Path, like: PyTree, leaves: tuple[jax.Array, ...]) -> PyTree:
     if like is None:
         raise MisfitError(f"{path} holds your own network's weights. Pass one like it as like=.")
     template, rest = eqx.partition(like, _is_numeric)

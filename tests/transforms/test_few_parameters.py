@@ -1,4 +1,6 @@
+import itertools
 import threading
+import types
 
 import equinox as eqx
 import jax
@@ -9,10 +11,14 @@ import pytest
 
 import jaxtd
 from jaxtd.base import distributed
-from jaxtd.transforms import assessment, methods
-from jaxtd.transforms.neural import objectives as lessons
+from jaxtd.transforms import assessment, learning, methods
+from jaxtd.transforms.neural import objectives, training
+from jaxtd.transforms.shifts import Affine
+from jaxtd.transforms.starts import split_region
 from tests import problems
 from tests.simulation.reference import compilations
+
+pytestmark = pytest.mark.slow
 
 KEY = jax.random.key(0)
 BOX = jaxtd.Box([-1.5, -1], [1.5, 3.5])
@@ -107,9 +113,54 @@ def test_the_gain_of_linear_values_is_the_same_in_any_units():
 def test_an_obstruction_comes_first_in_the_report():
     # The Hessian is the identity, and the skew field excites its repeated eigenvalue.
     td = jaxtd.TD(jaxtd.RawProcess([[1, 0.1], [-0.1, 1]], [0, 0]), jaxtd.Tabular(2))
-    T = jaxtd.learn_transform(td, jaxtd.Box(-1, 1), key=KEY)
+    T = jaxtd.learn_transform(td, jaxtd.Box(-1, 1), key=KEY, objective="pde")
     assert str(T.report).startswith("No smooth T exists")
     assert 1e-3 < T.report.residual < 0.1
+
+
+def test_the_default_withdraws_a_solution_of_the_pde_that_does_harm():
+    td = problems.example(0.45)  # I + DT has the eigenvalue 1 − 2h.
+    asked = jaxtd.learn_transform(td, BOX, key=KEY, objective="pde").report
+    assert min(asked.gain, asked.gain_in_theta) < 1
+    T = jaxtd.learn_transform(td, BOX, key=KEY)
+    assert T.report.withdrawn and not np.any(T(POINTS))
+    assert 'Try objective="trajectories"' in str(T.report)
+
+
+def test_the_report_counts_the_intervals_on_which_each_energy_rises(monkeypatch):
+    td, seen, compare = problems.example(), [], assessment.compare
+
+    def recorded(*given, **options):
+        seen.append(compare(*given, **options))
+        return seen[-1]
+
+    monkeypatch.setattr(assessment, "compare", recorded)
+    starts = split_region(td, BOX, np.random.default_rng(0))
+    # This T turns θ about the origin, so that E(z) is no Lyapunov function.
+    turn = Affine(np.array([[-1.0, -1], [1, -1]]), np.zeros(2))
+    found = assessment.gains(td, turn, starts.held_out, starts)
+    energies = np.asarray(td.energy(np.asarray(seen[-1].td)[..., ::-1] * [-1, 1]))
+    share = np.mean(energies[:, 1:] > energies[:, :-1] + 1e-9 * energies[:, :1])
+    assert found["transformed_energy_rises"] == pytest.approx(share) and share > 0.05
+    assert found["energy_rises"] == 0
+
+
+def rotated_bowl():
+    def energy(x):
+        return x[0] ** 2 / 2 + 0.8 * x[1] ** 2 + 0.05 * jnp.sum(x**4)
+
+    return jaxtd.PerturbedGradient(energy, lambda x: 0.03 * jnp.array([x[1], -x[0]]), 2)
+
+
+def test_a_perturbed_gradient_gains_and_is_saved(tmp_path):
+    system = rotated_bowl()
+    T = jaxtd.learn_transform(system, jaxtd.Box(-1, 1), key=KEY)
+    assert min(T.report.gain, T.report.gain_in_theta) > 5
+    assert relative_residual(system, T, POINTS) < 1e-3
+    T.save(tmp_path / "T")
+    np.testing.assert_array_equal(jaxtd.load_transform(tmp_path / "T", system)(POINTS), T(POINTS))
+    with pytest.raises(ValueError, match="another process"):
+        jaxtd.load_transform(tmp_path / "T", problems.example())
 
 
 def test_a_reversible_process_needs_no_transformation_and_has_no_gain():
@@ -158,9 +209,23 @@ def test_your_own_network_and_optimiser_are_trained_and_saved(tmp_path):
         jaxtd.load_transform(path, td, eqx.nn.Sequential([like, eqx.nn.Lambda(jnp.cos)]))
 
 
+def test_a_time_budget_sets_the_steps(monkeypatch):
+    def steps(seconds):
+        ticks = itertools.count()  # Each look at the clock takes a second.
+        clock = types.SimpleNamespace(monotonic=lambda: next(ticks))
+        for module in (learning, methods, training):
+            monkeypatch.setattr(module, "time", clock)
+        options = {"objective": "residual", "network": LAYER, "optimizer": ADAM, "seconds": seconds}
+        report = jaxtd.learn_transform(problems.example(), BOX, key=KEY, **options).report
+        assert not report.interrupted and next(ticks) <= max(seconds, 4)
+        return np.nanmax(report.history.step)
+
+    assert 0 < steps(0.01) < steps(10) < steps(25) / 2
+
+
 @pytest.mark.parametrize("flag", ["interrupted", "met_nan"])
 def test_training_that_is_cut_short_keeps_its_best_validated_state(flag, monkeypatch):
-    original, calls = lessons.Equation.loss, []
+    original, calls = objectives.Equation.loss, []
 
     def failing(self, transform):
         loss = original(self, transform)
@@ -171,7 +236,7 @@ def test_training_that_is_cut_short_keeps_its_best_validated_state(flag, monkeyp
             raise KeyboardInterrupt
         return eqx.tree_at(lambda x: x.skews, loss, loss.skews * np.nan)
 
-    monkeypatch.setattr(lessons.Equation, "loss", failing)
+    monkeypatch.setattr(objectives.Equation, "loss", failing)
     report = own().report
     assert getattr(report, flag)
     assert "best validated state" in str(report)
@@ -210,6 +275,9 @@ def test_ctrl_c_in_a_batch_keeps_what_was_finished(monkeypatch):
         ({"region": jaxtd.Box(-1e200, 1e200)}, ValueError, "not finite"),
         ({"key": 0}, TypeError, "JAX key"),
         ({"effort": 0}, ValueError, "effort"),
+        ({"seconds": -1}, ValueError, "seconds"),
+        ({"settings": {"depth": 3}}, TypeError, "LearningSettings"),
+        ({"initial": LAYER}, TypeError, "earlier Transform"),
         ({"optimizer": optax.adam}, TypeError, "optax"),
         ({"network": jnp.sin}, TypeError, "weights"),
         ({"network": eqx.nn.Linear(2, 3, key=KEY)}, ValueError, "shape"),

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import jaxtd
+from jaxtd.transforms.report import History
 from jaxtd.transforms.shifts import Affine
 from tests import problems
 from tests.values import models
@@ -15,9 +16,9 @@ from tests.values import models
 STORED = Path(__file__).parent / "stored"
 
 
-def network_problem():
+def network_problem(depth=1):
     """Made without random numbers, so that no library's new version changes it."""
-    model = eqx.nn.MLP(1, "scalar", 4, 1, jnp.tanh, key=jax.random.key(0))
+    model = eqx.nn.MLP(1, "scalar", 4, depth, jnp.tanh, key=jax.random.key(0))
     chain = jaxtd.MRP([[0.2, 0.8, 0], [0, 0.3, 0.7], [0.6, 0, 0.4]], [1, 0, -2], 0.9)
     return jaxtd.TD(chain, jaxtd.Network(model, [[-1.0], [0.5], [1.0]]))
 
@@ -32,6 +33,14 @@ def test_a_network_of_format_1_opens():
     T = jaxtd.load_transform(STORED / "network-1.npz", network_problem())
     saved = [-0.0044538549224069236, -0.005783109517311921, 0.003985397561936333]
     np.testing.assert_allclose(T(np.sin(np.arange(13.0)))[:3], saved, rtol=1e-9)
+
+
+@pytest.mark.slow
+def test_a_network_of_format_2_opens():
+    T = jaxtd.load_transform(STORED / "network-2.npz", network_problem(depth=2))
+    saved = [-0.010251079099509884, -0.03224127530671444, -0.0635271222681596]
+    np.testing.assert_allclose(T(np.sin(np.arange(33.0)))[:3], saved, rtol=1e-9)
+    assert T.report.energy_rises == 0.25
 
 
 @pytest.mark.parametrize(
@@ -57,7 +66,7 @@ def rewritten(path, change):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda header, _: header.update(version=2), "version 2"),
+        (lambda header, _: header.update(version=3), "version 3"),
         (lambda header, _: header["parts"]["function"].update({"class": "eval"}), "damaged"),
         (lambda header, _: header["parts"].pop("check"), "damaged"),
         (lambda _, arrays: arrays.update(array_0=np.array([print], object)), "damaged"),
@@ -129,6 +138,20 @@ def test_a_truncated_file_is_refused(tmp_path):
 def test_the_first_line_of_a_report_says_what_is_wrong(figures, first_line):
     good = {"gain": 5, "gain_in_theta": 4, "separation": 0.9, "smallest_stretch": 0.5}
     assert first_line in str(jaxtd.Report("pde", **good | figures)).splitlines()[0]
+
+
+@pytest.mark.parametrize(
+    ("figures", "advice"),
+    [
+        ({"gain": 2}, None),
+        ({"history": History.of([[1, 0.8, 1.1]])}, "more effort"),
+        ({"history": History.of([[1, 0.1, 1.1]])}, "more starts"),
+        ({"held_out": 8, "failed": 6}, "does not diverge"),
+    ],
+)
+def test_a_report_says_what_to_try_when_t_does_not_help(figures, advice):
+    report = jaxtd.Report("trajectories", **{"gain": 1, "gain_in_theta": 2} | figures)
+    assert advice in str(report) if advice else report.advice is None
 
 
 def test_a_value_outside_the_image_has_no_inverse():

@@ -1,111 +1,110 @@
-"""Sizing and initialising the default network from a sample of its data."""
+"""Initialising the default network, with scales taken from a sample of its data."""
 
 import functools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
 from jaxtyping import Array, Float
 
 from ..._jax.lapack import map_rows
-from ...values.value import Value
-from ..shifts import Affine
-from .model import Exchange, Gated, NeuronWeights, Scales, ShiftNetwork, Weights, observe
-from .neurons import Neurons
+from ...dynamics.gradient_system import GradientSystem
+from ...rules.td import TD
+from ...values.network import Network
+from .landmarks import Interpolation, Landmarks
+from .layers import Gated, dense, principal, rms, whitening, zeros
+from .model import Frame, ModelScales, ModelWeights, ShiftModel, observe
+from .neurons import NeuronNetwork, NeuronScales, Sides, layer_widths, sides_of
+from .settings import Schedule
+from .symmetry import Block, neuron_layers
 
-_CONTEXT, _TOKEN, _BLOCKS = 128, 48, 2
-# How many principal components of each observation are read. Neurons describe θ themselves.
-_COMPONENTS = {"values": 48, "theta": 128, "theta beside neurons": 16, "kernel": 48, "neuron": 64}
-_DIRECTIONS = 128
-_RIDGE = 1e-4
+_RIDGE = 1e-4  # Components with less than this share of the first's variance are not magnified.
+_COMPONENTS = 48, 64, 32  # that are read of V − V*, of the kernel and of the Gauss-Newton step
+_FEW = 256  # points, which are enough for the mean kernel and the neurons
 
 
-def initial_network(
-    value: Value,
-    by_neuron: bool,
+def initial_model(
+    system: GradientSystem,
+    interpolation: Interpolation | None,
     points: Float[np.ndarray, "point m"],
     targets: Float[np.ndarray, "point m"],
+    schedule: Schedule,
     random: np.random.Generator,
-) -> ShiftNetwork:
+) -> ShiftModel:
     """A network with T = 0, scaled for `points` and for a T about as large as `targets`."""
-    observed, units = jax.device_get(_observations(value, by_neuron, points))
-    names = ["values", "theta"] if units is None else ["values", "theta beside neurons", "kernel"]
-    observations = tuple(
-        _whitening(x, _COMPONENTS[name], _RIDGE, random)
-        for name, x in zip(names, observed, strict=True)
-    )
-    descriptions = tuple(
-        _whitening(x.reshape(-1, x.shape[-1])[:16384], _COMPONENTS["neuron"], 1e-2, random)
-        for x in (units.descriptions if units else ())
-    )
-    sensitivities = np.array([_rms(x) for x in (units.sensitivities if units else ())])
-    # Without neurons to write the rest of T, the context needs many more directions.
-    variances, directions = _principal(targets, _DIRECTIONS * (1 if units else 4), random)
+    settings, width = schedule.settings, schedule.settings.context_width
+    landmarks = frame = neuron_scales = neurons = None
+    observed = [points]
+    if isinstance(system, TD) and interpolation:
+        landmarks = Landmarks.of(system, interpolation.order[: settings.landmarks])
+        blocks = _blocks(system, points[0], random) if schedule.by_neuron else ()
+        kernels, sides = jax.device_get(_described(landmarks, blocks, points[:_FEW]))
+        frame = _frame(kernels.mean(axis=0)) if system.smoothness else None
+        observed = jax.device_get(_observed(landmarks, frame, points))
+        if blocks:
+            usable = _continuous(landmarks, blocks, points, random) if frame is None else True
+            neuron_scales = NeuronScales.fitted(blocks, sides, usable, random)
+            sizes = settings.neuron_width, width, settings.depth
+            neurons = NeuronNetwork.drawn(neuron_scales, sides, sizes, random)
+
+    # Without neurons to read and write θ, the context needs many more of its directions.
+    count = settings.directions * (1 if neurons else 4)
+    pairs = zip(observed, (max(count // 2, 1), *_COMPONENTS), strict=False)
+    inputs = tuple(whitening(rows, components, _RIDGE, random) for rows, components in pairs)
+    variances, directions = principal(targets, count, random)
     directions = directions * (variances[:, None] + 1e-6) ** 0.25
-    directions /= _rms(directions) * len(directions) ** 0.5
-    scales = Scales(observations, descriptions, sensitivities, directions, np.array(_rms(targets)))  # pyright: ignore[reportArgumentType]
-
-    def layer(inputs: int, outputs: int, scale: float = 1) -> Affine:
-        matrix = random.normal(size=(outputs, inputs)) * scale / inputs**0.5
-        return Affine(matrix, np.zeros(outputs))  # pyright: ignore[reportArgumentType]
-
-    def gated(width: int) -> Gated:
-        return Gated(layer(width, 2 * width), layer(width, width, 0.5))
-
-    shared = None
-    if units is not None:
-        joint = _TOKEN * len(descriptions)
-        sizes = jax.tree.map(lambda x: x[0], units).output_sizes()
-        shared = NeuronWeights(
-            tuple(layer(len(whiten.offset), _TOKEN) for whiten in descriptions),
-            tuple(
-                Exchange(
-                    layer(_CONTEXT, 2 * joint, 0.5), gated(_TOKEN), layer(joint, _CONTEXT, 0.5)
-                )
-                for _ in range(_BLOCKS)
-            ),
-            layer(_CONTEXT, joint, 0.5),
-            tuple(layer(_TOKEN, size, 0) for size in sizes),
-        )
-    weights = Weights(
-        layer(sum(len(whiten.offset) for whiten in observations), _CONTEXT),
-        tuple(gated(_CONTEXT) for _ in range(_BLOCKS + 1)),
-        layer(_CONTEXT, len(directions), 0),
-        shared,
+    directions /= rms(directions) * len(directions) ** 0.5
+    weights = ModelWeights(
+        dense(sum(len(each.offset) for each in inputs), width, random),
+        tuple(Gated.drawn(width, random) for _ in range(2 if neurons else 1 + settings.depth)),
+        zeros(len(directions), width),
+        frame and zeros(len(frame.variances), width),
+        neurons,
     )
-    return ShiftNetwork(value, scales, weights)
+    directions, size = jax.device_put((directions, np.array(rms(targets))))
+    scales = ModelScales(inputs, directions, size, frame, neuron_scales)
+    return ShiftModel(landmarks, scales, weights)
+
+
+def _blocks(td: TD, theta: np.ndarray, random: np.random.Generator) -> tuple[Block, ...]:
+    """The layout of a network's neurons, or () if it has none."""
+    if not isinstance(td.value, Network):
+        return ()
+    blocks = neuron_layers(td.gradient, td.value._shapes(), theta, random)
+    return blocks if layer_widths(blocks) else ()
 
 
 @functools.partial(jax.jit, static_argnums=1)
-def _observations(
-    value: Value, by_neuron: bool, points: Array
-) -> tuple[list[Array], Neurons | None]:
-    return map_rows(lambda theta: observe(value, by_neuron, theta), points, 64)
+def _described(
+    landmarks: Landmarks, blocks: tuple[Block, ...], points: Array
+) -> tuple[Float[Array, "point landmark landmark"], Sides]:
+    """The kernel at each point, and what the neurons read there."""
+
+    def at(theta: Array) -> tuple[Array, Sides]:
+        values, jacobian = landmarks.linearised(theta)
+        sides = sides_of(blocks, theta, jacobian) if blocks else {}
+        return jacobian.kernel(jnp.arange(len(values))), sides
+
+    return map_rows(at, points, 1)
 
 
-def _principal(
-    rows: np.ndarray, count: int, random: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """The leading second moments of `rows`, relative to the first, and their directions."""
-    rows = rows / _rms(rows)
-    span = np.eye(rows.shape[1]) if rows.shape[1] <= 2 * count else None
-    if span is None:  # A random sketch, sharpened once, finds them in time linear in m.
-        span = random.normal(size=(rows.shape[1], 2 * count))
-        for _ in range(2):
-            span = scipy.linalg.qr(rows.T @ (rows @ span), mode="economic")[0]
-    reduced = rows @ span
-    moments, vectors = np.linalg.eigh(reduced.T @ reduced)
-    moments = np.maximum(moments[::-1][:count], 0)
-    return moments / (moments[0] or 1), (span @ vectors[:, ::-1][:, :count]).T
+@jax.jit
+def _observed(landmarks: Landmarks, frame: Frame | None, points: Array) -> list[Array]:
+    return map_rows(lambda theta: observe(landmarks, frame, theta).inputs, points, 1)
 
 
-def _whitening(rows: np.ndarray, count: int, ridge: float, random: np.random.Generator) -> Affine:
-    mean = rows.mean(axis=0)
-    variances, directions = _principal(rows - mean, count, random)
-    matrix = directions / np.sqrt(variances[:, None] + ridge)
-    matrix /= _rms((rows - mean) @ matrix.T)
-    return Affine(matrix, -matrix @ mean)  # pyright: ignore[reportArgumentType]
+def _frame(kernel: Float[np.ndarray, "landmark landmark"]) -> Frame:
+    variances, vectors = np.linalg.eigh(kernel)
+    ridge = np.array(_RIDGE * (variances[-1] or 1))
+    return Frame(*jax.device_put((vectors[:, ::-1], np.maximum(variances[::-1], 0), ridge)))
 
 
-def _rms(array: np.ndarray | Array) -> float:
-    return float(np.sqrt(np.mean(np.square(array, dtype=float)))) or 1.0
+def _continuous(
+    landmarks: Landmarks, blocks: tuple[Block, ...], points: np.ndarray, random: np.random.Generator
+) -> list[bool]:
+    """Whether each side's factor has no jump on a long line, along which many ReLUs switch."""
+    direction = points.std() * random.normal(size=points.shape[1])
+    line = points[0] + np.linspace(-1, 1, _FEW)[:, None] * direction
+    sides = jax.device_get(_described(landmarks, blocks, line)[1])
+    sizes = ([np.diff(side.factor, axis=0), side.factor] for side in sides.values())
+    return [np.abs(step).max(initial=0) <= 0.05 * np.abs(x).max(initial=0) for step, x in sizes]

@@ -1,112 +1,108 @@
-"""The default network T_φ.
+"""The default neural T: a gated network that reads the value function at landmark states.
 
-A context vector reads V(θ) and the leading components of θ, and writes T in the leading
-directions of its targets. For an MLP value function, each hidden neuron also has a vector of its
-own, which trades information with the context and writes that neuron's part of T.
+A context vector reads the leading components of θ, the values, and the neural tangent kernel ∇V∇Vᵀ.
+T is the sum of three parts: the context's combination of fixed directions, its combination of the
+landmarks' gradients, and what each neuron writes. It integrates nothing.
 """
 
+from typing import NamedTuple
+
 import equinox as eqx
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
-from ...values.value import Value
+from ...values.factors import FactoredJacobian
 from ..shifts import Affine
-from .neurons import Neurons, neurons
+from .landmarks import Landmarks
+from .layers import Gated, cholesky_rows
+from .neurons import NeuronNetwork, NeuronScales
+
+_KERNEL_RANK = 24  # The context reads the kernel in this many of its leading directions.
 
 
-class Gated(eqx.Module):
-    """x + narrow(silu(a)·b), where (a, b) = widen(x) + bias, softly bounded."""
+class Frame(eqx.Module):
+    """The eigenvectors and eigenvalues of the mean kernel, and a ridge that is added to any."""
 
-    widen: Affine
-    narrow: Affine
+    vectors: Float[Array, "landmark landmark"]
+    variances: Float[Array, " landmark"]
+    ridge: Float[Array, ""]
 
-    def __call__(self, x: Array, bias: Array | float = 0) -> Array:
-        gate, signal = jnp.split(_bounded(self.widen(x) + bias), 2, axis=-1)
-        return x + self.narrow(jax.nn.silu(gate) * signal)
+    def at(self, kernel: Float[Array, "landmark landmark"]) -> tuple[Array, Array]:
+        """The leading entries of a square root of `kernel`, and an F with FᵀKF near I.
 
-
-class Exchange(eqx.Module):
-    """The context steers one update of every neuron, and reads their mean."""
-
-    steer: Affine
-    update: Gated
-    pool: Affine
-
-    def __call__(self, context: Array, tokens: Array) -> tuple[Array, Array]:
-        tokens = self.update(tokens, self.steer(context).reshape(len(tokens), 1, -1))
-        return context + self.pool(tokens.mean(axis=1).ravel()), tokens
+        The columns of ∇VᵀF are then orthonormal, near the eigenvectors of ∇Vᵀ∇V, and smooth in θ.
+        """
+        sizes = self.variances + self.ridge
+        basis = self.vectors / jnp.sqrt(sizes)
+        root, rows = cholesky_rows(basis.T @ kernel @ basis + jnp.diag(self.ridge / sizes), basis.T)
+        return (root * sizes**0.25)[np.triu_indices(min(len(sizes), _KERNEL_RANK))], rows.T
 
 
-class NeuronWeights(eqx.Module):
-    """The trained weights that all neurons of a layer share."""
+class ModelScales(eqx.Module):
+    """Fixed maps, found from the data, that bring inputs and outputs to unit size.
 
-    read: tuple[Affine, ...]
-    exchanges: tuple[Exchange, ...]
-    gate: Affine
-    write: tuple[Affine, ...]
+    `frame` is None if V has kinks, where its gradient jumps and T must not.
+    """
+
+    observations: tuple[Affine, ...]
+    directions: Float[Array, "direction m"]
+    size: Float[Array, ""]
+    frame: Frame | None
+    neurons: NeuronScales | None
 
 
-class Weights(eqx.Module):
-    """The trained weights φ."""
+class ModelWeights(eqx.Module):
+    """The trained weights."""
 
     read: Affine
     blocks: tuple[Gated, ...]
-    write: Affine
-    neurons: NeuronWeights | None
+    directions: Float[Array, "direction context"]
+    gradients: Float[Array, "landmark context"] | None
+    neurons: NeuronNetwork | None
 
 
-class Scales(eqx.Module):
-    """Fixed maps, found from the data, that bring inputs and outputs to unit size."""
+class Observation(NamedTuple):
+    """What the context reads, the Jacobian of the landmarks' values, and the F of `Frame.at`."""
 
-    observations: tuple[Affine, ...]
-    descriptions: tuple[Affine, ...]
-    sensitivities: Float[Array, " layer"]
-    directions: Float[Array, "direction m"]
-    size: Float[Array, ""]
+    inputs: list[Array]
+    jacobian: FactoredJacobian | None = None
+    orthonormal: Float[Array, "landmark landmark"] | None = None
 
 
-class ShiftNetwork(eqx.Module):
-    """T_φ(θ). It evaluates the value function once, and integrates nothing."""
+class ShiftModel(eqx.Module):
+    """T(θ). Without `landmarks` it reads θ alone."""
 
-    value: Value
-    scales: Scales
-    weights: Weights
+    landmarks: Landmarks | None
+    scales: ModelScales
+    weights: ModelWeights
 
     def __call__(self, theta: Float[Array, " m"]) -> Float[Array, " m"]:
         scales, weights = self.scales, self.weights
-        observed, units = observe(self.value, weights.neurons is not None, theta)
-        pairs = zip(scales.observations, observed, strict=True)
-        context = weights.blocks[0](weights.read(jnp.hstack([whiten(x) for whiten, x in pairs])))
-        if units is None or weights.neurons is None:
-            for block in weights.blocks[1:]:
-                context = block(context)
-            return scales.size * (weights.write(context) @ scales.directions)
-        shared = weights.neurons
-        layers = zip(shared.read, scales.descriptions, units.descriptions, strict=True)
-        tokens = jnp.stack([read(whiten(x)) for read, whiten, x in layers])
-        for exchange, block in zip(shared.exchanges, weights.blocks[1:], strict=True):
-            context, tokens = exchange(context, tokens)
+        inputs, jacobian, orthonormal = observe(self.landmarks, scales.frame, theta)
+        whitened = [whiten(x) for whiten, x in zip(scales.observations, inputs, strict=True)]
+        context, shift = weights.blocks[0](weights.read(jnp.hstack(whitened))), 0
+        if jacobian and scales.neurons and weights.neurons:
+            sides = scales.neurons.sides(theta, jacobian)
+            context, shift = weights.neurons(scales.neurons, sides, context)
+        for block in weights.blocks[1:]:
             context = block(context)
-        gates = 1 + _bounded(shared.gate(context)).reshape(len(tokens), 1, -1)
-        # Gating the weights is gating the tokens, and XLA differentiates it far faster.
-        layers = zip(shared.write, gates, tokens, strict=True)
-        outputs = [Affine(gate * write.matrix, write.offset)(x) for write, gate, x in layers]
-        by_neuron = units.assemble(outputs, scales.sensitivities)
-        return scales.size * (weights.write(context) @ scales.directions + by_neuron)
-
-
-def _bounded(x: Array) -> Array:
-    """Near x up to about 3. Products of unbounded factors would explode on an unusual θ."""
-    return x * jax.lax.rsqrt(1 + x * x / 16)
+        shift += weights.directions @ context @ scales.directions
+        if jacobian and orthonormal is not None and weights.gradients is not None:
+            unit = (len(theta) / len(orthonormal)) ** 0.5
+            shift += jacobian.pull(unit * orthonormal @ (weights.gradients @ context))
+        return scales.size * shift
 
 
 def observe(
-    value: Value, by_neuron: bool, theta: Float[Array, " m"]
-) -> tuple[list[Array], Neurons | None]:
-    """What the context reads (V, θ and, for an MLP, its tangent kernel), and an MLP's neurons."""
-    observed = [value(theta).astype(theta.dtype), theta]
-    if not by_neuron:
-        return observed, None
-    units = neurons(value, theta)
-    return [*observed, units.kernel()], units
+    landmarks: Landmarks | None, frame: Frame | None, theta: Float[Array, " m"]
+) -> Observation:
+    """θ, V − V*, the kernel and the Gauss-Newton step to V*, as far as they exist."""
+    if landmarks is None:
+        return Observation([theta])
+    values, jacobian = landmarks.linearised(theta)
+    error = values - landmarks.true_values
+    if frame is None:
+        return Observation([theta, error], jacobian)
+    root, orthonormal = frame.at(jacobian.kernel(jnp.arange(len(values))))
+    return Observation([theta, error, root, error @ orthonormal], jacobian, orthonormal)

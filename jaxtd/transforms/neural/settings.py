@@ -1,68 +1,145 @@
-"""How long to train, on how much data, and with which network: set by the problem's size."""
+"""The hyperparameters of the neural T, and the schedule that they give on one problem."""
 
+import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ...rules.td import TD
+from ...base import checks
+from ...dynamics.gradient_system import GradientSystem
 from ..starts import Starts
-from .neurons import has_neurons
 
-_STEPS = {"trajectories": 3200, "pde": 3000, "residual": 4500}
-_STAGE = 80  # steps
-_REUSE = 15  # how often a solved trajectory is drawn, which balances solving against stepping
-_LARGE = 50_000  # n·m, past which steps are cut to hold the time
+_STEPS = {"trajectories": 2100, "pde": 3000, "residual": 4500}
+_REUSE = 16  # how often a solved trajectory is drawn, which balances solving against stepping
+_SMALL, _LARGE = 256, 4096  # parameters
+_MEMORY = 2**25  # numbers in the stored trajectories
 
 
-class Plan(NamedTuple):
-    """Sizes for one training run. They never depend on the clock, so a key always gives one T.
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LearningSettings:
+    """Sizes and loss weights for a T that `learn_transform` trains. None follows the problem.
 
     Attributes:
-        steps, stages: the steps in all, and the stages that they fall into, each with new data.
-        starts, times: a step follows this many trajectories, each at this many times.
-        points: a step takes the residual at this many points.
-        new_starts, new_points: the data made for each stage.
-        checks: the starts used to validate.
-        by_neuron: whether the default network treats an MLP's neurons alike.
-        dtype: the type to train in. The result is always evaluated in float64.
+        steps: the training steps, which `effort` multiplies.
+        learning_rate: the peak rate of the default optimiser.
+        batch_starts, batch_times: a step follows this many trajectories, at this many times each.
+        batch_points: a step takes the residual at this many points.
+        reuse: how often a solved trajectory is drawn. Less takes longer, and overfits less.
+        context_width, neuron_width: the sizes of the default network's shared vector and of each
+            neuron's. With a `neuron_width` of 0, neurons are not treated alike.
+        depth: how often those vectors are updated.
+        landmarks: at how many states T reads the value function.
+        directions: in how many fixed directions the shared vector writes T.
+        theta_weight: of the change in T across its own error, which lowers the gain in θ.
+        drift_weight: of the change in T(θ₀) since its gradient trajectory was solved.
+        size_weight: of the size of T, early in training.
+        residual_weight: of the residual beside the characteristics, in the objective `"pde"`.
+
+    Example:
+        >>> LearningSettings(context_width=256, theta_weight=1.0).depth
+        2
     """
 
+    steps: int | None = None
+    learning_rate: float = 6e-3
+    batch_starts: int | None = None
+    batch_times: int = 5
+    batch_points: int | None = None
+    reuse: float | None = None
+    context_width: int = 128
+    neuron_width: int = 32
+    depth: int = 2
+    landmarks: int = 32
+    directions: int = 64
+    theta_weight: float = 0.3
+    drift_weight: float = 0.04
+    size_weight: float = 0.3
+    residual_weight: float = 0.5
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            name, given = field.name, getattr(self, field.name)
+            if given is None and field.default is None:
+                continue
+            if name.endswith("_weight"):
+                if (number := checks.real_numpy(name, given)).ndim or number < 0:
+                    raise ValueError(f"{name} must be one number, not negative: {given!r}.")
+            elif name in ("learning_rate", "reuse"):
+                checks.positive_number(name, given)
+            elif name != "neuron_width":
+                checks.count(name, given)
+            elif checks.count(name, given, 0):
+                checks.count("neuron_width, unless it is 0,", given, 8)
+
+
+class Schedule(NamedTuple):
+    """The sizes of one training run. Without a time budget they never depend on the clock.
+
+    Attributes:
+        steps, stage: the steps in all, and those between two renewals of the data.
+        starts, points: the trajectories and the points in a batch.
+        new_starts, new_points: the data made for each stage.
+        kept_starts: how many of the latest trajectories a batch is drawn from.
+        intervals: the times after 0 at which each is saved.
+        checks: the starts used to validate.
+        by_neuron: whether the default network treats neurons alike.
+        dtype: the type to train in. The result is always evaluated in float64.
+        continued: whether training starts from an earlier T.
+    """
+
+    settings: LearningSettings
     steps: int
-    stages: int
+    stage: int
     starts: int
-    times: int
     points: int
     new_starts: int
     new_points: int
+    kept_starts: int
+    intervals: int
     checks: int
     by_neuron: bool
-    dtype: Any
+    dtype: type
+    continued: bool = False
 
 
-def plan_for(td: TD, starts: Starts, objective: str, effort: float, own_network: bool) -> Plan:
-    """The plan for one problem."""
-    work = td.value.state_count * td.value.size
-    by_neuron = objective == "trajectories" and has_neurons(td.value)
-    steps = effort * _STEPS[objective] * max(min(1, _LARGE / work), 0.1)
-    if objective == "trajectories" and work <= _LARGE / 10:
-        steps *= 1.6 if starts.scattered else 0.75  # Scattered starts need a more general T.
-    # Where a trajectory is costly, a step takes fewer of them, each at more times.
-    followed, times = (
-        (48, 5) if work <= _LARGE / 10 else (24, 7) if work <= _LARGE / 3 else (12, 10)
+def schedule_for(
+    system: GradientSystem,
+    starts: Starts,
+    objective: str,
+    effort: float,
+    settings: LearningSettings,
+    own_network: bool = False,
+) -> Schedule:
+    """The schedule for one problem. The network's cost grows with m, and not with the chain."""
+    m, small = system.size, system.size <= _SMALL
+    steps = _STEPS[objective] * min(max(_LARGE / m, 0.25), 1)
+    # Large chains and kinks make solves costly, so each is used more often, in more steps.
+    costly = not small and (system.output_count > 256 or not system.smoothness)
+    # Scattered starts need a more general T, and with few states the solves leave time for steps.
+    spare = not small and system.output_count <= 64
+    if objective == "trajectories" and (costly or starts.scattered or spare):
+        steps *= 1.8
+    followed, stage = settings.batch_starts or (48 if small else 14), 80 if small else 70
+    reuse = settings.reuse or _REUSE * (2 if costly or not system.smoothness else 1)
+    new_starts = 32 * math.ceil(stage * followed / reuse / 32)
+    intervals = starts.intervals if small else (starts.intervals + 1) // 2
+    kept = min(
+        max(192 * (1 + costly) // new_starts, 1),
+        max(_MEMORY // (3 * intervals * m * new_starts), 1),
     )
-    # Solves across kinks take some thirty times the steps.
-    reuse = _REUSE * (1 if td.value.smoothness else 10)
-    points = 256 if work <= _LARGE / 3 else 96
-    return Plan(
-        steps=math.ceil(steps),
-        stages=math.ceil(steps / _STAGE),
+    points = settings.batch_points or (256 if small else 96) // (1 + (objective == "pde"))
+    return Schedule(
+        settings=settings,
+        steps=math.ceil(effort * (settings.steps or steps)),
+        stage=stage,
         starts=followed,
-        times=times,
-        points=points if objective == "residual" else points // 2,
-        new_starts=32 * math.ceil(_STAGE * followed / reuse / 32),
-        new_points=24 * points if objective == "residual" else 12 * points,
-        checks=128 if work <= _LARGE / 10 and td.value.smoothness else 32,
-        by_neuron=by_neuron,
+        points=points,
+        new_starts=new_starts,
+        new_points=24 * points,
+        kept_starts=kept * new_starts,
+        intervals=intervals,
+        checks=128 if small and system.smoothness else 32,
+        by_neuron=objective == "trajectories" and settings.neuron_width > 0,
         dtype=np.float64 if own_network else np.float32,
     )

@@ -1,14 +1,15 @@
 """SOAP (Vyas et al., 2024): Adam in the eigenbases of each weight matrix's gradient moments.
 
-On smooth regression it reaches several times less error than Adam in the same time. optax has none.
+On smooth regression it reaches several times less error than Adam in the same time. optax has no
+SOAP, and its Muon, GaLore and Sophia are other methods.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from ..._jax.lapack import in_small_batches
 
@@ -32,15 +33,15 @@ class _Moments(NamedTuple):
 def scale_by_soap() -> optax.GradientTransformation:
     """The direction of SOAP's update, whose entries are of size about 1."""
 
-    def init(params: Any) -> tuple[Array, list[_Moments]]:
+    def init(params: PyTree) -> tuple[Array, list[_Moments]]:
         return jnp.float32(0), [_initial(leaf) for leaf in jax.tree.leaves(params)]
 
-    def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+    def update(updates: PyTree, state: PyTree, params: PyTree = None) -> tuple[PyTree, PyTree]:
         gradients, structure = jax.tree.flatten(updates)
         count, moments = state[0] + 1, state[1]
         moments = [_with_gram(*pair) for pair in zip(gradients, moments, strict=True)]
 
-        def turn(carry: tuple[Any, list[Any]]) -> tuple[Any, list[Any]]:
+        def turn(carry: tuple[PyTree, list[PyTree]]) -> tuple[PyTree, list[PyTree]]:
             return False, [_turned(x.grams, *y) for x, y in zip(moments, carry[1], strict=True)]
 
         # Under `vmap` a `cond` would decompose at every step, and a loop does not.

@@ -1,5 +1,3 @@
-import tracemalloc
-
 import equinox as eqx
 import jax
 import numpy as np
@@ -8,19 +6,22 @@ import pytest
 import jaxtd
 from jaxtd._jax.wrapped import Wrapped
 from jaxtd.transforms import methods, shifts
-from jaxtd.transforms.neural import objectives as lessons
-from jaxtd.transforms.neural import settings as plan
-from jaxtd.transforms.neural.neurons import neurons
-from jaxtd.transforms.neural.sensitivity import ByKernel, ByMatrices
+from jaxtd.transforms.neural import objectives
+from jaxtd.transforms.neural.model import ShiftModel
+from jaxtd.transforms.neural.settings import schedule_for
 from jaxtd.transforms.starts import split_region
 from tests import problems
 from tests.simulation.reference import compilations
+from tests.transforms.test_few_parameters import rotated_bowl
+
+pytestmark = pytest.mark.slow
 
 KEY = jax.random.key(0)
 TS = np.r_[0, np.geomspace(0.03, 30, 31)]
 TD, THETA = problems.network(1, states=6, inputs=2, width=4)
 STARTS, OTHERS = np.split(np.asarray(jaxtd.nearby_starts(THETA, 288, key=KEY)), [256])
 REGION = jaxtd.Trajectories(STARTS, 30)
+SMALL = jaxtd.LearningSettings(context_width=32, neuron_width=0, depth=1)
 
 
 @pytest.fixture(scope="module")
@@ -57,26 +58,54 @@ def test_new_numbers_compile_nothing(T):
 
 
 def test_a_transformation_that_is_worse_than_none_is_replaced_by_zero(T, monkeypatch):
-    def misleading(pupils, *_):
-        good = T.function.unwrap()
-        pupils[0].best = eqx.tree_at(lambda net: net.scales.size, good, -good.scales.size)
-        pupils[0].best_error = 0.5
+    def misleading(runs, *_):
+        good = T.function.unwrap().model
+        runs[0].best = eqx.tree_at(lambda net: net.scales.size, good, -good.scales.size)
+        runs[0].best_error = 0.5
         return False
 
     monkeypatch.setattr(methods, "train", misleading)
     zero = jaxtd.learn_transform(TD, REGION, key=KEY)
     assert not np.any(zero(OTHERS))
     assert str(zero.report).startswith("T does not help")
+    assert zero.report.withdrawn and "Try" in str(zero.report)
+
+
+def test_an_earlier_transformation_is_trained_further_at_a_nearby_h(T):
+    td = TD.with_h(0.9 * TD.h)
+    further = jaxtd.learn_transform(td, REGION, key=jax.random.key(1), effort=0.1, initial=T)
+    errors = further.report.history.validation
+    assert errors[0] < 2 * np.nanmin(T.report.history.validation) < 0.5
+    assert np.nanmin(errors) < 0.8 * errors[0]
+    other = problems.network(2, states=6, inputs=2, width=4)[0]
+    with pytest.raises(ValueError, match="initial was made for another"):
+        jaxtd.learn_transform(other, REGION, key=KEY, initial=T)
+
+
+def test_weight_decay_is_learned_without_holding_v_star_in_place():
+    td = jaxtd.TD(TD.process, TD.value, weight_decay=0.01)
+    T = jaxtd.learn_transform(td, REGION, key=KEY, effort=0.1, settings=SMALL)
+    assert isinstance(T.function.unwrap(), ShiftModel)
+    assert min(T.report.gain, T.report.gain_in_theta) > 4
+
+
+def test_a_perturbed_gradient_is_fitted_to_its_trajectories():
+    settings = jaxtd.LearningSettings(context_width=16, depth=1, steps=400)
+    region = jaxtd.Trajectories(np.random.default_rng(0).uniform(-1, 1, (256, 2)), 5)
+    report = jaxtd.learn_transform(rotated_bowl(), region, key=KEY, settings=settings).report
+    assert min(report.gain, report.gain_in_theta) > 5
 
 
 def test_validation_pulls_errors_back_through_an_ill_conditioned_map():
     random = np.random.default_rng(0)
     starts = split_region(TD, REGION, random)
-    lesson = lessons.Following(TD, starts, plan.plan_for(TD, starts, "pde", 1, False), random)
+    objective = objectives.Following(
+        TD, starts, schedule_for(TD, starts, "pde", 1, jaxtd.LearningSettings()), random
+    )
     basis = np.linalg.qr(random.normal(size=(17, 17)))[0]
     matrix = basis * (np.geomspace(1e-4, 1, 17) - 1) @ basis.T
-    shift = lessons.cast(shifts.Affine(matrix, -matrix @ np.asarray(THETA)), np.float32)
-    in_z, in_theta = lesson.errors(Wrapped(shift))
+    shift = objectives.cast(shifts.Affine(matrix, -matrix @ np.asarray(THETA)), np.float32)
+    in_z, in_theta = objective.errors(Wrapped(shift))
     assert in_z < in_theta < 1e4 * in_z
 
 
@@ -111,73 +140,3 @@ def test_the_pde_is_refused_for_a_value_function_with_kinks():
     td, _ = problems.network(states=6, inputs=2, width=4, activation=jax.nn.relu)
     with pytest.raises(ValueError, match="kinks"):
         jaxtd.learn_transform(td, REGION, key=KEY, objective="residual")
-
-
-@pytest.mark.parametrize("form", [ByKernel, ByMatrices])
-def test_the_cheap_sensitivity_converges_to_the_true_one_at_second_order(form):
-    change, flow = np.random.default_rng(0).normal(size=THETA.size), TD.flow("gradient")
-
-    def error(count):
-        ts = np.r_[0, np.geomspace(0.003, 10, count)]
-        pair = np.asarray(jaxtd.simulate(TD, [THETA, THETA + 1e-5 * change], ts, "gradient").theta)
-        true = (pair[1, -1] - pair[0, -1]) / 1e-5
-        cheap = jax.jit(lambda path: form.along(flow, path, ts)(flow, change))(pair[0])
-        return np.linalg.norm(cheap[-1] - true) / np.linalg.norm(true)
-
-    assert error(62) < error(31) / 3 < 0.03
-
-
-def test_neurons_give_the_tangent_kernel_of_a_deep_network():
-    td, theta = problems.network(states=5, width=4, depth=3)
-    jacobian = np.asarray(jax.jit(jax.jacfwd(td.value.__call__))(theta))
-    kernel = jax.jit(lambda theta: neurons(td.value, theta).kernel())(theta)
-    np.testing.assert_allclose(kernel, (jacobian @ jacobian.T)[np.triu_indices(5)])
-
-
-def test_swapping_neurons_swaps_their_parts_of_the_output():
-    td, theta = problems.network(states=5, width=4, depth=2)
-    first, second = [2, 0, 3, 1], [1, 3, 0, 2]
-
-    def swapped(theta):
-        w1, b1, w2, b2, w3, b3 = jax.tree.leaves(td.value.unflatten(theta).layers)
-        w1, b1, w2, b2, w3 = map(np.asarray, (w1, b1, w2, b2, w3))
-        parts = w1[first], b1[first], w2[second][:, first], b2[second], w3[:, second], b3
-        return np.concatenate([np.ravel(part) for part in parts])
-
-    @jax.jit
-    def written(theta):
-        units, random = neurons(td.value, theta), np.random.default_rng(0)
-        pairs = zip(units.descriptions, units.output_sizes(), strict=True)
-        outputs = [x @ random.normal(size=(x.shape[1], size)) for x, size in pairs]
-        return units.assemble(outputs, np.ones(3))
-
-    np.testing.assert_allclose(written(swapped(theta)), swapped(written(theta)), atol=1e-12)
-
-
-def test_held_out_starts_are_never_trained_on():
-    random = np.random.default_rng(0)
-    starts = split_region(TD, jaxtd.Trajectories(np.tile(STARTS, (2, 1)), 30), random)
-    assert starts.independent
-    drawn = starts.draw(1000, random)
-    assert not np.isin(drawn, np.r_[starts.held_out, starts.validation]).any()
-    assert len(np.unique(drawn, axis=0)) == 1000
-
-
-def test_memory_grows_no_faster_than_the_starts():
-    def peak(count):
-        region = jaxtd.Trajectories(np.random.default_rng(0).normal(size=(count, 17)), 30)
-        tracemalloc.start()
-        split_region(TD, region, np.random.default_rng(0))
-        most = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return most
-
-    peak(4000)
-    assert peak(40_000) < 12 * peak(4000)
-
-
-def test_correlated_starts_are_not_recombined():
-    random = np.random.default_rng(0)
-    plane = THETA + 0.02 * random.normal(size=(256, 2)) @ random.normal(size=(2, THETA.size))
-    drawn = split_region(TD, jaxtd.Trajectories(plane, 30), random).draw(100, random)
-    assert np.linalg.matrix_rank(drawn - THETA, tol=1e-10) == 2
