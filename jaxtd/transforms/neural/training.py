@@ -103,7 +103,8 @@ def train(
     def new_losses(trained: bool) -> PyTree:
         current = [Wrapped(each) if trained or schedule.continued else None for each in networks]
         pairs = zip(runs, current, strict=True)
-        return _stack(padded_alike([[x.loss(now) for x in run.objectives] for run, now in pairs]))
+        losses = [[term.loss(now) for term in run.objectives] for run, now in pairs]
+        return _stack(padded_alike(losses, traced=False))
 
     def validate(step: int) -> np.ndarray:
         triples = zip(runs, networks, means, strict=True)
