@@ -18,6 +18,7 @@ from .._jax.frozen import Recording
 from .._jax.lapack import map_points
 from .._jax.wrapped import Jittable
 from ..base.checks import real_array
+from .parameters import Parameters, is_run, points_of
 from .stiff_part import StiffPart
 
 if TYPE_CHECKING:
@@ -92,19 +93,27 @@ class Flow(Jittable):
         return 3
 
     @property
+    def is_continuous(self) -> bool:
+        """Whether the field is known to have no jumps, even if it has kinks."""
+        return self.smoothness > 0
+
+    @property
     def has_energy(self) -> bool:
         """Whether the flow is known to be the gradient flow of an energy, plus a skew part."""
         return False
 
     def field(
-        self, theta: ArrayLike, auxiliary: ArrayLike | None = None
+        self, theta: Parameters, auxiliary: ArrayLike | None = None
     ) -> Float[Array, "*batch m"]:
-        """θ̇ at one θ or an array of them. Any further state is by default at its start."""
+        """θ̇ at one θ, an array of them or a run.
+
+        Any further state is by default the run's, and otherwise at its start.
+        """
         velocity = self._at_each(_velocity, self._states(theta, auxiliary))
         return velocity if self.size == self.parameter_count else self.split(velocity)[0]
 
     def auxiliary_field(
-        self, theta: ArrayLike, auxiliary: ArrayLike | None = None
+        self, theta: Parameters, auxiliary: ArrayLike | None = None
     ) -> Float[Array, "*batch m"] | None:
         """The time derivative of the further state, or None if there is none."""
         return self.split(self._at_each(_velocity, self._states(theta, auxiliary)))[1]
@@ -270,9 +279,18 @@ class Flow(Jittable):
         speed = jnp.abs(velocity).max()
         return speed * jnp.fmin(horizon, speed / jnp.abs(bend).max())
 
-    def _states(self, theta: ArrayLike, auxiliary: ArrayLike | None) -> Float[Array, "*batch size"]:
+    def _points(self, theta: Parameters) -> Float[Array, "*batch m"]:
+        return self.fitting("theta", points_of(theta, self.in_order))
+
+    def _states(
+        self, theta: Parameters, auxiliary: ArrayLike | None
+    ) -> Float[Array, "*batch size"]:
         further = None if auxiliary is None else self.checked("auxiliary", auxiliary)
-        return self.joined(self.checked("theta", theta), further)
+        if not is_run(theta):
+            return self.joined(self.checked("theta", cast(ArrayLike, theta)), further)
+        if further is None and self.size > self.parameter_count:
+            further = getattr(theta, "auxiliary", None)
+        return self.joined(self._points(theta), further)
 
     def _at_each(self, formula: Callable[..., Array], states: Array, *others: PyTree) -> Array:
         """`formula(flow, *others, state)` at each state, in one compiled call."""

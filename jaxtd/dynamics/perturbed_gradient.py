@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from .._jax.tracing import unless_traced
 from ..base.checks import count, real_array
 from ..values.formula import Formula
 from .bracket import Field
@@ -71,6 +72,10 @@ class PerturbedGradient(GradientSystem):
 
     def rotation_at(self, theta: State) -> State:
         return self._perturbation(theta)
+
+    @unless_traced
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(size={self.size}, h={float(self.h):g})"
 
     def _why_not_smooth(self) -> str:
         return (

@@ -110,6 +110,11 @@ class MDP(eqx.Module):
         return tuple(self._labels)
 
     @property
+    def pair_labels(self) -> list[tuple[Hashable, int]]:
+        """The label (state, action) of each pair, in the order s·A + a."""
+        return [(state, action) for state in self._labels for action in range(self.action_count)]
+
+    @property
     def optimal_values(self) -> Float[Array, "n actions"]:
         """Q*, [s, a]. With discount 1, it is the best that policies which end episodes can do."""
         return on_device(self._optimum.action_values)
@@ -171,6 +176,18 @@ class MDP(eqx.Module):
         terminal = np.asarray(self.terminal).repeat(self.action_count)
         start = (np.asarray(self.start)[:, None] * acting).ravel()
         return MRP(*table.between_pairs(acting), self.discount, terminal, start)
+
+    def visits(self, behaviour: object) -> Float[np.ndarray, "n actions"]:
+        """Each pair's long-run share of the steps that the policy `behaviour` takes."""
+        acting = self.checked_policy("behaviour", behaviour)
+        chain = self._chain("behaviour", self.outcomes(), acting)
+        try:
+            return np.asarray(chain.stationary)[:, None] * acting
+        except ValueError as error:
+            raise ValueError(
+                "The policy that acts gives no single share of the visits to each pair, so let it "
+                f"explore, or draw pairs independently from weights=[s, a]. {error}"
+            ) from None
 
     def checked_policy(self, name: str, policy: object) -> Float[np.ndarray, "n actions"]:
         """`policy` as [s, a] probabilities whose rows sum to 1. Errors call it `name`."""

@@ -27,19 +27,14 @@ class PairChain:
     ) -> None:
         self._mdp, self._policy, self._visits = mdp, policy, visits
         self.moves, self.move_rewards = mdp.outcomes().between_pairs(policy)
-        self.discount, self.start = mdp.discount, self._over_actions(np.asarray(mdp.start))
+        self.discount, self.start = mdp.discount, (np.asarray(mdp.start)[:, None] * policy).ravel()
 
     @property
     def states(self) -> list[tuple[object, int]]:
         """The label of each pair."""
-        return [(x, action) for x in self._mdp.states for action in range(self._mdp.action_count)]
+        return self._mdp.pair_labels
 
     @cached_property
     def stationary(self) -> Float[np.ndarray, " pairs"]:
         """Each pair's long-run share of the visits."""
-        if self._visits is not None:
-            return self._visits
-        return self._over_actions(np.asarray(self._mdp.under(self._policy).stationary))
-
-    def _over_actions(self, shares: Float[np.ndarray, " n"]) -> Float[np.ndarray, " pairs"]:
-        return (shares[:, None] * self._policy).ravel()
+        return self._mdp.visits(self._policy).ravel() if self._visits is None else self._visits

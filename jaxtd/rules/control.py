@@ -20,10 +20,10 @@ from numpy.typing import ArrayLike
 
 from .._jax.indexing import entry
 from .._jax.tracing import on_device
-from ..base.checks import real_numpy, require_float64
-from ..base.labelled import Labels
+from ..base.checks import is_traced, real_numpy, require_float64
+from ..base.labelled import Labels, by_label, by_labels, is_frame, row_labels
 from ..processes.experience import Experience, Transition
-from ..processes.inputs import distribution, require_concrete
+from ..processes.inputs import require_concrete
 from ..processes.mdp import MDP
 from ..processes.mrp import MRP
 from ..processes.operator import operator_of
@@ -57,19 +57,24 @@ class Control(Bootstrapping):
         return self.state_value(v.action_values(state, self.actions), state)
 
     def experience(self) -> Experience:
-        require_concrete("A rule on an MDP that is sampled", self._behaviour)
+        if is_traced(self._behaviour):
+            raise TypeError(
+                f"A {type(self).__name__} is sampled from tables that are set up in NumPy, so it "
+                "can't be an argument of a traced function. Let the function close over the rule, "
+                "or make the rule inside it from the MDP and the traced numbers."
+            )
         visits = None if self._given_weights else np.asarray(self.weights)
-        pairs = cast(MRP, PairChain(self.process, self._behaviour, visits))  # enough of one
+        # It has each attribute of an `MRP` that a sampler reads. Only a log would need more.
+        pairs = cast(MRP, PairChain(self.process, self._behaviour, visits))
         return Experience(pairs, pairs, weights=self.weights if self._given_weights else None)
 
     def why_no_log(self) -> str:
         return f"{type(self).__name__} needs each transition's action, and a log holds none."
 
     def suits_kernel(self, runs: int, projected: bool) -> bool:
-        rows = super().suits_kernel(
-            runs * self.actions, False
-        )  # Each run sums one for each action.
-        return self.actions <= _WRITTEN_OUT and rows and super().suits_kernel(runs, projected)
+        # Each run reads the values of all the next state's actions.
+        reads_suit = super().suits_kernel(runs * self.actions, False)
+        return self.actions <= _WRITTEN_OUT and reads_suit and super().suits_kernel(runs, projected)
 
     def _set_up(
         self,
@@ -93,7 +98,7 @@ class Control(Bootstrapping):
             behaviour = np.where(totals > 0, shares / np.where(totals, totals, 1), 1 / self.actions)
         self._behaviour = mdp.checked_policy("behaviour", behaviour)
         if shares is None:
-            shares = np.asarray(mdp.under(self._behaviour).stationary)[:, None] * self._behaviour
+            shares = mdp.visits(self._behaviour)
         flat = on_device([np.ravel(np.asarray(x)) for x in (true_values(), shares, mdp.rewards)])
         self._begin(mdp, value, flat[0], weight_decay)  # pyright: ignore[reportArgumentType]
         self._bellman = Bellman(
@@ -111,7 +116,7 @@ class Control(Bootstrapping):
         return self.weights + jnp.repeat(arriving / self.actions, self.actions)
 
     def _labels(self) -> Labels:
-        return [(state, action) for state in self.process.states for action in range(self.actions)]
+        return self.process.pair_labels
 
     def _without_extras(self) -> Self:
         return super()._without_extras()._replaced(_behaviour=None, _given_weights=False)
@@ -121,7 +126,7 @@ class Control(Bootstrapping):
 
 
 class QLearning(Control):
-    """Q-learning, whose values approach Q*. The max is a kink, and is solved as ReLU's is.
+    """Q-learning, whose values approach Q*. The max is a kink, so a run has an `error`.
 
     Args:
         mdp: the `MDP`.
@@ -156,6 +161,11 @@ class QLearning(Control):
     @property
     def smoothness(self) -> int:
         return 0 if self.actions > 1 else self.value.smoothness
+
+    @property
+    def is_continuous(self) -> bool:
+        """No gradient passes through the max, so it bends the field and does not make it jump."""
+        return self._built_in and self.value.smoothness > 0
 
     @property
     def is_affine(self) -> bool:
@@ -251,14 +261,28 @@ def _require_mdp(mdp: object) -> None:
 def _pair_weights(mdp: MDP, weights: ArrayLike) -> Float[np.ndarray, "n actions"]:
     """`weights` scaled to sum to 1, less the pairs of terminal states, which have no update."""
     require_concrete("weights", weights)
-    table, shape = real_numpy("weights", weights), (mdp.state_count, mdp.action_count)
+    shape = mdp.state_count, mdp.action_count
+    if is_frame(weights):
+        ordered = by_labels("weights", weights, mdp.states, range(shape[1]), absent=0.0)
+    elif row_labels(weights):
+        ordered = by_label("weights", weights, mdp.pair_labels, absent=0.0)
+    else:
+        ordered = weights
+    table = real_numpy("weights", ordered)
     if table.shape not in (shape, (shape[0] * shape[1],)):
         raise ValueError(
             f"weights has shape {table.shape}, but must be {shape}: one for each state and action."
         )
     table = table.reshape(shape) * ~np.asarray(mdp.terminal)[:, None]
-    nowhere = np.zeros(table.size, bool)
-    return distribution("weights", table.ravel(), nowhere, range(table.size)).reshape(shape)
+    if table.min() < 0:
+        state, action = np.argwhere(table < 0)[0].tolist()
+        raise ValueError(
+            f"weights is {table[state, action]:g} for action {action} in state "
+            f"{mdp.states[state]!r}: no weight may be negative."
+        )
+    if not table.any():
+        raise ValueError("weights is 0 in every state that is not terminal: give some pair weight.")
+    return table / table.sum()
 
 
 def _values_of(mdp: MDP, policy: np.ndarray) -> Float[np.ndarray, " pairs"]:

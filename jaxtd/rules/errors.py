@@ -6,50 +6,23 @@ gives NaN.
 
 import functools
 from collections.abc import Callable
-from typing import Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from numpy.typing import ArrayLike
 
 from .._jax.lapack import map_points, map_rows
 from .._linalg.singular_values import left_singular_vectors
-from ..base.checks import real_numpy
 from ..values.linear import Linear, Tabular
 from ..values.network import Network
 from ..values.value import Value
 
 _MAX_ENTRIES = 2**27  # of one ∇V
 
-
-@runtime_checkable
-class HasTheta(Protocol):
-    """The result of `simulate`, `mean_path`, `sample` or `equilibria`."""
-
-    @property
-    def theta(self) -> ArrayLike | None: ...
-
-
-Parameters = ArrayLike | HasTheta
 TDErrors = Callable[[Float[Array, " n"]], Float[Array, " n"]]
 Weights = Float[Array, " n"]
 Points = Float[Array, "*batch m"]
-
-
-def points_of(theta: Parameters, in_order: Callable[[str, ArrayLike], ArrayLike]) -> Points:
-    """An array of θ, which may hold NaN, from such an array or from a run."""
-    # A Series or DataFrame has an attribute for each label, so it is ruled out first.
-    if isinstance(theta, HasTheta) and not hasattr(theta, "to_numpy"):
-        if theta.theta is None:
-            raise ValueError("The run kept a summary in place of θ. Put the error in the summary.")
-        theta = theta.theta
-    given = in_order("theta", theta)  # pyright: ignore[reportArgumentType]
-    if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(given)):
-        return jnp.asarray(given, np.float64)
-    real_numpy("theta", np.nan_to_num(np.asarray(given)))
-    return jnp.asarray(np.asarray(given, np.float64))
 
 
 @jax.jit

@@ -1,9 +1,11 @@
 """The abstract learning rule: a mean update and a one-sample update, for any value function."""
 
 import abc
+import dataclasses
 from collections.abc import Callable
 from typing import ClassVar, Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,9 +13,10 @@ from jaxtyping import Array, Float, PyTree
 from numpy.typing import ArrayLike
 
 from .._jax.frozen import Recording
-from .._jax.tracing import known
+from .._jax.tracing import known, unless_traced
 from ..base.checks import is_traced, real_array, require_float64
 from ..base.labelled import Labels, by_label, is_pandas, label_key
+from ..dynamics.parameters import Parameters
 from ..processes.experience import Experience, Transition
 from ..processes.process import Process
 from ..values.linear import Linear, Tabular
@@ -21,7 +24,6 @@ from ..values.rows import WithFeatures
 from ..values.value import Value
 from . import errors
 from .direction import Direction
-from .errors import Parameters
 from .expected_update import Bellman
 from .pointwise import Pointwise, padded, pointwise, suits_kernel
 from .value_flow import ValueFlow
@@ -193,6 +195,20 @@ class Rule(ValueFlow):
         """The direction for each vector that learns from one transition, and the next memory."""
         return (transition.importance * self.sampled_update(v, transition),), memory
 
+    @unless_traced
+    def __repr__(self) -> str:
+        if self.process is None:  # It is `bare`.
+            return eqx.tree_pformat(self)
+        value = f"{type(self.value).__name__}({self.value.size:,} parameters)"
+        numbers = [f"{name}={float(x):g}" for name, x in self._numbers().items()]
+        return f"{type(self).__name__}({', '.join([repr(self.process), value, *numbers])})"
+
+    def _numbers(self) -> dict[str, Array]:
+        """The public fields that hold one number."""
+        names = (field.name for field in dataclasses.fields(self) if field.name[0] != "_")
+        fields = {name: getattr(self, name) for name in names}
+        return {name: x for name, x in fields.items() if eqx.is_array(x) and not x.ndim}
+
     def _begin(self, process: Process, value: Value, true_values: Array, decay: ArrayLike) -> None:
         self.process, self.value, self.true_values = process, value, true_values
         self.weight_decay = rate("weight_decay", decay)
@@ -206,9 +222,6 @@ class Rule(ValueFlow):
         return jax.tree_util.Partial(
             type(self).td_errors, self.bare()._replaced(_bellman=self.bellman)
         )
-
-    def _points(self, theta: Parameters) -> Float[Array, "*batch m"]:
-        return self.fitting("theta", errors.points_of(theta, self.in_order))
 
     def _influence(self) -> Float[Array, " n"]:
         return self.weights + self.predecessors(self.weights)

@@ -125,6 +125,10 @@ class Bootstrapping(Rule):
                 "multiply. Give polyak=, the share for each update, or period=."
             )
 
+    def _numbers(self) -> dict[str, Array]:
+        target = self.target._asdict() if self.target else {}
+        return super()._numbers() | {name: x for name, x in target.items() if x is not None}
+
     def _outputs(self, state: State) -> tuple[Array, Product]:
         theta, frozen = self.split(state)
         values, velocity = super()._outputs(theta)

@@ -20,10 +20,13 @@ def kinked_block(layout: Layout, method: str, job: Job, members: Member) -> Solv
     numpy = layout.numpy
     if method != "auto":
         return _checked(layout, job, members, 3, 10)[0]
-    if members.start.shape[1] > _FEW_PARAMETERS:
+    if job.flows.shared.is_continuous:  # No path slides along a kink, so Tsit5 and BDF step across.
+        trial = job
+    elif members.start.shape[1] <= _FEW_PARAMETERS:
+        limit = numpy.minimum(job.max_steps, np.int32(_TRIAL_STEPS))
+        trial = job._replace(max_steps=limit, method=METHODS.index("explicit"))
+    else:
         return refined_block(layout, job, members, numpy.zeros(len(members.start), bool))
-    limit = numpy.minimum(job.max_steps, np.int32(_TRIAL_STEPS))
-    trial = job._replace(max_steps=limit, method=METHODS.index("explicit"))
     quick, finished = _checked(layout, trial, members, 0.01)
     good = finished & (numpy.asarray(quick.error) <= 0.1 * numpy.sqrt(job.rtol))
     if not layout.traced and good.all():

@@ -26,8 +26,14 @@ def test_a_flow_is_scipys_solution(name, kind):
     start = {"gtd2": np.r_[theta, 0 * theta], "dqn": np.r_[theta, theta]}.get(name, theta)
     run = jaxtd.simulate(rule, theta, TS)
     assert (run.error is not None) == (name == "dqn")  # The max is a kink.
-    tolerance = 1e-6 if run.error is None else 1e-3
-    assert_allclose(cases.states(run)[0], scipy_solution(field, start, TS), atol=tolerance)
+    assert_allclose(cases.states(run)[0], scipy_solution(field, start, TS), atol=1e-6)
+
+
+def test_q_learning_reaches_a_long_horizon_in_few_steps():
+    rule, ts = cases.rule("q", "tabular", weight_decay=0), np.array([10, 100, 1e10])
+    run = jaxtd.simulate(rule, np.zeros(2 * N), ts, max_steps=3000)
+    assert run.ok.all() and run.stiff.all() and run.error[0] < 1e-6
+    assert_allclose(run.theta[0, -1], np.ravel(cases.mdp().optimal_values), atol=1e-7)
 
 
 @pytest.mark.parametrize(
