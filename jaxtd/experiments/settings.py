@@ -8,6 +8,7 @@ sweep that holds it.
 from typing import Literal
 
 from .keys import Tables
+from .schema import LearningSettings
 
 Section = Literal["transforms", "rules"]
 
@@ -39,13 +40,19 @@ def settings_of(tables: Tables, section: Section, name: str) -> Tables:
         settings |= _only(tables, "times", "solver") if own["run"]["kind"] == "flow" else {}
         settings["keep"] = _without(tables["keep"], "remainder")
     else:
-        own = tables["transforms"][name]
+        own = _transform(tables["transforms"][name])
         settings |= _only(tables, "times", "solver")
         settings["td"] = _without_defaults(tables["td"], _RULE_DEFAULTS)
         settings["keep"] = _without(tables["keep"], "errors")
     trains = section == "transforms" and own["kind"] == "learned" and "box" not in own
     settings["starts"] = starts if trains else _without(starts, "training")
     return settings | {section: {name: own}}
+
+
+def _transform(own: Tables) -> Tables:
+    defaults = {key: field.default for key, field in LearningSettings.model_fields.items()}
+    changed = _without_defaults(own.get("settings", {}), defaults)
+    return _without(own, "settings") | ({"settings": changed} if changed else {})
 
 
 def _rule(tables: Tables, own: Tables) -> Tables:

@@ -14,6 +14,7 @@ from ..rules.td import TD
 from ..simulation.compare import Comparison, compare
 from ..transforms.affine import affine_transform
 from ..transforms.learning import learn_transform
+from ..transforms.neural.settings import LearningSettings
 from ..transforms.report import Report
 from ..transforms.transform import Transform
 from . import schema as s
@@ -59,7 +60,9 @@ def _transform(one: Experiment, td: TD, horizon: float, progress: bool | None) -
     else:
         region = Trajectories(draw_starts(one, td.value, training=True), horizon)
     key = key_for(one.seed, "learning")
-    return learn_transform(td, region, key=key, progress=progress, **table.arguments("box"))
+    options = table.arguments("box")
+    options["settings"] = LearningSettings(**options.get("settings", {}))
+    return learn_transform(td, region, key=key, progress=progress, **options)
 
 
 def _require_agreement(td: TD, starts: Float[np.ndarray, "start m"], transform: Field) -> None:

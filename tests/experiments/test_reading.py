@@ -1,3 +1,4 @@
+import dataclasses
 import inspect
 import re
 
@@ -50,6 +51,18 @@ def test_the_parameters_counted_ahead_are_those_of_the_network(depth):
     starts = {"kind": "nearby", "centre": np.arange(size + 1)}
     with pytest.raises(ValueError, match=f"there are {size} parameters"):
         jaxtd.read_experiment(tiny(value=MLP | {"depth": depth}, starts=starts, transforms=LEARNED))
+
+
+def test_the_table_of_learning_settings_has_the_fields_and_defaults_of_the_class():
+    assert schema.LearningSettings().model_dump() == dataclasses.asdict(jaxtd.LearningSettings())
+
+
+def test_a_learning_setting_swept_through_its_default_keeps_that_piece():
+    plain = jaxtd.read_experiment(tiny(transforms=LEARNED, sweep={}))
+    swept = jaxtd.read_experiment(plain, {"sweep.transforms.a.settings.depth": [1, 2]})
+    first, second = map(swept.settings, swept.pieces())
+    assert second == plain.settings(plain.pieces()[0])
+    assert first["transforms"]["a"]["settings"] == {"depth": 1}
 
 
 def test_a_misspelt_bundled_name_gets_the_nearest():

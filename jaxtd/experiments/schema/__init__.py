@@ -39,6 +39,7 @@ from .study_tables import Fresh as Fresh
 from .study_tables import GivenStarts as GivenStarts
 from .study_tables import Keep as Keep
 from .study_tables import Learned as Learned
+from .study_tables import LearningSettings as LearningSettings
 from .study_tables import Measure as Measure
 from .study_tables import Nearby as Nearby
 from .study_tables import Solver as Solver

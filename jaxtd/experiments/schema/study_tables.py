@@ -88,11 +88,39 @@ class Times(Table):
     spacing: Literal["log", "even"] = "log"
 
 
+class LearningSettings(Table):
+    """The fields of `jaxtd.LearningSettings`, with its defaults."""
+
+    steps: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+    learning_rate: Positive = 6e-3
+    batch_starts: Count | None = None
+    batch_times: Count = 5
+    batch_points: Count | None = None
+    reuse: Positive | None = None
+    context_width: Count = 128
+    neuron_width: Annotated[int, Field(ge=0, le=2**22)] = 32
+    depth: Annotated[int, Field(ge=1, le=1000)] = 2
+    landmarks: Count = 32
+    directions: Count = 64
+    theta_weight: NotNegative = 0.3
+    drift_weight: NotNegative = 0.04
+    size_weight: NotNegative = 0.3
+    residual_weight: NotNegative = 0.5
+
+    @model_validator(mode="after")
+    def _wide_enough(self) -> Self:
+        if 0 < self.neuron_width < 8:
+            raise ValueError(f"neuron_width must be 0, or at least 8, not {self.neuron_width}.")
+        return self
+
+
 class Learned(Table):
     kind: Literal["learned"]
     objective: Literal["residual", "pde", "trajectories"] | None = None
     effort: Annotated[float, Field(gt=0, le=10_000)] = 1.0
     box: Bounds | None = None
+    seconds: Positive | None = None
+    settings: LearningSettings | None = None
 
 
 class Affine(Table):
