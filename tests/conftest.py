@@ -1,9 +1,12 @@
+import os
 import signal
 
 import jax
 import pytest
 
 jax.config.update("jax_enable_x64", True)
+# Most of the tests' time is LLVM's, and its further passes change no formula.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ import threadpoolctl
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, PyTree
 
+from .._jax.compiler_options import quickly_compiled
 from .._jax.lapack import map_rows
 from ..base import distributed, interrupts
 from ..base.alignment import aligned_empty
@@ -50,6 +51,7 @@ class Layout(NamedTuple):
         mesh: the devices, if there are several.
         threads: how many blocks run at once, or 0 under a trace.
         total: how many members the whole batch has.
+        quick: whether calls are compiled with `quickly_compiled`.
     """
 
     width: int
@@ -57,6 +59,7 @@ class Layout(NamedTuple):
     mesh: Mesh | None
     threads: int
     total: int
+    quick: bool = False
 
     @classmethod
     def of(cls, traced: bool, count: int, cpu_width: int, member_bytes: int) -> Self:
@@ -86,7 +89,8 @@ class Layout(NamedTuple):
         if self.mesh is not None:
             distributed.gather(None, "solving")
             shared = jax.tree.map(_uncommitted, shared)
-        results = _apply(function, self.width, self.mesh, shared, members)
+        compiled = _apply_quickly if self.quick else _apply
+        results = compiled(function, self.width, self.mesh, shared, members)
         if self.mesh is None or jax.process_count() == 1:
             return results
         # Gathering inside the computation would abort it if one device waited long for another.
@@ -218,6 +222,9 @@ def _apply(
     return jax.shard_map(
         on_one_device, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
     )(shared, members)
+
+
+_apply_quickly = quickly_compiled(_apply.__wrapped__, static_argnums=(0, 1, 2))  # pyright: ignore[reportAttributeAccessIssue]
 
 
 def _block_bytes(traced: bool, threads: int) -> int:

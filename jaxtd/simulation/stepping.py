@@ -94,8 +94,12 @@ class _Block(NamedTuple):
 def step_block(layout: Layout, job: Job, members: Member) -> Solved:
     """Solve one block. Outside a trace, BDF is compiled only if some start needs it."""
     numpy, costs = layout.numpy, Costs.of(job.flows.shared)
-    narrow = layout.narrowed(costs.implicit_width)
-    tsit5 = Batched(_explicit_wide) if components_pay(job.flows.shared, layout.total) else _explicit
+    wide = components_pay(job.flows.shared, layout.total)
+    layout = layout._replace(quick=not (layout.traced or wide) and jax.default_backend() == "cpu")
+    narrow, tsit5 = (
+        layout.narrowed(costs.implicit_width),
+        Batched(_explicit_wide) if wide else _explicit,
+    )
 
     def outcomes(block: _Block) -> Array:
         return numpy.asarray(block.paused.at.outcome)
