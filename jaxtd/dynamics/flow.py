@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 State = Float[Array, " size"]
 Points = TypeVar("Points", bound=Array | np.ndarray)
 
-_ROUGHEST = 1e-3  # the most rounding that a field at a point may carry
-# The methods that each call of `simulate` uses on its way, none of which is passed to JAX.
+_MAX_ROUNDING = 1e-3  # the largest relative rounding error allowed in the field at a point
+# The methods that `simulate` calls to check its arguments. None is ever passed to JAX.
 _BOOKKEEPING = frozenset(
     {"ode", "bare", "_without_extras", "_replaced", "linear_form", "reduced", "require_accuracy"}
     | {"in_order", "fitting", "initial_auxiliary", "joined", "split", "_rewards"}
@@ -84,7 +84,7 @@ class Flow(Jittable):
 
     @property
     def output_count(self) -> int:
-        """How many values the field computes on its way, which with `size` sets its cost."""
+        """How many intermediate values the field computes, which with `size` sets its cost."""
         return self.size
 
     @property
@@ -123,7 +123,7 @@ class Flow(Jittable):
         return self.ode(name).prepared()
 
     def ode(self, name: str) -> "Flow":
-        """The `bare` flow of that name, refused if there is none."""
+        """The `bare` form of the flow `"td"` or `"gradient"`, refused if there is no such flow."""
         if name not in ("td", "gradient"):
             raise ValueError(f'flow must be "td" or "gradient", not {name!r}.')
         return self.bare() if name == "td" else self.gradient_system().gradient_flow()
@@ -149,7 +149,7 @@ class Flow(Jittable):
         return self._replaced(_recording=recording)
 
     def prepared(self) -> Self:
-        """With what does not depend on the state computed now, and not in each step of a loop."""
+        """The flow with its constant terms computed once, ahead of a loop of steps."""
         return self
 
     def linear_form(self) -> LinearForm | None:
@@ -167,10 +167,10 @@ class Flow(Jittable):
     ) -> Float[Array, ""]:
         """What `atol` is a share of: the size of the start's largest entry, if that is below 1.
 
-        It stays above a `share` of the way that x can be expected to go, so that the default
+        It stays above a `share` of the distance that x is expected to move, so that the default
         `atol` is never below the field's rounding.
         """
-        scale = jnp.maximum(jnp.abs(start).max(), share * self._way(start, horizon))
+        scale = jnp.maximum(jnp.abs(start).max(), share * self._expected_distance(start, horizon))
         return jax.lax.stop_gradient(jnp.where(scale > 0, jnp.clip(scale, 1e-150, 1), 1))
 
     def in_order(self, name: str, theta: ArrayLike) -> ArrayLike:
@@ -265,6 +265,7 @@ class Flow(Jittable):
         return f"this {type(self).__name__}"
 
     def _without_extras(self) -> Self:
+        """A copy without the fields that the vector field does not read, such as labels."""
         return self
 
     def _why_no_energy(self) -> str:
@@ -273,8 +274,8 @@ class Flow(Jittable):
             "PerturbedGradient."
         )
 
-    def _way(self, start: State, horizon: Float[Array, ""]) -> Float[Array, ""]:
-        """About how far x will go."""
+    def _expected_distance(self, start: State, horizon: Float[Array, ""]) -> Float[Array, ""]:
+        """About how far x will move: its speed, times the time its velocity takes to change."""
         velocity, bend = jax.jvp(self, (start,), (self(start),))
         speed = jnp.abs(velocity).max()
         return speed * jnp.fmin(horizon, speed / jnp.abs(bend).max())
@@ -294,7 +295,7 @@ class Flow(Jittable):
 
     def _at_each(self, formula: Callable[..., Array], states: Array, *others: PyTree) -> Array:
         """`formula(flow, *others, state)` at each state, in one compiled call."""
-        self.require_accuracy(_ROUGHEST)
+        self.require_accuracy(_MAX_ROUNDING)
         return _vectorised(formula, self.bare(), states, *others)
 
 

@@ -4,6 +4,7 @@
 takes far longer than a sampled run does.
 """
 
+from collections.abc import Hashable
 from functools import cached_property
 
 import numpy as np
@@ -30,7 +31,7 @@ class PairChain:
         self.discount, self.start = mdp.discount, (np.asarray(mdp.start)[:, None] * policy).ravel()
 
     @property
-    def states(self) -> list[tuple[object, int]]:
+    def states(self) -> list[tuple[Hashable, int]]:
         """The label of each pair."""
         return self._mdp.pair_labels
 

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Array, Float
 
+from .._jax.tracing import unless_traced
 from ..base.checks import real_array
 from ..base.labelled import Labels, by_label
 from .inputs import labelled_matrix, shape_of, size_of, square_matrix
@@ -50,3 +51,8 @@ class RawProcess(Process):
 
     def split(self) -> Split:
         return self._split
+
+    @unless_traced
+    def __repr__(self) -> str:
+        states, h = len(self.true_values), float(self.irreversibility)
+        return f"{type(self).__name__}({states} states, h={h:.3g})"

@@ -34,7 +34,7 @@ class Direction:
 
     @classmethod
     def along(cls, vector: PyTree) -> Self:
-        """That of a vector in the form of `Pointwise.parameters`."""
+        """The direction of a given vector, which has the form of `Pointwise.parameters`."""
         return cls((Term(1.0, None, vector),))
 
     def __add__(self, other: "Direction") -> "Direction":

@@ -91,7 +91,7 @@ def _weighted(weights: Weights, vector: Float[Array, " n"]) -> Float[Array, " n"
 
 
 def _norm(vector: Array) -> Float[Array, ""]:
-    """It neither overflows nor underflows, since a diverging run passes 1e100."""
+    """The Euclidean norm, scaled so that the squares of a diverging run do not overflow."""
     largest = jax.lax.stop_gradient(jnp.abs(vector).max())
     unit = jnp.where(largest > 0, largest, 1)
     return unit * jnp.linalg.norm(vector / unit)

@@ -22,7 +22,7 @@ class Bellman(eqx.Module):
 
     @classmethod
     def of(cls, experience: Experience) -> Self:
-        """That of the chain whose values are learned."""
+        """The Bellman equation of the target policy's chain, with the weights of `experience`."""
         chain = experience.target
         if not is_traced((moves := chain.moves, chain.discount)):
             moves = chain.host_moves()

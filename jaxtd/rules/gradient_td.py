@@ -34,7 +34,7 @@ class GradientTD(Rule):
 
     @abc.abstractmethod
     def leading(self, errors: Array, estimates: Array) -> Array:
-        """That weight, from δ and u."""
+        """The factor on ∇V(s) in θ's update, from the TD errors δ and their estimates u."""
 
     def mean_signal(self, values: Float[Array, "2 n"]) -> Float[Array, "2 n"]:
         errors, estimates = self.weights * self.td_errors(values[0]), self.weights * values[1]
@@ -75,7 +75,7 @@ class GradientTD(Rule):
 
     def _linearised(self, state: State, transposed: bool) -> Linearisation:
         here = linearise_with_derivative(self.value, *jnp.split(state, 2))
-        if transposed:
+        if transposed:  # The adjoint needs the transpose of `_ascending`'s map, which is a push.
             return here._replace(
                 push=lambda x: _scaled(here.push(_scaled(x, -self.ratio)), -1 / self.ratio)
             )
@@ -84,7 +84,11 @@ class GradientTD(Rule):
         )
 
     def _ascending(self, pull_back: Product) -> Product:
-        """w's signal enters θ̇, as the Hessian term, with the other sign and without `ratio`."""
+        """The map from both signals to (θ̇, ẇ), given the pull-back through (V, u).
+
+        Pulling w's signal back gives ẇ, and ratio·c in θ's place, where θ̇ needs −c. So that signal
+        is divided by −ratio first, and ẇ is multiplied by it afterwards.
+        """
         return lambda signal: _scaled(pull_back(_scaled(signal, -1 / self.ratio)), -self.ratio)
 
     def _why_no_energy(self) -> str:

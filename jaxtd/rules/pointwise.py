@@ -239,7 +239,7 @@ class _Table(_LinearInTheta):
 
 
 def pointwise(value: Value, theta: Float[Array, " m"], in_kernel: bool) -> Pointwise:
-    """Only a `Formula` has to compute every state's value to give one."""
+    """V at `theta` on single states. Only a `Formula` computes every value to give one."""
     if isinstance(value, Linear):
         return _Features(_folded(theta), _folded(value.features))
     if isinstance(value, Tabular):

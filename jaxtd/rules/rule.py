@@ -82,7 +82,7 @@ class Rule(ValueFlow):
 
     @property
     def bellman(self) -> Bellman:
-        """d, r and γP."""
+        """The weights d, the rewards r and the discounted transition matrix γP."""
         assert self._bellman is not None
         return self._bellman
 
@@ -187,7 +187,7 @@ class Rule(ValueFlow):
         return False
 
     def initial_memory(self, v: Pointwise) -> PyTree:
-        """That memory before the first transition."""
+        """The trace, or other memory, before the first transition."""
 
     def update(
         self, v: Pointwise, further: PyTree, transition: Transition, memory: PyTree
@@ -199,8 +199,8 @@ class Rule(ValueFlow):
     def __repr__(self) -> str:
         if self.process is None:  # It is `bare`.
             return eqx.tree_pformat(self)
-        value = f"{type(self.value).__name__}({self.value.size:,} parameters)"
-        numbers = [f"{name}={float(x):g}" for name, x in self._numbers().items()]
+        value = f"{type(self.value).__name__}(size={self.value.size})"
+        numbers = [f"{name}={x.item():.12g}" for name, x in self._numbers().items()]
         return f"{type(self).__name__}({', '.join([repr(self.process), value, *numbers])})"
 
     def _numbers(self) -> dict[str, Array]:
@@ -210,6 +210,7 @@ class Rule(ValueFlow):
         return {name: x for name, x in fields.items() if eqx.is_array(x) and not x.ndim}
 
     def _begin(self, process: Process, value: Value, true_values: Array, decay: ArrayLike) -> None:
+        """Set the fields that every rule has. TD and the control rules build the rest their way."""
         self.process, self.value, self.true_values = process, value, true_values
         self.weight_decay = rate("weight_decay", decay)
         self._bellman = self._experience = None
@@ -219,6 +220,7 @@ class Rule(ValueFlow):
         return values
 
     def _errors(self) -> errors.TDErrors:
+        """The function V ↦ δ, as a pytree that `jit` can take as an argument."""
         return jax.tree_util.Partial(
             type(self).td_errors, self.bare()._replaced(_bellman=self.bellman)
         )
@@ -302,6 +304,7 @@ def _one_step(name: str, process: Process) -> Experience:
 
 
 def _one_update(rule: Rule, theta: Array, transition: Transition) -> PyTree:
+    """One sampled update of a user's rule, which is traced to check it and to key `jit`'s cache."""
     v = rule.pointwise(theta, False)
     memory = rule.initial_memory(v) if rule.has_memory else None
     directions, memory = rule.update(v, v.parameters, transition, memory)

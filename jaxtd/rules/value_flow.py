@@ -102,11 +102,14 @@ class ValueFlow(Flow):
         blocks = [linearise(self.value, part) for part in self.split(state) if part is not None]
         return block_diagonal(blocks, *(counts[::-1] if transposed else counts))
 
-    def _way(self, start: State, horizon: Float[Array, ""]) -> Float[Array, ""]:
-        """It is taken to be longer where V and V* nearly cancel, since the field is then noisy."""
+    def _expected_distance(self, start: State, horizon: Float[Array, ""]) -> Float[Array, ""]:
+        """A Gauss-Newton estimate of how far θ will move.
+
+        It is raised where V and V* nearly cancel, since rounding then makes the field noisy.
+        """
         outputs, velocity = self._outputs(start)
         error, signal = self.true_values - outputs[: self.output_count], self._signal(outputs)
         sizes = error, signal, velocity(signal), self.true_values
         error, signal, speed, target = (jnp.abs(x).max() for x in sizes)
-        way = jnp.minimum(error * signal / speed, horizon * speed)  # ∇V is near speed / signal.
-        return way * jnp.maximum(target / error, 1)
+        distance = jnp.minimum(error * signal / speed, horizon * speed)  # ‖∇V‖ ≈ speed / signal
+        return distance * jnp.maximum(target / error, 1)

@@ -53,9 +53,12 @@ def test_the_field_along_a_run_uses_its_further_state():
 
 def test_a_rule_prints_its_problem_and_its_numbers():
     assert repr(cases.rule("dqn")) == (
-        "QLearning(MDP(5 states, 2 actions, continuing, discount=0.8), Linear(3 parameters), "
+        "QLearning(MDP(5 states, 2 actions, continuing, discount=0.8), Linear(size=3), "
         "weight_decay=0.03, rate=0.7)"
     )
     assert repr(cases.rule("tdrc")).endswith("ratio=1.5, regularization=0.4)")
+    assert repr(cases.rule("q", period=10**7)).endswith("period=10000000)")
+    raw = jaxtd.TD(jaxtd.RawProcess([[2, 1.1], [0.9, 1]], [0, 0]), jaxtd.Tabular(2))
+    assert repr(raw) == "TD(RawProcess(2 states, h=0.1), Tabular(size=2), weight_decay=0, h=0.1)"
     system = jaxtd.PerturbedGradient(lambda x: x @ x, lambda x: x[::-1], 2)
     assert repr(system.with_h(0.5)) == "PerturbedGradient(size=2, h=0.5)"
