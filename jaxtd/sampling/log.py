@@ -1,7 +1,7 @@
 """Experience replay: a user's own log of transitions, for `sample` to learn from."""
 
 from types import ModuleType
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -77,11 +77,12 @@ class Transitions(eqx.Module):
     def __len__(self) -> int:
         return len(self.rewards)
 
-    def rows(self, chain: MRP, numpy: ModuleType = np) -> Rows:
+    def rows(self, chain: MRP, traced: bool = False) -> Rows:
         """The log in the state numbers of `chain`, with its discount.
 
-        `numpy` is `jax.numpy` if the log or the chain is traced.
+        `traced` says whether the log or the chain is.
         """
+        numpy = cast(ModuleType, jnp if traced else np)
         state = _numbers("states", self.states, chain)
         target = _numbers("next_states", self.next_states, chain)
         if numpy is np:

@@ -64,7 +64,7 @@ def _prepared(rule: Rule, request: Request, log: Transitions | None) -> SampledU
     # A chain that is known even in a traced call gives tables that are faster to read.
     numpy = jnp if traced and is_traced(experience) else np
     if log is not None:
-        rows = log.rows(experience.chain, jnp if traced and is_traced(log) else numpy)
+        rows = log.rows(experience.chain, numpy is jnp or (traced and is_traced(log)))
         replay = Replay(rows, independent, batch)
     sampler = Sampler.of(numpy, experience, independent, rule.successors > 1, replay)
     bare = rule.for_sampling(independent)

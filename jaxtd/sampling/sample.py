@@ -108,7 +108,8 @@ def sample(
     ts = step_rules[0].times(saves, traced and is_tracing(step_rules[0]))
     kept, ending = run_all(layout, jobs, states, saves, progress)
     results = jax.tree.map(lambda x: x.reshape(*axes, *x.shape[1:]), (*kept, *ending))
-    return SampledRun(jax.device_put(saves), ts, *jax.tree.map(jax.device_put, results))
+    theta, further, mean, outcome, stop_step = jax.tree.map(jax.device_put, results)
+    return SampledRun(jax.device_put(saves), ts, theta, mean, outcome, stop_step, further)
 
 
 class MeanPathOptions(TypedDict, total=False):

@@ -29,10 +29,10 @@ class SampledRun(eqx.Module):
     steps: Int[Array, " time"]
     ts: Float[Array, " time"]
     theta: Float[Array, "*problem start time m"]
-    auxiliary: Float[Array, "*problem start time m"] | None
     average: Float[Array, "*problem start time m"] | None
     outcome: Int[Array, "*problem start"]
     stop_step: Int[Array, "*problem start"]
+    auxiliary: Float[Array, "*problem start time m"] | None = None
 
     @property
     def ok(self) -> Bool[Array, "*problem start"]:

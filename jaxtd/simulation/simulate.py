@@ -50,7 +50,6 @@ class Run(eqx.Module):
 
     ts: Float[Array, " time"]
     theta: Float[Array, "*problem start time m"]
-    auxiliary: Float[Array, "*problem start time m"] | None
     summary: PyTree[Array]
     outcome: Int[Array, "*problem start"]
     stop_time: Float[Array, "*problem start"]
@@ -59,6 +58,7 @@ class Run(eqx.Module):
     rtol: Float[Array, ""]
     atol: Float[Array, ""]
     error: Float[Array, "*problem start"] | None
+    auxiliary: Float[Array, "*problem start time m"] | None = None
 
     @property
     def ok(self) -> Bool[Array, "*problem start"]:

@@ -12,8 +12,8 @@ from jaxtd.theorems.checks import (
     cases,
     catalogue,
     convergence,
+    nonlinear_conditions,
     sampled_td,
-    stability,
     transformation,
     ultimate_bounds,
 )
@@ -29,7 +29,7 @@ CHEAP = [
     ultimate_bounds.energy_offset,
     sampled_td.algorithm,
     convergence.lemmas,
-    stability.other_algorithms,
+    nonlinear_conditions.other_algorithms,
 ]
 
 
