@@ -122,11 +122,13 @@ class Tracking(eqx.Module):
     def _in_theta(
         self, transform: Field, points: Array, shifts: Array, errors: Array, key: PRNGKeyArray
     ) -> Float[Array, ""]:
-        """‖DT·error‖, which the error gains on its way back to θ, at two of the times."""
-        last = points.shape[1] - 1
-        some = jnp.stack([jax.random.randint(key, (), 0, max(last, 1)), last])
-        nearby = _at_each(transform, points[:, some] - self.scale * errors[:, some])
-        return self.penalties.theta * self._length(nearby - shifts[:, some])
+        """‖DT·error‖, which the error gains on its way back to θ, at one time of each path."""
+        count, times, _ = points.shape
+        # Half the draws are clipped to the last time, where the error is usually largest.
+        chosen = jnp.minimum(jax.random.randint(key, (count, 1, 1), 0, 2 * times - 2), times - 1)
+        point, shift, error = (jnp.take_along_axis(x, chosen, 1) for x in (points, shifts, errors))
+        nearby = _at_each(transform, point - self.scale * error)
+        return self.penalties.theta * self._length(nearby - shift)
 
 
 def _at_each(function: Field, points: Float[Array, "start time m"]) -> Array:

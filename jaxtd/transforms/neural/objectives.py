@@ -156,7 +156,8 @@ class Following:
         self._loss = Tracking(*cast((*data, penalties), schedule.dtype), batch, at_this_h)  # pyright: ignore[reportArgumentType]
 
     def sample(self) -> tuple[np.ndarray, np.ndarray]:
-        paths, flows, _ = self._solved(None, max(self._schedule.new_starts, 128))
+        count = max(self._schedule.new_starts, 128 if self._system.smoothness else 64)
+        paths, flows, _ = self._solved(None, count)
         chosen = tuple(self._random.integers(side, size=_SAMPLE) for side in paths.shape[:2])
         return paths[chosen], (flows[chosen] - paths[chosen]) / self._scale
 

@@ -114,14 +114,17 @@ def schedule_for(
     """The schedule for one problem. The network's cost grows with m, and not with the chain."""
     m, small = system.size, system.size <= _SMALL
     steps = _STEPS[objective] * min(max(_LARGE / m, 0.25), 1)
-    # Large chains and kinks make solves costly, so each is used more often, in more steps.
-    costly = not small and (system.output_count > 256 or not system.smoothness)
+    # A large chain makes solves costly, so each is used more often, in more steps.
+    costly = not small and system.output_count > 256 and system.smoothness > 0
     # Scattered starts need a more general T, and with few states the solves leave time for steps.
-    spare = not small and system.output_count <= 64
+    spare = not small and system.output_count <= 64 and system.smoothness > 0
     if objective == "trajectories" and (costly or starts.scattered or spare):
         steps *= 1.8
     followed, stage = settings.batch_starts or (48 if small else 14), 80 if small else 70
-    reuse = settings.reuse or _REUSE * (2 if costly or not system.smoothness else 1)
+    reuse = _REUSE * (1 + costly)
+    if not system.smoothness:  # Solves across kinks take many times the steps.
+        reuse *= 8 if small else 2
+    reuse = settings.reuse or reuse
     new_starts = 32 * math.ceil(stage * followed / reuse / 32)
     intervals = starts.intervals if small else (starts.intervals + 1) // 2
     kept = min(
