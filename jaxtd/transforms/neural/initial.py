@@ -32,11 +32,12 @@ def initial_model(
     random: np.random.Generator,
 ) -> ShiftModel:
     """A network with T = 0, scaled for `points` and for a T about as large as `targets`."""
-    settings, width = schedule.settings, schedule.settings.context_width
+    settings, width, m = schedule.settings, schedule.settings.context_width, system.size
     landmarks = frame = neuron_scales = neurons = None
     observed = [points]
     if isinstance(system, TD) and interpolation:
-        landmarks = Landmarks.of(system, interpolation.order[: settings.landmarks])
+        # The kernel's rank is at most m, so further landmarks would only cost time.
+        landmarks = Landmarks.of(system, interpolation.order[: min(settings.landmarks, m)])
         blocks = _blocks(system, points[0], random) if schedule.by_neuron else ()
         kernels, sides = jax.device_get(_described(landmarks, blocks, points[:_FEW]))
         frame = _frame(kernels.mean(axis=0)) if system.smoothness else None
