@@ -123,7 +123,7 @@ def test_a_large_batch_saves_each_time_that_it_passes(form):
         return jaxtd.simulate(td, starts, ts, method="explicit", max_steps=max_steps)
 
     run = jax.jit(lambda: solve(10**5))() if form == "under jit" else solve(10**5)
-    assert run.steps.min() > Costs.of(td.value).explicit_budget
+    assert run.steps.min() > Costs.of(td).explicit_budget
     np.testing.assert_allclose(np.asarray(run.theta) @ [1, 1j], exact, atol=1e-4)
     if form != "under jit":
         run = solve(20)
