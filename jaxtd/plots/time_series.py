@@ -8,6 +8,7 @@ from matplotlib.collections import PolyCollection
 
 from .._jax.padded import in_blocks
 from ..analysis.definiteness import definite
+from ..analysis.lyapunov import rises
 from ..base.checks import finite
 from ..dynamics.flow import Flow
 from ..dynamics.gradient_system import GradientSystem
@@ -25,7 +26,6 @@ from .result_arrays import (
     theta_label,
 )
 
-_RISE = 1e-9  # of the energy at the start, which a rise must exceed to count
 _UNCOUNTED = "0.55"  # the grey of smaller rises
 
 
@@ -80,7 +80,7 @@ def energy(result: Result, td: Flow, *, problem: int | None = None, ax: Axes | N
     ax = over_time(ax, starts.ts, "size of the energy, $|E|$" if indefinite else "energy $E$")
     drawn, rising = [], []
     for (_, style, label), rows in zip(curves, energies, strict=True):
-        sizes, rose, small = np.abs(rows), _rises(rows[starts.ok]), _small_rises(rows[starts.ok])
+        sizes, rose, small = np.abs(rows), rises(rows[starts.ok]), _small_rises(rows[starts.ok])
         if rose.size:
             label += (
                 f": $E$ rises on {_percent(rose.mean())} of intervals"
@@ -121,14 +121,9 @@ def remainder(result: Result, *, problem: int | None = None, ax: Axes | None = N
     return _finish(ax, {"": starts.ok})
 
 
-def _rises(energies: np.ndarray) -> np.ndarray:
-    """On which intervals the energies [start, time] rise by more than the solver's error."""
-    return np.diff(energies) > _RISE * np.abs(energies[:, :1])
-
-
 def _small_rises(energies: np.ndarray) -> np.ndarray:
     """The rises of over 1% that are too small to count, as they may be the solver's error."""
-    return (np.diff(energies) > 0.01 * np.abs(energies[:, :-1])) & ~_rises(energies)
+    return (np.diff(energies) > 0.01 * np.abs(energies[:, :-1])) & ~rises(energies)
 
 
 def _percent(share: float) -> str:

@@ -13,6 +13,7 @@ from .._jax.wrapped import Wrapped
 from ..analysis.diagnose import diagnose
 from ..analysis.extent import Region
 from ..analysis.invertibility import Stretching, most_suspect, stretching
+from ..analysis.lyapunov import rises
 from ..base import interrupts
 from ..base.checks import finite
 from ..dynamics.bracket import Field
@@ -25,7 +26,6 @@ from .starts import Starts
 
 Figures = dict[str, float | bool | str | None]
 
-_RISE = 1e-9  # of the energy at the start, which a rise must exceed to count
 _COSTLY = 1e5  # n·m, past which a first solve is less tight. `compare` tightens it where needed.
 _FEW = 12  # parameters, up to which a whole Jacobian costs no more than screening a point
 
@@ -90,7 +90,7 @@ def _rising_share(td: GradientSystem, paths: Array, finished: Array) -> float:
     if not len(kept):
         return np.nan
     energies = in_blocks(td.energy, kept.reshape(-1, td.size)).reshape(len(kept), -1)
-    return float(np.mean(np.diff(energies) > _RISE * np.abs(energies[:, :1])))
+    return float(np.mean(rises(energies)))
 
 
 def _unresolved(result: Comparison) -> int:

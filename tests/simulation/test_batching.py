@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxtd
 from jaxtd import simulate
+from jaxtd._jax.tracing import is_tracing
 from jaxtd.simulation import blocks
 from tests import problems
 from tests.simulation.reference import STARTS, TIMES, compilations, error, network_solution
@@ -82,7 +83,7 @@ def test_no_starts_give_an_empty_run():
 def test_a_traced_batch_that_does_not_fill_its_width_keeps_its_order():
     @jax.jit
     def doubled():
-        layout = blocks.Layout.of(False, 7, 4, 8)
+        layout = blocks.Layout.of(is_tracing(()), 7, 4, 8)
         return layout.run(
             lambda block: layout.apply(jnp.multiply, 2, block), np.arange(7), "", False
         )

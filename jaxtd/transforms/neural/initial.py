@@ -76,6 +76,7 @@ def _blocks(td: TD, theta: np.ndarray, random: np.random.Generator) -> tuple[Blo
 
 
 @functools.partial(jax.jit, static_argnums=1)
+@jax.default_matmul_precision("highest")
 def _described(
     landmarks: Landmarks, blocks: tuple[Block, ...], points: Array
 ) -> tuple[Float[Array, "point landmark landmark"], Sides]:
@@ -90,6 +91,7 @@ def _described(
 
 
 @jax.jit
+@jax.default_matmul_precision("highest")
 def _observed(landmarks: Landmarks, frame: Frame | None, points: Array) -> list[Array]:
     return map_rows(lambda theta: observe(landmarks, frame, theta).inputs, points, 1)
 

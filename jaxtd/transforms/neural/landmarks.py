@@ -106,5 +106,6 @@ def _shape_of(array: Array) -> jax.ShapeDtypeStruct:
 
 
 @jax.jit
+@jax.default_matmul_precision("highest")
 def _tangents(value: Value, points: Array, changes: Array) -> Float[Array, "sample n"]:
     return jax.lax.map(lambda pair: jax.jvp(value, pair[:1], pair[1:])[1], (points, changes))

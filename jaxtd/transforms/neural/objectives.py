@@ -258,6 +258,7 @@ def _interpolation(
 
 
 @jax.jit
+@jax.default_matmul_precision("highest")
 def _relative_residual(loss: Residual, transform: Wrapped) -> Array:
     scale = loss.size / (jnp.sqrt(jnp.mean(loss.skews**2)) + 1e-30)
     return scale * loss.relative(transform.unwrap(), loss.points, loss.skews)
