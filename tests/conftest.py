@@ -1,5 +1,7 @@
+import gc
 import os
 import signal
+from pathlib import Path
 
 import jax
 import pytest
@@ -15,3 +17,13 @@ def ctrl_c():
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def room_for_compiled_code():
+    """Each compiled kernel takes memory mappings, and Linux ends a process that has 65,530."""
+    yield
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()
+        gc.collect()

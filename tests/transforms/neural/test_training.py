@@ -53,7 +53,7 @@ def test_a_key_gives_one_transformation(T):
 def test_new_numbers_compile_nothing(T):
     td, key = problems.network(2, states=6, inputs=2, width=4)[0].with_h(0.02), jax.random.key(1)
     with compilations() as seen:
-        jaxtd.learn_transform(td, jaxtd.Trajectories(0.9 * STARTS, 20), key=key, effort=0.01)
+        jaxtd.learn_transform(td, jaxtd.Trajectories(0.9 * STARTS, 20), key=key, effort=0.1)
     assert not seen
 
 
