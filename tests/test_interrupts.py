@@ -48,6 +48,7 @@ def test_ctrl_c_stops_sampling_and_its_threads(monkeypatch, sampling, count, ste
             assert not thread.is_alive()
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_a_garbage_collectors_callback_is_not_dropped():
     def callback(*_):
         gc.callbacks.remove(callback)

@@ -18,6 +18,7 @@ POINTS = np.random.default_rng(0).uniform(-1, 1, (5, 2))
 SYMMETRIC, ROTATION = np.array([[2, 1], [1, 1]]), np.array([[0, 1], [-1, 0]])
 
 
+@pytest.mark.slow
 def test_field_is_the_expected_update_with_no_gradient_through_the_target():
     transitions = [[0.2, 0.8, 0.0], [0.0, 0.3, 0.7], [0.6, 0.0, 0.4]]
     td = jaxtd.TD(jaxtd.MRP(transitions, [1, 0, -2], 0.9), jaxtd.Linear([[1], [2], [-1]]))
@@ -27,6 +28,7 @@ def test_field_is_the_expected_update_with_no_gradient_through_the_target():
         assert_allclose(run.theta[0, 0], [0.6398537477148081], rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_field_splits_into_the_energys_gradient_and_a_skew_part():
     td, theta = problems.network()
     assert_allclose(td.field(theta), np.asarray(td.skew(theta)) - td.gradient(theta), atol=1e-14)
@@ -44,6 +46,7 @@ def test_sparse_field_matches_scipy():
     assert_allclose(td.field(theta), matrix @ (values - theta), atol=1e-13)
 
 
+@pytest.mark.slow
 def test_example_has_no_residual_and_the_known_remainder():
     td, transform, s = problems.example(), problems.example_transform(), POINTS.sum(axis=1)
     assert_allclose(td.residual(transform, POINTS), 0, atol=1e-13)
@@ -51,6 +54,7 @@ def test_example_has_no_residual_and_the_known_remainder():
         assert_allclose(form(transform, POINTS), np.outer(2 * s**2 + s, [1, -1]), atol=1e-11)
 
 
+@pytest.mark.slow
 def test_bracket_and_third_order_term_match_sympy():
     def values(x, maths):
         return [x[0] + maths.sin(x[1]) / 2, x[1] + x[0] ** 2 * x[1]]
@@ -105,6 +109,7 @@ def test_the_two_remainders_differ_by_order_h_for_any_pair_of_fields():
     assert_allclose(gaps[:-1] / gaps[1:], 2, rtol=0.02)
 
 
+@pytest.mark.slow
 def test_each_method_is_one_compiled_call_whatever_the_numbers_or_the_chain():
     def values(theta):
         return jnp.array([1.0, 2, 3]) * theta[0] + theta[1] ** 2
@@ -166,6 +171,7 @@ def test_bad_input_is_named(call, message):
         call(problems.example())
 
 
+@pytest.mark.slow
 def test_a_function_is_taken_with_the_numbers_that_it_reads_now():
     process, slope, weights = jaxtd.RawProcess([[1, 0.5], [-0.5, 1]], [0, 0]), 1, np.ones(2)
 

@@ -160,7 +160,8 @@ def test_results_too_large_for_one_file_are_refused_before_any_solve(tmp_path):
 @pytest.mark.slow
 def test_a_transformation_learned_on_trajectories_is_saved_and_drawn(tmp_path, monkeypatch):
     save_only(monkeypatch, "training-default")
-    tables = tiny(transforms={"default": {"kind": "learned", "effort": 0.02}}, td={"h": 0.02})
+    learned = {"kind": "learned", "effort": 0.02, "settings": {"context_width": 16, "depth": 1}}
+    tables = tiny(transforms={"default": learned}, td={"h": 0.02})
     tables |= {"sweep": {}, "keep": {"trajectories": False}}
     tables["starts"]["training"] = 64
     one = jaxtd.run_experiment(tables, tmp_path).dataset.sel(transform="default")

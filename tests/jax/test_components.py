@@ -57,6 +57,7 @@ def test_a_function_without_a_rule_or_too_long_is_refused(name):
         by_components(UNCOVERED[name], split(jnp.ones((3, 4))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", elementary.FUNCTIONS)
 def test_elementary_functions_agree_with_numpy_at_every_size(name):
     random = np.random.default_rng(2)

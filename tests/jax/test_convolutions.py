@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from jaxtd._jax.convolutions import by_patches
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_patches_give_the_convolution(seed):
     random = np.random.default_rng(seed)

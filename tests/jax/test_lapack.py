@@ -34,6 +34,7 @@ def test_small_batches_equal_the_plain_call_under_nested_vmap():
     assert max(lapack_batches(nested, matrices, vectors)) == (6, 20)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [None, 1, 2])
 def test_rows_that_call_lapack_run_singly(width):
     matrices = RANDOM.normal(size=(5, 3, 3))

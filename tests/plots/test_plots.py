@@ -65,6 +65,7 @@ def test_log_spaced_times_get_a_log_axis(sweep):
     assert ax.get_xscale() == "log" and 0.005 < ax.get_xlim()[0] < 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ok", [True, False])
 def test_a_log_axis_with_nothing_positive_says_so_and_can_be_drawn(sweep, ok):
     flat = sweep.assign(
@@ -130,6 +131,7 @@ def test_a_projection_of_many_parameters_has_the_shares_of_a_full_svd():
     assert f"{spread[1] ** 2 / np.sum(spread**2):.1%}" in ax.get_ylabel()
 
 
+@pytest.mark.slow
 def test_a_failed_start_is_marked_and_does_not_stretch_a_portrait():
     theta = np.array([[[0, 0], [1, 1]], [[1, 0], [1e90, np.nan]]])
     run = xr.Dataset(

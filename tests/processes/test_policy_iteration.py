@@ -43,6 +43,7 @@ def test_an_advantage_below_the_rounding_of_the_values_is_found():
     assert_allclose(mdp.optimal_values[0, 1], float(exact), rtol=1e-11)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("discount", [0.99, 1 - 1e-10, 1])
 @pytest.mark.parametrize("costly", [False, True])
 def test_a_long_corridor(discount, costly):

@@ -59,6 +59,7 @@ def check_parts(process, matrix):
     assert_allclose(np.linalg.norm(process.skew, 2), h > 0, rtol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(40))
 def test_every_number_is_right_relatively(seed):
     mrp, step, mu, rewards, discount = draw(seed)

@@ -22,6 +22,7 @@ def whole(matrix):
     return matrix.toarray() if scipy.sparse.issparse(matrix) else matrix
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CHAINS)
 def test_the_parts_match_their_definitions(name):
     mrp = CHAINS[name]()
@@ -35,6 +36,7 @@ def test_the_parts_match_their_definitions(name):
     assert_allclose(product, mrp.stationary * mrp.rewards, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ratio", [0, 0.3, 1])
 @pytest.mark.parametrize("name", CHAINS)
 def test_with_h_is_a_chain_with_the_same_stationary_values_and_symmetric_part(name, ratio):

@@ -88,6 +88,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_damaged_and_oversized_files_are_refused(read, name):
     content, cause = CASES[name]

@@ -16,6 +16,7 @@ def rows(text):
     return text.replace(" / ", "\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("after", ["x", "", "None", "y"])
 @pytest.mark.parametrize(
     ("name", "no", "yes"),
@@ -218,6 +219,7 @@ LAYOUTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LAYOUTS)
 @pytest.mark.parametrize(("seed", "limit"), [(0, None), (1, 5)])
 def test_a_rollout_in_any_layout_gives_the_chain_of_its_counts(read, name, seed, limit):

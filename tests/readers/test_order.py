@@ -38,6 +38,7 @@ def cycling(**columns):
     return pd.DataFrame(columns).assign(state=lambda table: table.index % 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CLOCKS)
 def test_a_log_never_gives_the_reversed_chain(read, name):
     table = cycling(**{name: CLOCKS[name]})

@@ -20,6 +20,7 @@ def projected(jacobian, d, errors):
     return np.linalg.norm(columns @ np.linalg.lstsq(columns, np.sqrt(d) * errors)[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "kind"),
     [("td", "linear"), ("emphatic", "tabular")]

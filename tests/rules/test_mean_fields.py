@@ -17,6 +17,7 @@ from tests.rules.cases import ACTIONS, BEHAVIOUR, CONTROL, DECAY, POLICY, PREDIC
 KINDS = [pytest.param(kind, marks=[pytest.mark.slow] * (kind != "linear")) for kind in cases.KINDS]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RULES)
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_field_is_its_formula_on_and_off_policy_and_with_episodes(name, kind):

@@ -22,6 +22,7 @@ def pick(table, bits, row):
     return table.order[jax.vmap(table.position, (0, None))(bits, row)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "build", [partial(Table, np), jax.jit(partial(Table, jax.numpy), static_argnums=2)]
 )

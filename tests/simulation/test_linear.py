@@ -45,6 +45,7 @@ def test_closed_form_gives_ten_digits(flow, states, size, discount, reward):
     assert error(run.theta, truth) < 1e-10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_closed_form_keeps_its_digits_however_long_the_time(seed):
     """Features of full rank, too many, of low rank, or tabular; hard chains; rewards to 1e12."""

@@ -47,6 +47,7 @@ def test_the_tabular_flow_ends_at_the_true_values_even_with_terminal_states():
     np.testing.assert_allclose(claim["fixed_point"], chain.true_values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transformed", [True, False])
 @pytest.mark.parametrize("seed", range(8))
 def test_theorem_3_3_holds_from_the_edge_of_its_ball(seed, transformed):

@@ -29,6 +29,7 @@ def with_spectrum(size, *blocks):
     return Affine(matrix - np.eye(size), np.zeros(size))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [8, 520])
 @pytest.mark.parametrize(
     ("blocks", "folds"),
@@ -58,6 +59,7 @@ def ring_problem(size):
     return jaxtd.TD(jaxtd.ring(size), jaxtd.Tabular(size))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [3, 40, 520])
 @pytest.mark.parametrize(("depth", "folds"), [(1.3, True), (0.7, False)])
 def test_a_fold_at_one_held_out_point_is_reported(size, depth, folds):
@@ -73,6 +75,7 @@ def test_a_fold_at_one_held_out_point_is_reported(size, depth, folds):
     assert ("folds" in report.verdict) == folds
 
 
+@pytest.mark.slow
 def test_diagnose_finds_a_fold_above_512_parameters():
     model = eqx.nn.MLP(1, "scalar", 180, 1, jnp.tanh, key=jax.random.key(0))
     td = jaxtd.TD(jaxtd.ring(3), jaxtd.Network(model, [[-1.0], [0.5], [1.0]]))
@@ -82,6 +85,7 @@ def test_diagnose_finds_a_fold_above_512_parameters():
     assert_allclose(found.folds, points[[1]])
 
 
+@pytest.mark.slow
 def test_an_affine_t_that_reverses_a_direction_is_still_invertible():
     td = jaxtd.TD(jaxtd.RawProcess([[1, 2], [-2, 2]], [0, 0]), jaxtd.Tabular(2))
     T = jaxtd.affine_transform(td)  # K₁ has the eigenvalues ±2.

@@ -29,6 +29,7 @@ def test_a_polynomial_of_format_1_opens():
     assert (T.report.objective, T.report.held_out) == ("pde", 128)
 
 
+@pytest.mark.slow
 def test_a_network_of_format_1_opens():
     T = jaxtd.load_transform(STORED / "network-1.npz", network_problem())
     saved = [-0.0044538549224069236, -0.005783109517311921, 0.003985397561936333]
@@ -154,12 +155,14 @@ def test_a_report_says_what_to_try_when_t_does_not_help(figures, advice):
     assert advice in str(report) if advice else report.advice is None
 
 
+@pytest.mark.slow
 def test_a_value_outside_the_image_has_no_inverse():
     T = jaxtd.Transform.made_for(problems.example(), lambda x: x**2, jaxtd.Report("pde"))
     with pytest.raises(ValueError, match="1 of the 2"):
         T.inverse([[2.0, 2.0], [-1.0, 0.0]])
 
 
+@pytest.mark.slow
 def test_a_transformation_of_format_1_opens_though_theta_held_every_array(tmp_path):
     value = jaxtd.Network(models.standardised(), models.FEATURES)
     td = jaxtd.TD(models.chain(), value)

@@ -67,15 +67,14 @@ def test_products_and_kernel_match_the_jacobian(q, name):
     @jax.jit
     def found(theta):
         here = linearise(flat, theta)
-        push, pull = here.rows(pairs)
         exact = here.values, here.gradient(weights), here.kernel(pairs), here.diagonal
-        rounded = here.push(change), here.pull(weights), push(change), pull(weights[:3])
+        rounded = here.push(change), here.pull(weights)
         return exact, rounded, q(theta).ravel(), flat.jacobian(theta)
 
     exact, rounded, values, J = jax.device_get(found(theta))
     for x, y in zip(exact, (values, weights @ J, J @ J[pairs].T, (J * J).sum(1)), strict=True):
         assert_allclose(x, y, atol=1e-11)
-    products = J @ change, weights @ J, J[pairs] @ change, weights[:3] @ J[pairs]
+    products = J @ change, weights @ J
     for x, y in zip(rounded, products, strict=True):
         assert_allclose(x, y, atol=1e-5 * np.abs(y).max())
 

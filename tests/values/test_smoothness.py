@@ -98,6 +98,7 @@ def test_the_count_is_that_of_calculus(name):
     assert Formula(function, 4).smoothness == smoothness
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [1e-8, 1, 1e4])
 @pytest.mark.parametrize(
     ("activation", "smoothness"), [(nn.relu, 0), (nn.elu, 1), (nn.softplus, 3)]

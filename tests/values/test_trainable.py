@@ -41,6 +41,7 @@ def straight_through(x):
 straight_through.defvjp(lambda x: (jnp.round(x), None), lambda _, g: (g,))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("apply", "theta"),
     [

@@ -28,6 +28,7 @@ def scaled_kink(scale, theta):
     return scale * jnp.abs(theta)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outputs", ["scalar", 1])
 def test_network_is_the_model_at_each_state(outputs):
     model = mlp(outputs=outputs)
@@ -102,6 +103,7 @@ def test_nearby_starts_spread_in_proportion_to_theta():
     assert_allclose(starts.std(axis=0), 0.2, rtol=0.05)
 
 
+@pytest.mark.slow
 def test_fresh_starts_are_separate_initialisations():
     value = Network(mlp(), FEATURES)
     expected = [value.flatten(mlp(key)) for key in jax.random.split(KEY, 2)]
@@ -243,6 +245,7 @@ def test_a_formula_may_be_a_method_that_clips_and_returns_a_list():
     assert_allclose(jax.jit(lambda x: first(x))(np.float32([3, 4])), [4, 2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [

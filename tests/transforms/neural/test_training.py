@@ -125,14 +125,18 @@ def test_a_fit_at_one_h_is_not_scaled_to_another(T):
 def test_networks_trained_side_by_side_each_solve_their_own_pde(monkeypatch):
     monkeypatch.setattr(methods, "side_by_side", lambda: 2)
     tds = [TD.with_h(0.003), TD.with_h(0.006)]
-    found = jaxtd.learn_transform(tds, REGION, key=KEY, objective="pde", effort=0.08)
+    found = jaxtd.learn_transform(
+        tds, REGION, key=KEY, objective="pde", effort=0.08, settings=SMALL
+    )
     for td, T in zip(tds, found, strict=True):
         assert T.report.residual < 0.15
         theta, shift = jaxtd.characteristic_transform(td, OTHERS, TS, T(OTHERS))
         assert np.linalg.norm(T(theta) - shift) < 0.15 * np.linalg.norm(shift)
     region = jaxtd.Trajectories(0.9 * STARTS, 20)
     with compilations() as seen:
-        jaxtd.learn_transform(tds[::-1], region, key=KEY, objective="pde", effort=0.005)
+        jaxtd.learn_transform(
+            tds[::-1], region, key=KEY, objective="pde", effort=0.005, settings=SMALL
+        )
     assert not seen
 
 
