@@ -101,6 +101,7 @@ def test_td_follows_the_gradients_that_nnx_computes():
     assert_allclose(td.field(value.flatten(model)), (stationary * errors) @ np.array(rows), 1e-10)
 
 
+@pytest.mark.slow
 def test_a_frozen_dict_of_variables_is_as_a_dict():
     variables = flax.core.freeze(made("linen")[2])
     assert Network.from_function(Linen().apply, variables, FEATURES).size == SIZE

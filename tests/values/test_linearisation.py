@@ -118,6 +118,7 @@ def test_products_and_kernel_match_the_jacobian(name):
         assert_allclose(product, expected, atol=1e-5 * np.abs(expected).max())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", VALUES)
 def test_dense_layers_are_found_however_they_are_written(name):
     make, expected = VALUES[name]
