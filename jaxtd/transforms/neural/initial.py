@@ -20,6 +20,7 @@ from .symmetry import Block, neuron_layers
 
 _RIDGE = 1e-4  # Components with less than this share of the first's variance are not magnified.
 _COMPONENTS = 48, 64, 32  # that are read of V − V*, of the kernel and of the Gauss-Newton step
+_SHORT = 16  # parameters, up to which the context sees all of θ, and the kernel adds only cost
 _FEW = 256  # points, which are enough for the mean kernel and the neurons
 
 
@@ -38,9 +39,11 @@ def initial_model(
     if isinstance(system, TD) and interpolation:
         # The kernel's rank is at most m, so further landmarks would only cost time.
         landmarks = Landmarks.of(system, interpolation.order[: min(settings.landmarks, m)])
-        blocks = _blocks(system, points[0], random) if schedule.by_neuron else ()
-        kernels, sides = jax.device_get(_described(landmarks, blocks, points[:_FEW]))
-        frame = _frame(kernels.mean(axis=0)) if system.smoothness else None
+        blocks, sides = (), {}
+        if m > _SHORT:
+            blocks = _blocks(system, points[0], random) if schedule.by_neuron else ()
+            kernels, sides = jax.device_get(_described(landmarks, blocks, points[:_FEW]))
+            frame = _frame(kernels.mean(axis=0)) if system.smoothness else None
         observed = jax.device_get(_observed(landmarks, frame, points))
         if blocks:
             usable = _continuous(landmarks, blocks, points, random) if frame is None else True

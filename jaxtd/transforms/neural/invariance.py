@@ -44,15 +44,24 @@ class Corrected(eqx.Module):
         def step(shift: Array, _: None) -> tuple[Array, None]:
             values, jacobian = self.landmarks.linearised(theta + shift)
             residual = self.metric @ (values - target)
+            damping = (error + 0.01 * residual @ residual) / usual
+            if len(theta) < len(values):  # The normal equations are then the smaller system.
+                rows = jax.vmap(jacobian.pull)(self.metric)
+                return shift - _damped(
+                    rows.T @ rows, damping, residual @ rows, jnp.eye(len(theta))
+                ), None
             kernel = self.metric @ jacobian.kernel(jnp.arange(len(values))) @ self.metric.T
-            ridge = (
-                (error + 0.01 * residual @ residual) / usual + 1e-13 * jnp.trace(kernel) + 1e-250
-            )
-            damped = kernel + ridge * jnp.eye(len(kernel))
-            rows = cholesky_rows(damped, jnp.column_stack([residual, self.metric]))[1]
-            return shift - jacobian.pull(rows[:, 0] @ rows[:, 1:]), None
+            return shift - jacobian.pull(_damped(kernel, damping, residual, self.metric)), None
 
         return jax.lax.scan(step, shift, length=_STEPS)[0]
+
+
+def _damped(matrix: Array, damping: Array, vector: Array, right: Array) -> Array:
+    """vectorᵀ(matrix + damping·I)⁻¹·right, for a positive semi-definite matrix."""
+    ridge = damping + 1e-13 * jnp.trace(matrix) + 1e-250
+    damped = matrix + ridge * jnp.eye(len(matrix))
+    rows = cholesky_rows(damped, jnp.column_stack([vector, right]))[1]
+    return rows[:, 0] @ rows[:, 1:]
 
 
 class Faded(eqx.Module):
