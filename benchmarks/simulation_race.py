@@ -60,8 +60,21 @@ class Curve:
         return self.at(k)[0], 10 ** (-k / 4)
 
 
+def is_chaotic(rule, starts, horizon):
+    """Whether no solver could reach a small error, as where gradient TD keeps oscillating."""
+    ts = workloads.saved_times(horizon)
+    loose, tight = (
+        jaxtd.simulate(rule, starts, ts, rtol=rtol, atol=rtol / 100, max_steps=5000).theta
+        for rtol in (1e-5, 1e-6)
+    )
+    return error(loose, tight) > 1e-2
+
+
 def against_cvode(rule, starts, horizon, label, target=1e-5):
     """Both sides at the loosest tolerance that reaches the error. jaxtd at 1e-10 is the truth."""
+    while not isinstance(rule, jaxtd.TD) and is_chaotic(rule, starts, horizon):
+        horizon /= 10
+        label = f"{label}, chaotic so cut to t = {horizon:g}"
     problem = rule, np.asarray(starts), workloads.saved_times(horizon)
     solve = ours(*problem)
     truth = np.asarray(solve(1e-10))

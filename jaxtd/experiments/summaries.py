@@ -117,7 +117,7 @@ def _rows(data: xr.Dataset, columns: Mapping[str, xr.DataArray]) -> pd.DataFrame
     for key in axes[1:]:
         if not (used := names.str.contains(f",{key}=", regex=False)).all():
             table[key] = table[key].where(used)
-    return table.drop(names.index[names.duplicated()]).reset_index(drop=True)
+    return table.drop(np.flatnonzero(names.duplicated()).tolist()).reset_index(drop=True)
 
 
 def _counts(data: xr.Dataset, axes: str | Sequence[str] = "start") -> dict[str, xr.DataArray]:

@@ -1,3 +1,5 @@
+import types
+
 """What holds for the default network whatever its weights, and the approximations around it."""
 
 import functools
@@ -111,6 +113,22 @@ def test_the_last_layer_keeps_true_values_and_changes_nothing_far_from_them(
     assert td.energy(theta + shift(kept, theta)) < 1e-10 * td.energy(theta + shift(model, theta))
     assert (np.linalg.norm(shift(kept, theta)) > 1e-3) == bool(few_states)
     np.testing.assert_allclose(shift(kept, points[0]), shift(model, points[0]), atol=1e-6)
+
+
+@pytest.mark.slow
+def test_with_fewer_parameters_than_states_the_last_layer_keeps_the_fixed_point():
+    class Constant:
+        scales = types.SimpleNamespace(size=0.1)
+
+        def __call__(self, theta):
+            return np.array([0.1, -0.2])
+
+    features, fixed = np.random.default_rng(0).normal(size=(5, 2)), np.array([1.0, 2.0])
+    td = jaxtd.TD(jaxtd.RawProcess(np.eye(5), features @ fixed), jaxtd.Linear(features))
+    kept = invariance.Corrected(Constant(), Landmarks.of(td, np.arange(5)), np.eye(5), 0.03)
+    near_it, far = jax.jit(jax.vmap(lambda x: kept(x)))(fixed + np.array([[1e-9], [10.0]]))
+    np.testing.assert_allclose(near_it, 0, atol=1e-8)
+    np.testing.assert_allclose(far, [0.1, -0.2], atol=1e-8)
 
 
 @pytest.mark.slow
