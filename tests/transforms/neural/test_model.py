@@ -1,8 +1,7 @@
-import types
-
 """What holds for the default network whatever its weights, and the approximations around it."""
 
 import functools
+import types
 
 import equinox as eqx
 import jax
