@@ -72,9 +72,10 @@ def is_chaotic(rule, starts, horizon):
 
 def against_cvode(rule, starts, horizon, label, target=1e-5):
     """Both sides at the loosest tolerance that reaches the error. jaxtd at 1e-10 is the truth."""
+    asked = horizon
     while not isinstance(rule, jaxtd.TD) and is_chaotic(rule, starts, horizon):
         horizon /= 10
-        label = f"{label}, chaotic so cut to t = {horizon:g}"
+    label = label if horizon == asked else f"{label}, chaotic, so cut to t = {horizon:g}"
     problem = rule, np.asarray(starts), workloads.saved_times(horizon)
     solve = ours(*problem)
     truth = np.asarray(solve(1e-10))
