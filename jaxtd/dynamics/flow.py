@@ -18,6 +18,7 @@ from .._jax.frozen import Recording
 from .._jax.lapack import map_points
 from .._jax.wrapped import Jittable
 from ..base.checks import real_array
+from ..values.value import fitting
 from .parameters import Parameters, is_run, points_of
 from .stiff_part import StiffPart
 
@@ -179,12 +180,7 @@ class Flow(Jittable):
 
     def fitting(self, name: str, theta: Points) -> Points:
         """`theta`, refused unless its last axis has θ's length."""
-        if theta.shape[-1:] != (size := self.parameter_count,):
-            raise ValueError(
-                f"{name} has shape {theta.shape}, but {self._owner()} has {size} parameters: its "
-                f"last axis must have length {size}."
-            )
-        return theta
+        return fitting(name, theta, self.parameter_count, self._owner())
 
     def checked(self, name: str, theta: ArrayLike) -> Float[Array, "*batch m"]:
         """`theta` as a float64 array whose last axis has θ's length."""

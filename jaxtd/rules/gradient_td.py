@@ -10,6 +10,7 @@ The Hessian term c = (δ − u)∇²V(s)·w is 0 for linear values.
 """
 
 import abc
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +21,7 @@ from ..dynamics.flow import State
 from ..dynamics.stiff_part import Coupling, Product
 from ..processes.experience import Transition
 from ..processes.process import Process
-from ..values.linearisation import Linearisation, linearise_with_derivative
+from ..values.linearisation import Linearisation, linearise_with_derivative, values_and_derivative
 from ..values.value import Value
 from .direction import Direction
 from .pointwise import Pointwise
@@ -65,12 +66,7 @@ class GradientTD(Rule):
 
     def _outputs(self, state: State) -> tuple[Array, Product]:
         """V and u. Pulling a signal back through u gives both ẇ and the Hessian term."""
-
-        def outputs(state: State) -> Array:
-            theta, w = jnp.split(state, 2)
-            return jnp.concatenate(jax.jvp(self.value, (theta,), (w,)))
-
-        both, pull_back = jax.vjp(outputs, state)
+        both, pull_back = jax.vjp(functools.partial(values_and_derivative, self.value), state)
         return both, self._ascending(lambda signal: pull_back(signal)[0])
 
     def _linearised(self, state: State, transposed: bool) -> Linearisation:

@@ -117,11 +117,11 @@ class Rule(ValueFlow):
 
     def bellman_error(self, theta: Parameters) -> Float[Array, "*batch"]:
         """‖δ‖ as a root mean square under d, where δ is each state's expected TD error."""
-        return errors.bellman_error(self.value, self._errors(), self.weights, self._points(theta))
+        return errors.bellman_error(self.value, *self._errors(), self._points(theta))
 
     def projected_bellman_error(self, theta: Parameters) -> Float[Array, "*batch"]:
         """‖Πδ‖ likewise, where Π projects on the span of ∇V. It is 0 at TD's fixed points."""
-        return errors.projected_error(self.value, self._errors(), self.weights, self._points(theta))
+        return errors.projected_error(self.value, *self._errors(), self._points(theta))
 
     def require_accuracy(self, error: float) -> None:
         """Fail if rounding in V*, which grows like 1/(1 − γ), costs the field more than `error`."""
@@ -219,11 +219,11 @@ class Rule(ValueFlow):
         """The value of each next state."""
         return values
 
-    def _errors(self) -> errors.TDErrors:
-        """The function V ↦ δ, as a pytree that `jit` can take as an argument."""
-        return jax.tree_util.Partial(
-            type(self).td_errors, self.bare()._replaced(_bellman=self.bellman)
-        )
+    def _errors(self) -> tuple[errors.TDErrors, errors.Weights]:
+        """The function V ↦ δ, as a pytree that `jit` can take as an argument, and d."""
+        bellman = self.bellman  # TD builds it anew at each use.
+        bare = self.bare()._replaced(_bellman=bellman)
+        return jax.tree_util.Partial(type(self).td_errors, bare), bellman.weights
 
     def _influence(self) -> Float[Array, " n"]:
         return self.weights + self.predecessors(self.weights)

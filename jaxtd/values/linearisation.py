@@ -39,6 +39,12 @@ def linearise(value: Value, theta: Float[Array, " m"]) -> Linearisation:
     return _by_autodiff(value, theta)._replace(kernel=here.kernel, diagonal=here.diagonal)
 
 
+def values_and_derivative(value: Value, state: Float[Array, " 2*m"]) -> Float[Array, " 2*n"]:
+    """V(θ) followed by ∇V(θ)·w, for a state that is θ followed by w."""
+    theta, direction = jnp.split(state, 2)
+    return jnp.concatenate(jax.jvp(value, (theta,), (direction,)))
+
+
 def linearise_with_derivative(
     value: Value, theta: Float[Array, " m"], direction: Float[Array, " m"]
 ) -> Linearisation:
@@ -48,11 +54,7 @@ def linearise_with_derivative(
     with it is a product with J, and that product's derivative.
     """
     if not (isinstance(value, Network) and (factored := _factored(value))):
-
-        def both(state: Array) -> Array:
-            theta, direction = jnp.split(state, 2)
-            return jnp.concatenate(jax.jvp(value, (theta,), (direction,)))
-
+        both = functools.partial(values_and_derivative, value)
         whole = _by_autodiff(both, jnp.concatenate([theta, direction]))
         return whole._replace(kernel=_by_autodiff(value, theta).kernel)
     factors = functools.partial(_factors, factored, value)

@@ -68,11 +68,11 @@ def require_one_theta(theta: ArrayLike, size: int) -> None:
         raise ValueError(f"theta has shape {np.shape(theta)}, but must be ({size},).")
 
 
-def fitting(name: str, array: _Array, size: int) -> _Array:
-    """`array`, refused unless its last axis fits a value function with `size` parameters."""
+def fitting(name: str, array: _Array, size: int, owner: str = "the value function") -> _Array:
+    """`array`, refused unless its last axis fits the `size` parameters of `owner`."""
     if array.shape[-1:] != (size,):
         raise ValueError(
-            f"{name} has shape {array.shape}, but the value function has {size} "
-            f"parameters: its last axis must have length {size}."
+            f"{name} has shape {array.shape}, but {owner} has {size} parameters: its last axis "
+            f"must have length {size}."
         )
     return array
